@@ -1,0 +1,1 @@
+//! The commands of railmpi: railmpi, mpiexec and the compiler wrappers.

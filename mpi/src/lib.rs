@@ -1,0 +1,1 @@
+//! The objects and rules of MPI, for railmpi's language bindings.

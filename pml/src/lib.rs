@@ -1,0 +1,1 @@
+//! Matching, protocols, flow control and rail selection of railmpi.

@@ -1,0 +1,1 @@
+//! A safe Rust API for MPI, with no C library beneath it.

@@ -1,0 +1,1 @@
+//! Parameters, launcher clients, topology and binding of railmpi.

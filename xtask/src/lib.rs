@@ -1,0 +1,1 @@
+//! Builds, installs and tests railmpi.

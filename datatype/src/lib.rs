@@ -1,1 +1,43 @@
-//! Type maps, packing and reduction kernels of railmpi.
+//! MPI's datatypes: type maps and their bounds, packing from any byte offset, and reduction kernels.
+//!
+//! A [`Datatype`] is immutable, and is compiled on construction into a plan whose size follows its description, not
+//! its element count. A [`Buffer`] shows user memory as packed bytes. A [`Kernel`] combines predefined elements.
+
+#![warn(missing_docs)]
+
+mod basic;
+mod bounds;
+mod buffer;
+mod construct;
+mod datatype;
+mod external32;
+mod form;
+mod kernel;
+mod plan;
+mod signature;
+mod wire;
+
+pub use basic::Basic;
+pub use buffer::Buffer;
+pub use construct::{Distribution, Order};
+pub use datatype::Datatype;
+pub use external32::{pack_external32, unpack_external32};
+pub use kernel::{Kernel, Op, kernel};
+
+/// Why a datatype cannot be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A count or block length is below zero.
+    #[error("a count or block length is negative")]
+    NegativeCount,
+    /// An argument breaks the rule that is given.
+    #[error("{0}")]
+    Argument(&'static str),
+    /// A size, bound or displacement does not fit in an address.
+    #[error("the datatype's size or bounds do not fit in an address")]
+    Overflow,
+    /// The bytes are not an encoded datatype.
+    #[error("the encoded datatype is malformed")]
+    Malformed,
+}

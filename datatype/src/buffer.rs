@@ -1,0 +1,213 @@
+//! User memory seen as packed bytes, and the copy loops behind that view.
+//!
+//! The memory is vouched for once, on construction; every method checks its range against the length.
+
+use std::mem::MaybeUninit;
+use std::ptr;
+use std::sync::Arc;
+
+use crate::Datatype;
+use crate::datatype::Type;
+use crate::plan::Sink;
+
+/// The bytes that pass through the stack at a time, in a copy between two scattered layouts.
+const BOUNCE: usize = 4096;
+
+/// A range of the packed bytes of some elements in memory. Clones name the same memory.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    /// The first byte if `ty` is `None`, else the origin of the first element.
+    base: *mut u8,
+    len: usize,
+    /// The packed bytes of `ty` that come before the range.
+    skip: usize,
+    ty: Option<Arc<Type>>,
+}
+
+// SAFETY: whoever makes a buffer vouches for its memory on whichever thread uses it.
+unsafe impl Send for Buffer {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// No bytes.
+    pub const EMPTY: Self = Self { base: ptr::dangling_mut(), len: 0, skip: 0, ty: None };
+
+    /// Views `count` elements at `base`, which is null for `MPI_BOTTOM`.
+    ///
+    /// # Safety
+    /// Whenever the buffer, a clone or a slice is read or written, the elements must be valid for that, and nothing
+    /// else may access them in conflict. Their packed size must fit in an `isize`.
+    #[inline]
+    pub unsafe fn new(base: *mut u8, count: usize, ty: &Datatype) -> Self {
+        let shape = ty.get();
+        let len = count.wrapping_mul(shape.size);
+        if shape.dense || count == 0 || (count == 1 && shape.plan.is_run()) {
+            Self { base: base.wrapping_offset(shape.true_lb), len, skip: 0, ty: None }
+        } else {
+            Self { base, len, skip: 0, ty: Some(ty.share()) }
+        }
+    }
+
+    /// Views `len` bytes at `base`.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new).
+    #[inline]
+    pub const unsafe fn bytes(base: *mut u8, len: usize) -> Self {
+        Self { base, len, skip: 0, ty: None }
+    }
+
+    /// The number of packed bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The first byte, if the bytes lie in memory as they are packed. It may be null if there are none.
+    #[inline]
+    pub fn contiguous(&self) -> Option<*mut u8> {
+        self.ty.is_none().then_some(self.base)
+    }
+
+    #[inline]
+    fn check(&self, offset: usize, len: usize) {
+        assert!(offset <= self.len && len <= self.len - offset, "the range lies outside the buffer");
+    }
+
+    /// Packed bytes `offset..offset + len`. Like `pack` and `unpack`, it panics if they lie outside the buffer.
+    #[inline]
+    #[must_use]
+    pub fn slice(&self, offset: usize, len: usize) -> Self {
+        self.check(offset, len);
+        match &self.ty {
+            None => Self { base: self.base.wrapping_add(offset), len, skip: 0, ty: None },
+            Some(ty) => Self { base: self.base, len, skip: self.skip + offset, ty: Some(Arc::clone(ty)) },
+        }
+    }
+
+    /// Fills `out` with the packed bytes from `offset` on.
+    #[inline]
+    pub fn pack(&self, offset: usize, out: &mut [MaybeUninit<u8>]) {
+        // SAFETY: `out` is valid for writes of its length.
+        unsafe { self.transfer::<true>(offset, out.as_mut_ptr().cast(), out.len()) }
+    }
+
+    /// Stores `bytes` as the packed bytes from `offset` on.
+    #[inline]
+    pub fn unpack(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: `bytes` is valid for reads of its length, and unpacking only reads it.
+        unsafe { self.transfer::<false>(offset, bytes.as_ptr().cast_mut(), bytes.len()) }
+    }
+
+    /// A copy of the packed bytes.
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.len);
+        self.pack(0, &mut bytes.spare_capacity_mut()[..self.len]);
+        // SAFETY: packing wrote that many bytes.
+        unsafe { bytes.set_len(self.len) };
+        bytes
+    }
+
+    /// Copies as many packed bytes as both buffers have. Two contiguous buffers may overlap.
+    #[inline]
+    pub fn copy_from(&self, source: &Buffer) {
+        let len = self.len.min(source.len);
+        // SAFETY: both buffers were vouched for, and have at least `len` bytes.
+        unsafe {
+            match (&self.ty, &source.ty) {
+                _ if len == 0 => {}
+                (None, None) => ptr::copy(source.base, self.base, len),
+                (None, Some(_)) => source.transfer::<true>(0, self.base, len),
+                (Some(_), None) => self.transfer::<false>(0, source.base, len),
+                (Some(_), Some(_)) => self.bounce(source, len),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn bounce(&self, source: &Buffer, len: usize) {
+        let mut room = [MaybeUninit::uninit(); BOUNCE];
+        for offset in (0..len).step_by(BOUNCE) {
+            let part = &mut room[..BOUNCE.min(len - offset)];
+            source.pack(offset, part);
+            // SAFETY: `part` is valid for reads of its length.
+            unsafe { self.transfer::<false>(offset, part.as_mut_ptr().cast(), part.len()) };
+        }
+    }
+
+    /// # Safety
+    /// `packed` is valid for `len` bytes: of writes if `PACK`, else of reads.
+    #[inline]
+    unsafe fn transfer<const PACK: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
+        self.check(offset, len);
+        let mut mover = Mover::<PACK> { base: self.base, packed };
+        match &self.ty {
+            None if len == 0 => {}
+            None => mover.copy(self.base.wrapping_add(offset), len),
+            Some(ty) => ty.plan.walk_copies(0, ty.extent, self.skip + offset, len, &mut mover),
+        }
+    }
+}
+
+/// Copies runs to or from a cursor. Only `Buffer::transfer` makes one, and feeds it a checked range.
+struct Mover<const PACK: bool> {
+    base: *mut u8,
+    packed: *mut u8,
+}
+
+impl<const PACK: bool> Mover<PACK> {
+    #[inline(always)]
+    fn copy(&mut self, memory: *mut u8, len: usize) {
+        let (from, to) = if PACK { (memory, self.packed) } else { (self.packed, memory) };
+        // SAFETY: the run is part of a vouched buffer, and the cursor has room for all runs of the range.
+        unsafe { ptr::copy_nonoverlapping(from, to, len) };
+        self.packed = self.packed.wrapping_add(len);
+    }
+
+    /// With a constant `len` this is a loop of plain loads and stores.
+    #[inline(always)]
+    fn strided(&mut self, at: isize, len: usize, count: usize, stride: isize) {
+        // A local cursor stays in a register, as no store can alias it.
+        let mut local = Self { base: self.base, packed: self.packed };
+        let mut memory = self.base.wrapping_offset(at);
+        for _ in 0..count {
+            local.copy(memory, len);
+            memory = memory.wrapping_offset(stride);
+        }
+        self.packed = local.packed;
+    }
+}
+
+impl<const PACK: bool> Sink for Mover<PACK> {
+    #[inline]
+    fn run(&mut self, at: isize, len: usize) {
+        let memory = self.base.wrapping_offset(at);
+        match len {
+            4 => self.copy(memory, 4),
+            8 => self.copy(memory, 8),
+            16 => self.copy(memory, 16),
+            _ => self.copy(memory, len),
+        }
+    }
+
+    fn runs(&mut self, at: isize, len: usize, count: usize, stride: isize) {
+        match len {
+            1 => self.strided(at, 1, count, stride),
+            2 => self.strided(at, 2, count, stride),
+            4 => self.strided(at, 4, count, stride),
+            8 => self.strided(at, 8, count, stride),
+            12 => self.strided(at, 12, count, stride),
+            16 => self.strided(at, 16, count, stride),
+            24 => self.strided(at, 24, count, stride),
+            32 => self.strided(at, 32, count, stride),
+            _ => self.strided(at, len, count, stride),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The datatype handle and its queries. Cloning a predefined type touches no reference count.
+
+use std::sync::{Arc, LazyLock};
+
+use crate::bounds::Bounds;
+use crate::form::Form;
+use crate::plan::{Plan, Sink, nth};
+use crate::{Basic, Error};
+
+/// A description, and all that was computed from it.
+#[derive(Debug)]
+pub(crate) struct Type {
+    pub size: usize,
+    pub lb: isize,
+    pub extent: isize,
+    pub true_lb: isize,
+    pub true_extent: isize,
+    pub dense: bool,
+    pub uniform: Option<Basic>,
+    pub elements: usize,
+    pub external32_size: usize,
+    pub alignment: usize,
+    pub depth: usize,
+    pub bounds: Bounds,
+    pub plan: Plan,
+    pub form: Form,
+}
+
+static PREDEFINED: LazyLock<Vec<Arc<Type>>> = LazyLock::new(|| {
+    Basic::ALL
+        .iter()
+        .map(|&basic| Arc::new(Form::Basic(basic).compile().expect("a predefined type is small")))
+        .collect()
+});
+
+static HANDLES: LazyLock<Vec<Datatype>> =
+    LazyLock::new(|| PREDEFINED.iter().map(|ty| Datatype(Handle::Predefined(ty))).collect());
+
+/// An immutable type map, cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Datatype(Handle);
+
+#[derive(Clone, Debug)]
+enum Handle {
+    Predefined(&'static Type),
+    Derived(Arc<Type>),
+}
+
+impl Datatype {
+    /// A predefined type.
+    #[inline]
+    pub fn basic(basic: Basic) -> &'static Datatype {
+        &HANDLES[basic as usize]
+    }
+
+    pub(crate) fn derive(form: Form) -> Result<Self, Error> {
+        Ok(Self(Handle::Derived(Arc::new(form.compile()?))))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> &Type {
+        match &self.0 {
+            Handle::Predefined(ty) => ty,
+            Handle::Derived(ty) => ty,
+        }
+    }
+
+    pub(crate) fn share(&self) -> Arc<Type> {
+        match (&self.0, &self.get().form) {
+            (Handle::Derived(ty), _) => Arc::clone(ty),
+            (_, Form::Basic(basic)) => Arc::clone(&PREDEFINED[*basic as usize]),
+            _ => unreachable!("a predefined type is a leaf"),
+        }
+    }
+
+    /// The bytes of data in one element.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.get().size
+    }
+
+    /// The lower bound.
+    #[inline]
+    pub fn lb(&self) -> isize {
+        self.get().lb
+    }
+
+    /// The distance from one element to the next.
+    #[inline]
+    pub fn extent(&self) -> isize {
+        self.get().extent
+    }
+
+    /// The displacement of the lowest byte of data.
+    #[inline]
+    pub fn true_lb(&self) -> isize {
+        self.get().true_lb
+    }
+
+    /// The span of the data of one element.
+    #[inline]
+    pub fn true_extent(&self) -> isize {
+        self.get().true_extent
+    }
+
+    /// Whether any count of elements is one run of bytes that starts at the true lower bound, in packed order.
+    #[inline]
+    pub fn is_dense(&self) -> bool {
+        self.get().dense
+    }
+
+    /// The one predefined type, which may be a pair, that it is made of.
+    #[inline]
+    pub fn uniform(&self) -> Option<Basic> {
+        self.get().uniform
+    }
+
+    /// The size of one element in the `external32` representation.
+    #[inline]
+    pub fn external32_size(&self) -> usize {
+        self.get().external32_size
+    }
+
+    /// Visits the displacement and length of each run behind packed bytes `offset..offset + len` of an endless
+    /// repetition of the type. Adjacent runs are merged. A type of size zero has none.
+    pub fn blocks(&self, offset: usize, len: usize, visit: &mut dyn FnMut(isize, usize)) {
+        let ty = self.get();
+        let mut merger = Merger { at: 0, len: 0, visit };
+        ty.plan.walk_copies(0, ty.extent, offset, len, &mut merger);
+        merger.flush();
+    }
+}
+
+struct Merger<'a> {
+    at: isize,
+    len: usize,
+    visit: &'a mut dyn FnMut(isize, usize),
+}
+
+impl Merger<'_> {
+    fn flush(&mut self) {
+        if self.len > 0 {
+            (self.visit)(self.at, self.len);
+        }
+    }
+}
+
+impl Sink for Merger<'_> {
+    fn run(&mut self, at: isize, len: usize) {
+        if self.at.wrapping_add_unsigned(self.len) != at {
+            self.flush();
+            (self.at, self.len) = (at, 0);
+        }
+        self.len += len;
+    }
+
+    fn runs(&mut self, at: isize, len: usize, count: usize, stride: isize) {
+        if count > 0 && stride == len as isize {
+            self.run(at, len * count);
+        } else {
+            (0..count).for_each(|index| self.run(nth(at, index, stride), len));
+        }
+    }
+}

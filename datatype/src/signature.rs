@@ -1,0 +1,112 @@
+//! Questions about the sequence of basic types in a datatype. A pair type counts as its two members.
+
+use std::collections::HashMap;
+
+use crate::basic::Class;
+use crate::datatype::Type;
+use crate::form::Form;
+use crate::{Basic, Datatype, Error};
+
+impl Datatype {
+    /// Visits the runs of basic types in one element, in order, each with its length in elements.
+    pub fn signature(&self, visit: &mut dyn FnMut(Basic, usize)) {
+        self.runs(1, visit);
+    }
+
+    /// The signature of `copies` elements.
+    pub(crate) fn runs(&self, copies: usize, visit: &mut dyn FnMut(Basic, usize)) {
+        if copies == 0 || self.size() == 0 {
+            return;
+        }
+        match self.uniform().map(|basic| (basic, basic.class())) {
+            Some((_, Class::Pair(value, index))) if value == index => visit(value, copies * self.get().elements),
+            Some((_, Class::Pair(..))) | None => {
+                (0..copies).for_each(|_| self.members().for_each(|(ty, count)| ty.runs(count, visit)));
+            }
+            Some((basic, _)) => visit(basic, copies * self.get().elements),
+        }
+    }
+
+    /// The members that hold data, in order, each with its number of copies.
+    fn members(&self) -> impl Iterator<Item = (&Datatype, usize)> {
+        let form = &self.get().form;
+        let pair = match form {
+            Form::Basic(basic) if let Class::Pair(value, index) = basic.class() => Some([value, index]),
+            _ => None,
+        };
+        let fields = if let Form::Struct(fields) = form { &fields[..] } else { &[] };
+        (pair.into_iter().flatten().map(|basic| (Self::basic(basic), 1)))
+            .chain(form.old().map(|old| (old, self.size().checked_div(old.size()).unwrap_or(0))))
+            .chain(fields.iter().map(|(block, ty)| (ty, block.length as usize)))
+            .filter(|(ty, copies)| *copies > 0 && ty.size() > 0)
+    }
+
+    /// The basic elements in so many packed bytes, or `None` if those end inside one.
+    pub fn elements_in(&self, bytes: u64) -> Option<u64> {
+        self.convert(bytes, |ty| ty.size as u64, |ty| ty.elements as u64)
+    }
+
+    /// The packed bytes of the first `n` basic elements. It saturates, and is zero for a type of size zero.
+    pub fn bytes_of_elements(&self, n: u64) -> u64 {
+        self.convert(n, |ty| ty.elements as u64, |ty| ty.size as u64).unwrap_or(0)
+    }
+
+    /// Measures by `to` the prefix that measures `amount` by `from`.
+    fn convert(&self, amount: u64, from: fn(&Type) -> u64, to: fn(&Type) -> u64) -> Option<u64> {
+        if amount == 0 {
+            return Some(0);
+        }
+        let whole = amount.checked_div(from(self.get()))?;
+        let (mut rest, mut total) = (amount - whole * from(self.get()), whole.saturating_mul(to(self.get())));
+        for (member, copies) in self.members() {
+            if rest == 0 {
+                break;
+            }
+            let taken = rest.min(copies as u64 * from(member.get()));
+            total = total.saturating_add(member.convert(taken, from, to)?);
+            rest -= taken;
+        }
+        (rest == 0).then_some(total)
+    }
+
+    /// The type as it lies in a file whose basic types have other sizes. Displacements that count elements scale;
+    /// those that count bytes stay. Nothing is padded.
+    pub fn with_sizes(&self, size_of: &dyn Fn(Basic) -> usize) -> Result<Datatype, Error> {
+        self.translate(size_of, &mut HashMap::new())
+    }
+
+    fn translate(
+        &self,
+        size_of: &dyn Fn(Basic) -> usize,
+        done: &mut HashMap<*const Type, Self>,
+    ) -> Result<Self, Error> {
+        if let Some(known) = done.get(&std::ptr::from_ref(self.get())) {
+            return Ok(known.clone());
+        }
+        let mut inner = |ty: &Self| ty.translate(size_of, done);
+        let new = match self.get().form {
+            Form::Basic(basic) | Form::Foreign(basic, _) => match basic.class() {
+                Class::Marker => self.clone(),
+                Class::Pair(value, index) => {
+                    let members = [inner(Self::basic(value))?, inner(Self::basic(index))?];
+                    Self::structure(&[1, 1], &[0, members[0].size() as i64], &members)?
+                }
+                _ => Self::derive(Form::Foreign(basic, size_of(basic).try_into().map_err(|_| Error::Overflow)?))?,
+            },
+            Form::Vector { count, length, stride, unit, ref old } => {
+                Self::derive(Form::Vector { count, length, stride, unit, old: inner(old)? })?
+            }
+            Form::Indexed { ref blocks, unit, ref old } => {
+                Self::derive(Form::Indexed { blocks: blocks.clone(), unit, old: inner(old)? })?
+            }
+            Form::Struct(ref members) => {
+                let members = members.iter().map(|(block, ty)| Ok((*block, inner(ty)?)));
+                Self::derive(Form::Struct(members.collect::<Result<_, Error>>()?))?
+            }
+            Form::Resized { lb, extent, ref old } => Self::resized(&inner(old)?, lb, extent)?,
+            Form::Axis(axis, ref old) => Self::derive(Form::Axis(axis, inner(old)?))?,
+        };
+        done.insert(self.get(), new.clone());
+        Ok(new)
+    }
+}

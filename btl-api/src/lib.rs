@@ -7,6 +7,7 @@
 
 mod caps;
 mod error;
+pub mod host;
 pub mod loopback;
 mod param;
 mod plugin;

@@ -1,0 +1,42 @@
+//! What one process must know of another in order to send to it.
+
+use railmpi_btl_api::host::Ticket;
+use railmpi_btl_api::{Error, Process};
+
+#[derive(Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Address {
+    job: u64,
+    rank: u32,
+    /// The owner's descriptor of its doorbell pipe.
+    pub doorbell: u32,
+    ticket: [u64; 3],
+    /// Where the owner has mapped the cookie, so that cross-memory attach can be checked.
+    pub cookie_at: u64,
+    /// Names the owner's abstract socket. Socket names are public, so this is not the cookie.
+    pub socket: u64,
+}
+
+impl Address {
+    pub const WORDS: usize = size_of::<Self>() / 8;
+
+    pub fn new(owner: Process, ticket: Ticket, doorbell: u32, cookie_at: u64, socket: u64) -> Self {
+        Self { job: owner.job, rank: owner.rank, doorbell, ticket: ticket.to_words(), cookie_at, socket }
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        bytemuck::try_pod_read_unaligned(bytes).map_err(|_| Error::new("the peer's shared-memory address is malformed"))
+    }
+
+    pub fn to_words(self) -> [u64; Self::WORDS] {
+        bytemuck::cast(self)
+    }
+
+    pub fn owner(&self) -> Process {
+        Process { job: self.job, rank: self.rank }
+    }
+
+    pub fn ticket(&self) -> Ticket {
+        Ticket::from_words(self.ticket)
+    }
+}

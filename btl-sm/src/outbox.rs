@@ -1,0 +1,145 @@
+//! The sending side: what this process holds of one peer's segment.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{compiler_fence, fence};
+
+use railmpi_btl_api::host::SharedMemory;
+use railmpi_btl_api::{Error, Header};
+use rustix::fs::{Mode, OFlags};
+
+use crate::address::Address;
+use crate::ring::{Label, Producer, Producers};
+use crate::segment::Segment;
+
+/// Marks, in a label's `sender`, the frame by which that sender moves to the ring that the header names.
+pub const SWITCH: u16 = 1 << 15;
+/// Marks a sender's last frame, after which its seat and its ring are free.
+pub const LEAVE: u16 = 1 << 14;
+/// How many frames make a sender busy enough for a ring of its own.
+const BUSY: u32 = 16;
+
+/// Who runs the fence between publishing something and reading the other side's flag.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fencing {
+    BySleeper,
+    ByBoth,
+}
+
+impl Fencing {
+    #[inline(always)]
+    pub fn after_publishing(self) {
+        match self {
+            Self::BySleeper => compiler_fence(SeqCst),
+            Self::ByBoth => fence(SeqCst),
+        }
+    }
+}
+
+pub struct Outbox {
+    producer: Producer,
+    segment: Segment,
+    doorbell: OwnedFd,
+    seat: u16,
+    fencing: Fencing,
+    shared_frames: u32,
+    /// The length of the frame that the ring last refused, until it takes one.
+    refused: Option<usize>,
+}
+
+impl Outbox {
+    pub fn through_proc(peer: &Address, me: &Address, fencing: Fencing) -> Result<Self, Error> {
+        let memory = SharedMemory::open(peer.ticket())?;
+        let path = format!("/proc/{}/fd/{}", peer.ticket().pid(), peer.doorbell);
+        // Also for reading, so that ringing a peer that has gone raises no SIGPIPE.
+        let doorbell = rustix::fs::open(&path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+            .map_err(|cause| Error::os(format_args!("open {path}"), cause))?;
+        Self::new(memory, doorbell, me, fencing)
+    }
+
+    pub fn new(memory: SharedMemory, doorbell: OwnedFd, me: &Address, fencing: Fencing) -> Result<Self, Error> {
+        let segment = Segment::of_peer(memory)?;
+        Ok(Self {
+            // SAFETY: the producer and the segment are dropped together.
+            producer: Producer::new(unsafe { segment.ring(0) }, Producers::Many),
+            seat: segment.take_seat(me)?,
+            fencing: if segment.presence.0.fences_for_all.load(Relaxed) == 1 { fencing } else { Fencing::ByBoth },
+            segment,
+            doorbell,
+            shared_frames: 0,
+            refused: None,
+        })
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, head: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
+        if !self.producer.push(Label { len: len as u16, sender: self.seat, head: [head.0, head.1] }, fill) {
+            self.refused = Some(len);
+            return false;
+        }
+        self.refused = None;
+        if self.producer.producers() == Producers::Many {
+            self.consider_own_ring();
+        }
+        self.fencing.after_publishing();
+        self.wake();
+        true
+    }
+
+    #[cold]
+    fn consider_own_ring(&mut self) {
+        self.shared_frames = self.shared_frames.wrapping_add(1);
+        if !self.shared_frames.is_multiple_of(BUSY) {
+            return;
+        }
+        let Some(index) = self.segment.take_ring() else { return };
+        if self.producer.push(Label { len: 0, sender: self.seat | SWITCH, head: [index as u64, 0] }, |_| {}) {
+            // SAFETY: the producer and the segment are dropped together.
+            self.producer = Producer::new(unsafe { self.segment.ring(index) }, Producers::One);
+        } else {
+            self.segment.return_ring(index);
+        }
+    }
+
+    #[inline(always)]
+    pub fn wake(&self) {
+        if self.segment.presence.0.asleep.load(Relaxed) != 0 {
+            self.ring_doorbell();
+        }
+    }
+
+    #[cold]
+    fn ring_doorbell(&self) {
+        if self.segment.presence.0.asleep.swap(0, Relaxed) != 0 {
+            // A pipe that is full is readable already.
+            let _ = rustix::io::write(&self.doorbell, &[1]);
+        }
+    }
+
+    /// If a frame is waiting for room, asks the peer to ring once it has made some.
+    pub fn ask_for_room(&self) {
+        if self.refused.is_some() {
+            self.segment.seat(self.seat).wants_room.store(1, Relaxed);
+            self.segment.room_wanted.0.store(1, Release);
+        }
+    }
+
+    /// Whether the frame that was refused would now be taken. It says so once.
+    pub fn got_room(&mut self) -> bool {
+        self.refused.take_if(|len| self.producer.has_room(*len)).is_some()
+    }
+
+    /// Whether the peer can be relied on to ring for room: it must see our request without a fence of its own.
+    pub fn rings_for_room(&self) -> bool {
+        self.refused.is_none() || self.fencing == Fencing::BySleeper
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        // With a full ring the seat stays taken, which costs the peer one of thousands.
+        self.producer.push(Label { sender: self.seat | LEAVE, ..Label::default() }, |_| {});
+        self.fencing.after_publishing();
+        self.wake();
+    }
+}

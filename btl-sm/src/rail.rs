@@ -1,0 +1,357 @@
+//! The rail: polling this process's rings, and sleeping until a peer rings.
+
+use std::collections::VecDeque;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::{Duration, Instant};
+
+use railmpi_btl_api::host;
+use railmpi_btl_api::{Access, Btl, Caps, Endpoint, Error, Event, Features, Frame, Header, Pace, Posted, Process};
+use railmpi_btl_api::{Rdma, Region, Remote, Sent, Setup, Sleep, Transfer};
+use rustix::event::epoll;
+use rustix::fs::{Mode, OFlags};
+use rustix::pipe::PipeFlags;
+
+use crate::address::Address;
+use crate::attach::{self, Direction};
+use crate::outbox::{Fencing, LEAVE, SWITCH};
+use crate::peers::Peers;
+use crate::ring::{Consumer, Label};
+use crate::segment::{MAX_FRAME, MAX_SENDERS, RINGS, Segment};
+
+/// How many polls pass between looks at the handover socket, each of which is a system call.
+const HANDOVER_INTERVAL: u32 = 4096;
+/// How long to sleep while something is awaited that may ring no doorbell.
+const RETRY: Duration = Duration::from_millis(2);
+
+struct Inbox {
+    consumer: Consumer,
+    index: usize,
+}
+
+/// What is known of the sender in a seat.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sender {
+    Stranger,
+    Known(Endpoint),
+    /// Its endpoint was closed, so its frames are dropped until it leaves.
+    Shunned,
+}
+
+pub struct SharedMemoryRail {
+    /// The shared ring, and then those that senders have moved to.
+    inboxes: Vec<Inbox>,
+    /// The inbox that was looked at last.
+    current: usize,
+    polls: u32,
+    senders: Vec<Sender>,
+    peers: Peers,
+    /// Events other than frames and failures.
+    events: VecDeque<Event<'static>>,
+    segment: Segment,
+    fencing: Fencing,
+    address: Address,
+    caps: Caps,
+    /// The pipe that peers write to, open for both reading and writing.
+    pipe: OwnedFd,
+    /// An epoll set of the pipe and the handover socket.
+    doorbell: OwnedFd,
+}
+
+fn open_pipe() -> rustix::io::Result<OwnedFd> {
+    let (reader, _writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    let path = format!("/proc/self/fd/{}", reader.as_raw_fd());
+    rustix::fs::open(path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+}
+
+fn watch(sources: [BorrowedFd<'_>; 2]) -> rustix::io::Result<OwnedFd> {
+    let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    for source in sources {
+        epoll::add(&set, source, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+    }
+    Ok(set)
+}
+
+impl SharedMemoryRail {
+    pub fn open(setup: &Setup<'_>) -> Result<Self, Error> {
+        let fencing = if host::join_fences() { Fencing::BySleeper } else { Fencing::ByBoth };
+        let segment = Segment::create()?;
+        segment.presence.0.fences_for_all.store(u32::from(fencing == Fencing::BySleeper), Relaxed);
+        let pipe = open_pipe().map_err(|cause| Error::os("open a pipe through /proc", cause))?;
+        let memory = segment.memory();
+        let cookie_at = (memory.base().addr() + memory.size()) as u64;
+        let address = Address::new(setup.me, memory.ticket(), pipe.as_raw_fd() as u32, cookie_at, host::secret());
+        let peers = Peers::new(address, fencing)?;
+        Ok(Self {
+            // SAFETY: the inboxes and the segment are dropped together.
+            inboxes: vec![Inbox { consumer: Consumer::new(unsafe { segment.ring(0) }), index: 0 }],
+            current: 0,
+            polls: 0,
+            senders: Vec::new(),
+            events: VecDeque::new(),
+            doorbell: watch([pipe.as_fd(), peers.socket()]).map_err(|cause| Error::os("create an epoll set", cause))?,
+            caps: Self::describe(setup),
+            peers,
+            segment,
+            fencing,
+            address,
+            pipe,
+        })
+    }
+
+    fn describe(setup: &Setup<'_>) -> Caps {
+        let mut caps = Caps::new("sm", "sm", MAX_FRAME);
+        if setup.settings.text(&crate::SINGLE_COPY) == "cma" {
+            attach::admit_siblings();
+            caps.features = Features::PUT | Features::GET | Features::CPU_COPY;
+        }
+        caps.priority = 900;
+        caps.subnet = host::identity().into();
+        caps.eager_limit = setup.settings.number(&crate::EAGER_LIMIT) as usize;
+        caps.max_transfer = 1 << 30;
+        caps.latency_ns = 100;
+        caps.bandwidth_mbs = 15_000;
+        caps
+    }
+
+    #[inline(always)]
+    fn push(&mut self, to: Endpoint, head: Header, len: usize, fill: impl FnOnce(*mut u8)) -> Sent {
+        assert!(len <= MAX_FRAME, "the frame is longer than max_frame");
+        match self.peers.outbox(to).map(|outbox| outbox.push(head, len, fill)) {
+            Ok(true) => Sent::Done,
+            Ok(false) => Sent::Full,
+            Err(refusal) => refusal,
+        }
+    }
+
+    #[cold]
+    fn exchange_descriptors(&mut self) {
+        let segment = self.segment.memory().descriptor().expect("the segment stays shared");
+        self.peers.exchange_descriptors([segment, self.pipe.as_fd()]);
+    }
+
+    #[inline(always)]
+    fn release_current(&mut self) {
+        self.inboxes[self.current].consumer.release();
+        self.fencing.after_publishing();
+        if self.segment.room_wanted.0.load(Relaxed) != 0 {
+            self.wake_those_who_want_room();
+        }
+    }
+
+    #[cold]
+    fn wake_those_who_want_room(&mut self) {
+        self.segment.room_wanted.0.swap(0, Acquire);
+        for seat in 0..self.segment.seats().len() as u16 {
+            if self.segment.seat(seat).wants_room.swap(0, Relaxed) != 0
+                && let Sender::Known(sender) = self.sender_in(seat)
+                && let Ok(outbox) = self.peers.outbox(sender)
+            {
+                outbox.wake();
+            }
+        }
+    }
+
+    /// Who is in a seat. A process that has no endpoint gets one, and is announced.
+    fn sender_in(&mut self, seat: u16) -> Sender {
+        let index = usize::from(seat);
+        self.senders.resize(self.senders.len().max(index + 1), Sender::Stranger);
+        if self.senders[index] == Sender::Stranger {
+            let address = self.segment.seat(seat).address();
+            self.senders[index] = Sender::Known(self.peers.endpoint_of(address.owner()).unwrap_or_else(|| {
+                let endpoint = self.peers.accept(address);
+                self.events.push_back(Event::Accepted(endpoint, address.owner()));
+                endpoint
+            }));
+        }
+        self.senders[index]
+    }
+
+    /// Deals with a frame that is not simply data from a known sender.
+    #[cold]
+    fn handle_unusual(&mut self, label: Label) {
+        let seat = label.sender % MAX_SENDERS as u16;
+        let leaves = label.sender & LEAVE != 0;
+        let sender = match self.senders.get(usize::from(seat)) {
+            None | Some(Sender::Stranger) if leaves => Sender::Stranger,
+            _ => self.sender_in(seat),
+        };
+        if label.sender == seat && sender != Sender::Shunned {
+            return;
+        }
+        self.inboxes[self.current].consumer.take(label);
+        let index = label.head[0] as usize;
+        if leaves {
+            self.unseat(seat, sender);
+        } else if label.sender & SWITCH != 0 && index < RINGS && self.inboxes.iter().all(|inbox| inbox.index != index) {
+            // SAFETY: the inboxes and the segment are dropped together.
+            self.inboxes.push(Inbox { consumer: Consumer::new(unsafe { self.segment.ring(index) }), index });
+        }
+    }
+
+    fn unseat(&mut self, seat: u16, sender: Sender) {
+        if self.current != 0 {
+            self.release_current();
+            self.segment.return_ring(self.inboxes.swap_remove(self.current).index);
+            self.current = 0;
+        }
+        if let Sender::Known(endpoint) = sender {
+            self.peers.fail(endpoint, Error::new("the peer has closed its shared-memory connection"));
+        }
+        if let Some(entry) = self.senders.get_mut(usize::from(seat)) {
+            *entry = Sender::Stranger;
+        }
+        self.segment.seat(seat).vacate();
+    }
+
+    /// Makes the next inbox that has a frame the current one. Taking turns keeps one sender from starving the rest.
+    #[inline(always)]
+    fn find_frame(&mut self) -> Option<Label> {
+        for _ in 0..self.inboxes.len() {
+            self.current = if self.current + 1 < self.inboxes.len() { self.current + 1 } else { 0 };
+            let consumer = &self.inboxes[self.current].consumer;
+            if let Some(label) = consumer.peek() {
+                return Some(label);
+            }
+            if consumer.holds_room() {
+                self.release_current();
+            }
+        }
+        None
+    }
+
+    /// Copies by cross-memory attach, and queues the completion.
+    ///
+    /// # Safety
+    /// The transfer's local range must be valid for the direction.
+    unsafe fn copy(&mut self, transfer: Transfer, direction: Direction, notice: Option<Header>) -> Posted {
+        let Transfer { peer, local, remote, len, .. } = transfer;
+        // SAFETY: the caller vouches for the local range.
+        let copy = |address| unsafe { attach::copy(address, direction, local, remote.address, len) };
+        if !self.peers.attachable(peer).is_some_and(copy) {
+            return Posted::Refused;
+        }
+        // Copying again later is harmless, since the target has not been told.
+        match notice.map_or(Sent::Done, |head| self.send(peer, head, &[], Pace::Now)) {
+            Sent::Full => return Posted::Full,
+            Sent::Down => return Posted::Down,
+            Sent::Done | Sent::Held => self.events.push_back(Event::RdmaDone(transfer.token)),
+        }
+        Posted::Started
+    }
+}
+
+impl Btl for SharedMemoryRail {
+    fn caps(&self) -> &Caps {
+        &self.caps
+    }
+
+    fn address(&self) -> &[u8] {
+        bytemuck::bytes_of(&self.address)
+    }
+
+    fn connect(&mut self, peer: Process, address: &[u8]) -> Result<Endpoint, Error> {
+        let address = Address::parse(address)?;
+        if address.owner() != peer {
+            return Err(Error::new(format!("the shared-memory address of {peer} belongs to another process")));
+        }
+        self.peers.endpoint_of(peer).map_or_else(|| self.peers.connect(address), Ok)
+    }
+
+    fn send(&mut self, to: Endpoint, head: Header, body: &[u8], _pace: Pace) -> Sent {
+        // SAFETY: the ring gives room for `body.len()` bytes.
+        self.push(to, head, body.len(), |room| unsafe { room.copy_from_nonoverlapping(body.as_ptr(), body.len()) })
+    }
+
+    fn send_packed(
+        &mut self,
+        to: Endpoint,
+        head: Header,
+        len: usize,
+        pack: &mut dyn FnMut(&mut [MaybeUninit<u8>]),
+    ) -> Sent {
+        // SAFETY: the ring gives room for `len` bytes, which nobody else touches until they are published.
+        self.push(to, head, len, |room| pack(unsafe { std::slice::from_raw_parts_mut(room.cast(), len) }))
+    }
+
+    fn poll(&mut self) -> Option<Event<'_>> {
+        self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(HANDOVER_INTERVAL) {
+            self.exchange_descriptors();
+        }
+        loop {
+            if self.inboxes[self.current].consumer.holds_much_room() {
+                self.release_current();
+            }
+            let found = self.find_frame();
+            if !self.events.is_empty() {
+                return self.events.pop_front();
+            }
+            // A failure waits until the frames that came before it have been delivered.
+            let Some(label) = found else { return self.peers.next_failure() };
+            let Some(&Sender::Known(from)) = self.senders.get(usize::from(label.sender)) else {
+                self.handle_unusual(label);
+                continue;
+            };
+            // SAFETY: the body stays in place until the next release, which needs `self` back.
+            let body = unsafe { &*self.inboxes[self.current].consumer.take(label) };
+            return Some(Event::Frame(Frame { from, head: Header(label.head[0], label.head[1]), body }));
+        }
+    }
+
+    fn doorbell(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.doorbell.as_fd())
+    }
+
+    fn arm(&mut self, now: Instant) -> Sleep {
+        while rustix::io::read(&self.pipe, &mut [0; 64]) == Ok(64) {}
+        let was_asking = self.peers.is_asking();
+        self.exchange_descriptors();
+        self.segment.presence.0.asleep.store(1, Relaxed);
+        self.peers.outboxes().for_each(|outbox| outbox.ask_for_room());
+        host::fence_all_processes();
+        let will_ring = !was_asking && self.peers.outboxes().all(|outbox| outbox.rings_for_room());
+        let got_room = self.peers.outboxes().fold(false, |room, outbox| outbox.got_room() | room);
+        if got_room || self.find_frame().is_some() || !self.events.is_empty() || self.peers.has_failure() {
+            Sleep::Busy
+        } else if will_ring {
+            Sleep::Armed
+        } else {
+            Sleep::Until(now + RETRY)
+        }
+    }
+
+    fn disarm(&mut self) {
+        self.segment.presence.0.asleep.store(0, Relaxed);
+    }
+
+    fn close(&mut self, endpoint: Endpoint) {
+        self.peers.remove(endpoint);
+        for sender in self.senders.iter_mut().filter(|sender| **sender == Sender::Known(endpoint)) {
+            *sender = Sender::Shunned;
+        }
+    }
+
+    fn rdma(&mut self) -> Option<&mut dyn Rdma> {
+        if self.caps.features.is_empty() { None } else { Some(self) }
+    }
+}
+
+impl Rdma for SharedMemoryRail {
+    unsafe fn register(&mut self, base: *mut u8, _len: usize, _access: Access) -> Result<Region, Error> {
+        Ok(Region { id: 0, remote: Remote { address: base.expose_provenance() as u64, key: 0 } })
+    }
+
+    fn deregister(&mut self, _region: Region) {}
+
+    unsafe fn put(&mut self, transfer: Transfer, notice: Option<Header>) -> Posted {
+        // SAFETY: the caller vouches for the local range.
+        unsafe { self.copy(transfer, Direction::ToPeer, notice) }
+    }
+
+    unsafe fn get(&mut self, transfer: Transfer) -> Posted {
+        // SAFETY: the caller vouches for the local range.
+        unsafe { self.copy(transfer, Direction::FromPeer, None) }
+    }
+}

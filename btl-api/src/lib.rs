@@ -13,6 +13,8 @@ mod param;
 mod plugin;
 mod rail;
 mod rdma;
+#[cfg(feature = "testkit")]
+pub mod testkit;
 
 pub use caps::{Caps, Features};
 pub use error::Error;

@@ -1,1 +1,50 @@
-//! The collective algorithms of railmpi.
+//! MPI's collective operations, and the table that chooses among their algorithms.
+//!
+//! Each algorithm is one `async fn` over a [`Channel`], and needs no runtime: the blocking form polls it in place,
+//! the nonblocking form boxes it. `None` stands for `MPI_IN_PLACE`, and an argument that is insignificant on a rank is
+//! not looked at there. After an error an operation still finishes its pattern, and then returns the first one.
+
+#![warn(missing_docs)]
+
+mod allgather;
+mod allreduce;
+mod alltoall;
+mod area;
+mod barrier;
+mod bcast;
+mod blocks;
+mod channel;
+mod gather;
+pub mod inter;
+mod layout;
+pub mod neighbor;
+mod partition;
+mod reduce;
+mod reduce_scatter;
+mod reduction;
+mod scan;
+mod scatter;
+mod scratch;
+mod staging;
+mod table;
+mod team;
+mod tuning;
+
+pub use allgather::{allgather, allgatherv};
+pub use allreduce::allreduce;
+pub use alltoall::{alltoall, alltoallv};
+pub use area::Area;
+pub use barrier::barrier;
+pub use bcast::bcast;
+pub use blocks::Blocks;
+pub use channel::{Channel, Error};
+pub use gather::{gather, gatherv};
+pub use inter::Root;
+pub use layout::Layout;
+pub use reduce::reduce;
+pub use reduce_scatter::reduce_scatter;
+pub use reduction::{Operands, Reduction, UserFunction};
+pub use scan::{exscan, scan};
+pub use scatter::{scatter, scatterv};
+pub use table::table;
+pub use tuning::{PARAMS, Tuning};

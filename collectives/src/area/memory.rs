@@ -1,0 +1,148 @@
+//! The layout of a host's shared area, and the memory ordering of its flags.
+//!
+//! It holds a count of sleepers, a sleep flag for each rank, `DEPTH` posts for each rank, and a slot for each post.
+//! No address or length is ever read from it, so a faulty peer can corrupt only data.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence, fence};
+
+use railmpi_datatype::Buffer;
+
+/// The rounds after which a post and its slot are used again.
+pub(super) const DEPTH: u64 = 4;
+/// Two cache lines, as CPUs fetch them in pairs.
+const POST: usize = 128;
+/// A post is a stamp, a note, and then room for a small payload.
+const HEADER: usize = 16;
+const PAGE: usize = 4096;
+/// The odd size keeps the slots from competing for the same cache sets.
+const SLOT_STRIDE: usize = Area::SLOT + PAGE + 2 * POST;
+
+/// One rank's view of the memory that a communicator's ranks on a host share. It serves one collective at a time,
+/// and each must run to its end.
+#[derive(Debug)]
+pub struct Area {
+    base: *mut u8,
+    posts: usize,
+    slots: usize,
+    pub(super) rank: usize,
+    pub(super) ranks: usize,
+    /// The last round that this rank posted.
+    pub(super) round: AtomicU64,
+    /// A round that all ranks are known to have posted.
+    pub(super) horizon: AtomicU64,
+    fences: AtomicBool,
+}
+
+// SAFETY: the mapping is not tied to a thread; flags are atomic, and they order all access to payloads.
+unsafe impl Send for Area {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Area {}
+
+/// Where the posts and the slots begin.
+fn offsets(ranks: usize) -> (usize, usize) {
+    let posts = (POST + ranks * size_of::<AtomicU32>()).next_multiple_of(POST);
+    (posts, (posts + ranks * DEPTH as usize * POST).next_multiple_of(PAGE))
+}
+
+impl Area {
+    /// The most bytes that a rank can post in one round.
+    pub(crate) const SLOT: usize = 512 * 1024;
+
+    /// The size of the mapping. Small collectives touch only its first pages.
+    pub fn bytes_needed(local_ranks: usize) -> usize {
+        (offsets(local_ranks).1 + local_ranks * DEPTH as usize * SLOT_STRIDE).next_multiple_of(PAGE)
+    }
+
+    /// Takes place `local_rank` in an area.
+    ///
+    /// # Safety
+    /// `base` is a page-aligned mapping of [`bytes_needed`](Self::bytes_needed) that outlives the value. It was zeroed
+    /// before any rank used it, and is used only through one `Area` for each local rank.
+    pub unsafe fn new(base: *mut u8, local_rank: usize, local_ranks: usize) -> Self {
+        assert!(local_rank < local_ranks, "the rank is one of the host's");
+        let (posts, slots) = offsets(local_ranks);
+        let (round, horizon, fences) = Default::default();
+        Self { base, posts, slots, rank: local_rank, ranks: local_ranks, round, horizon, fences }
+    }
+
+    /// Makes this rank fence after each post. Every rank must, unless sleepers can call `membarrier`.
+    pub fn require_fences(&self) {
+        self.fences.store(true, Relaxed);
+    }
+
+    /// Asks peers to wake this rank whenever they post. After setting it, call `membarrier` (unless fences are
+    /// required), and poll once more before sleeping.
+    pub fn set_sleeping(&self, sleeping: bool) {
+        if self.sleep_flag(self.rank).swap(sleeping.into(), SeqCst) != u32::from(sleeping) {
+            self.sleepers().fetch_add(if sleeping { 1 } else { u32::MAX }, SeqCst);
+        }
+        fence(SeqCst);
+    }
+
+    #[inline]
+    fn sleepers(&self) -> &AtomicU32 {
+        // SAFETY: the first word of the mapping is only used atomically.
+        unsafe { AtomicU32::from_ptr(self.base.cast()) }
+    }
+
+    fn sleep_flag(&self, rank: usize) -> &AtomicU32 {
+        assert!(rank < self.ranks);
+        // SAFETY: an aligned word for each rank follows the first lines, and is only used atomically.
+        unsafe { AtomicU32::from_ptr(self.base.add(POST).cast::<u32>().add(rank)) }
+    }
+
+    #[inline]
+    fn index(&self, rank: usize, round: u64) -> usize {
+        assert!(rank < self.ranks);
+        rank * DEPTH as usize + (round % DEPTH) as usize
+    }
+
+    /// The stamp and the note of a post.
+    #[inline]
+    fn header(&self, rank: usize, round: u64) -> &[AtomicU64; 2] {
+        // SAFETY: the post lies in the mapping and is aligned, and its header is only used atomically.
+        unsafe { &*self.base.add(self.posts + self.index(rank, round) * POST).cast() }
+    }
+
+    /// Where a payload of `len` bytes lies. The protocol of rounds says who may use it when.
+    #[inline]
+    pub(super) fn payload(&self, rank: usize, round: u64, len: usize) -> Buffer {
+        assert!(len <= Self::SLOT);
+        let index = self.index(rank, round);
+        let offset =
+            if len <= POST - HEADER { self.posts + index * POST + HEADER } else { self.slots + index * SLOT_STRIDE };
+        // SAFETY: the bytes lie in the mapping, and views do not outlive the collective that borrows the area.
+        unsafe { Buffer::bytes(self.base.add(offset), len) }
+    }
+
+    /// Whether `rank` has posted `round`. If so, its payload and note are visible.
+    #[inline]
+    pub(super) fn has_posted(&self, rank: usize, round: u64) -> bool {
+        self.header(rank, round)[0].load(Acquire) >= round
+    }
+
+    #[inline]
+    pub(super) fn note(&self, rank: usize, round: u64) -> usize {
+        self.header(rank, round)[1].load(Relaxed) as usize
+    }
+
+    /// Publishes this rank's payload, and calls `wake` on each local rank that sleeps.
+    #[inline]
+    pub(super) fn post(&self, round: u64, note: usize, wake: impl Fn(usize)) {
+        let header = self.header(self.rank, round);
+        header[1].store(note as u64, Relaxed);
+        header[0].store(round, Release);
+        // Either this rank sees the sleeper's flag, or the sleeper's last poll sees the stamp.
+        if self.fences.load(Relaxed) {
+            fence(SeqCst)
+        } else {
+            compiler_fence(SeqCst)
+        }
+        if self.sleepers().load(Acquire) != 0 {
+            (0..self.ranks)
+                .filter(|&rank| rank != self.rank && self.sleep_flag(rank).load(Relaxed) != 0)
+                .for_each(wake);
+        }
+    }
+}

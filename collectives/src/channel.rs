@@ -1,0 +1,52 @@
+//! What a collective needs from the layer that carries its messages.
+
+use railmpi_datatype::Buffer;
+
+use crate::{Area, Layout, Tuning};
+
+/// Why a collective failed on this rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// More data came than the buffer holds, or the ranks disagree on a count.
+    #[error("the ranks of a collective disagree on the amount of data")]
+    Truncated,
+    /// A peer could not be reached.
+    #[error("a rank of the collective cannot be reached")]
+    Unreachable,
+    /// A message failed, for a reason that the channel has a code for.
+    #[error("a message of the collective failed with code {0}")]
+    Channel(i32),
+}
+
+/// The ranks of one collective call. Messages between two of them match in the order in which they were started.
+pub trait Channel {
+    /// A started transfer, which progresses whether or not it is polled. Once dropped it leaves its buffer alone.
+    type Request: Future<Output = Result<(), Error>> + Unpin;
+
+    /// This rank.
+    fn rank(&self) -> usize;
+
+    /// The number of ranks.
+    fn size(&self) -> usize;
+
+    /// Starts a send. Neighbourhood collectives may address this rank itself.
+    fn send(&self, to: usize, data: Buffer) -> Self::Request;
+
+    /// Starts a receive, which fails with [`Error::Truncated`] if the message is longer.
+    fn recv(&self, from: usize, into: Buffer) -> Self::Request;
+
+    /// Which ranks share a host. All ranks agree on it.
+    fn layout(&self) -> &Layout;
+
+    /// The user's choices, on which all ranks agree, and scratch space.
+    fn tuning(&self) -> &Tuning;
+
+    /// This host's shared memory: only in blocking collectives, and on all ranks of the host or none.
+    ///
+    /// A future that waits on it registers no waker, and must be polled again and again.
+    fn area(&self) -> Option<&Area>;
+
+    /// Rouses a rank of this host that sleeps in the kernel. `rank` counts in the channel, not in the host.
+    fn wake(&self, rank: usize);
+}

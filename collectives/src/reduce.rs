@@ -1,0 +1,130 @@
+//! Reduce. In the algorithms `send` and `recv` are contiguous and may be the same; `recv` counts only at the root.
+
+use railmpi_datatype::Buffer;
+
+use crate::area::reducing;
+use crate::partition::{Cuts, Tree, segments, whole_elements};
+use crate::staging::Staging;
+use crate::table::{Algorithm, Operation, PIPELINE_SEGMENT};
+use crate::team::Team;
+use crate::{Channel, Error, Operands, Reduction, gather, reduce_scatter};
+
+/// Combines all ranks' operands at the root.
+pub async fn reduce<C: Channel>(
+    channel: &C,
+    operands: &Operands,
+    reduction: &Reduction,
+    root: usize,
+) -> Result<(), Error> {
+    let team = &mut Team::new(channel);
+    let staging = Staging::new(team, operands, reduction, if team.rank == root { operands.count() } else { 0 });
+    let (send, recv) = staging.pack();
+    packed(team, &send, &recv, reduction, root).await;
+    staging.unpack();
+    team.outcome()
+}
+
+/// Reduces over a whole channel.
+pub(crate) async fn packed<C: Channel>(
+    team: &mut Team<'_, C>,
+    send: &Buffer,
+    recv: &Buffer,
+    op: &Reduction,
+    root: usize,
+) {
+    match team.choose(Operation::Reduce, send.len(), Some(op)) {
+        Algorithm::TwoLevel => two_level(team, send, recv, op, root).await,
+        algorithm => run(team, algorithm, send, recv, op, root).await,
+    }
+}
+
+async fn two_level<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer, op: &Reduction, root: usize) {
+    let is_root = team.rank == root;
+    let leader = team.enter_host(root);
+    let room = team.scratch(if team.rank == leader && !is_root { send.len() } else { 0 });
+    let partial = if is_root { recv.clone() } else { room.all() };
+    one_level(team, send, &partial, op, leader).await;
+    if let Some(root) = team.enter_leaders(root) {
+        one_level(team, &partial, recv, op, root).await;
+    }
+}
+
+/// Reduces within a host or among leaders.
+pub(crate) fn one_level<C: Channel>(
+    team: &mut Team<'_, C>,
+    send: &Buffer,
+    recv: &Buffer,
+    op: &Reduction,
+    root: usize,
+) -> impl Future<Output = ()> {
+    run(team, team.choose(Operation::Reduce, send.len(), Some(op)), send, recv, op, root)
+}
+
+async fn run<C: Channel>(
+    team: &mut Team<'_, C>,
+    algorithm: Algorithm,
+    send: &Buffer,
+    recv: &Buffer,
+    op: &Reduction,
+    root: usize,
+) {
+    match algorithm {
+        _ if team.size == 1 => recv.copy_from(send),
+        Algorithm::Shared => reducing::whole(team, send, recv, op, Some(root)).await,
+        Algorithm::SharedSplit => reducing::split(team, send, recv, op, Some(root)).await,
+        Algorithm::Pipeline => pipeline(team, send, recv, op, root).await,
+        Algorithm::ScatterGather => scatter_gather(team, send, recv, op, root).await,
+        _ => binomial(team, send, recv, op, root).await,
+    }
+}
+
+/// Where order matters the tree hangs from rank 0, which hands the result on.
+async fn binomial<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer, op: &Reduction, root: usize) {
+    let top = if op.is_commutative() { root } else { 0 };
+    let (tree, len) = (Tree::new(team.rank, team.size, top), send.len());
+    // Children arrive in the two halves by turns, and each is combined where it lies.
+    let room = team.scratch(tree.children().count().min(2) * len);
+    let mut partial = send.clone();
+    for (turn, (child, nodes)) in tree.children().enumerate() {
+        let incoming = room.slice(turn % 2 * len, len);
+        team.recv(child, incoming.clone()).await;
+        let finishes = team.rank == root && tree.node == 0 && nodes.end == team.size;
+        let out = if finishes { recv } else { &incoming };
+        op.combine(&partial, &incoming, out);
+        partial = out.clone();
+    }
+    if let Some(to) = tree.parent().or((top != root).then_some(root)) {
+        team.send(to, partial).await;
+    }
+    if team.rank == root && top != root {
+        team.recv(top, recv.clone()).await;
+    }
+}
+
+/// A chain towards the root, in which each rank forwards one segment while it receives the next.
+async fn pipeline<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer, op: &Reduction, root: usize) {
+    let most = whole_elements(PIPELINE_SEGMENT, op.unit()).min(send.len().max(1));
+    let room = team.scratch(2 * most);
+    let mut sending = None;
+    for (turn, (offset, len)) in segments(send.len(), most).enumerate() {
+        let mut partial = send.slice(offset, len);
+        if team.ahead(1) != root {
+            let incoming = room.slice(turn % 2 * most, len);
+            team.recv(team.ahead(1), incoming.clone()).await;
+            let out = if team.rank == root { recv.slice(offset, len) } else { incoming.clone() };
+            op.combine(&partial, &incoming, &out);
+            partial = out;
+        }
+        let next = (team.rank != root).then(|| team.start_send(team.behind(1), partial));
+        team.wait(std::mem::replace(&mut sending, next)).await;
+    }
+    team.wait(sending).await;
+}
+
+/// Each rank reduces one part round a ring, and the root collects them.
+async fn scatter_gather<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer, op: &Reduction, root: usize) {
+    let cuts = Cuts::even(send.len(), op.unit(), team.size);
+    let mine = team.scratch(cuts.len(team.rank));
+    reduce_scatter::ring(team, send, cuts, &mine.all(), op).await;
+    gather::linear(team, Some(&mine.all()), |rank| cuts.part(recv, rank), root).await;
+}

@@ -1,0 +1,123 @@
+//! Reduce-scatter. In the algorithms `send` and `out` are contiguous.
+
+use railmpi_datatype::Buffer;
+use smallvec::SmallVec;
+
+use crate::partition::{Cuts, Seating, doublings};
+use crate::table::{Algorithm, Operation};
+use crate::team::Team;
+use crate::{Channel, Error, Operands, Reduction};
+
+/// Combines all ranks' operands, and gives rank `i` the next `counts[i]` elements. The operands' count is the total.
+pub async fn reduce_scatter<C: Channel>(
+    channel: &C,
+    operands: &Operands,
+    counts: &[usize],
+    reduction: &Reduction,
+) -> Result<(), Error> {
+    let team = &mut Team::new(channel);
+    let starts = starts(counts, reduction);
+    let cuts = Cuts::At(&starts);
+    let (input, output) = (operands.input(reduction), operands.output(counts[team.rank], reduction));
+    let scattered = input.contiguous().is_none();
+    let packed = team.scratch(if scattered { input.len() } else { 0 });
+    packed.all().copy_from(&input);
+    let send = if scattered { packed.all() } else { input };
+    // In place, the result overlaps operands that are still needed.
+    let indirect = scattered || operands.is_in_place();
+    let result = team.scratch(if indirect { output.len() } else { 0 });
+    let out = if indirect { result.all() } else { output.clone() };
+    match team.choose(Operation::ReduceScatter, send.len(), Some(reduction)) {
+        _ if team.size == 1 => out.copy_from(&send),
+        Algorithm::RecursiveHalving => recursive_halving(team, &send, cuts, &out, reduction).await,
+        Algorithm::Ring => ring(team, &send, cuts, &out, reduction).await,
+        _ => pairwise(team, &send, cuts, &out, reduction).await,
+    }
+    output.copy_from(&result.all());
+    team.outcome()
+}
+
+/// Where each rank's part begins in the packed operand, and where the last ends.
+pub(crate) fn starts(counts: &[usize], reduction: &Reduction) -> SmallVec<[usize; 32]> {
+    let mut starts = smallvec::smallvec![0; counts.len() + 1];
+    for (rank, &count) in counts.iter().enumerate() {
+        starts[rank + 1] = starts[rank] + reduction.bytes(count);
+    }
+    starts
+}
+
+/// Each part goes once round the ring and ends at its owner. `out` may be that part of `send`.
+pub(crate) async fn ring<C: Channel>(
+    team: &mut Team<'_, C>,
+    send: &Buffer,
+    cuts: Cuts<'_>,
+    out: &Buffer,
+    op: &Reduction,
+) {
+    let longest = (0..team.size).map(|rank| cuts.len(rank)).max().unwrap_or(0);
+    let room = team.scratch((team.size - 1).min(2) * longest);
+    let mut partial = cuts.part(send, team.behind(1));
+    for step in 2..=team.size {
+        let mine = cuts.part(send, team.behind(step));
+        let incoming = room.slice(step % 2 * longest, mine.len());
+        team.exchange(team.ahead(1), partial, team.behind(1), incoming.clone()).await;
+        op.combine(&mine, &incoming, if step == team.size { out } else { &incoming });
+        partial = incoming;
+    }
+}
+
+/// In each step a seat hands over the half that holds its peer's part, and reduces the other.
+async fn recursive_halving<C: Channel>(
+    team: &mut Team<'_, C>,
+    send: &Buffer,
+    cuts: Cuts<'_>,
+    out: &Buffer,
+    op: &Reduction,
+) {
+    let seating = Seating::new(team.size);
+    let Some(seat) = seating.seat_of(team.rank) else {
+        team.send(team.rank + 1, send.clone()).await;
+        return team.recv(team.rank + 1, out.clone()).await;
+    };
+    let room = team.scratch(2 * send.len());
+    let (sums, incoming) = (room.slice(0, send.len()), room.slice(send.len(), send.len()));
+    let mut partial = send;
+    if seating.shares(team.rank) {
+        team.recv(team.rank - 1, sums.clone()).await;
+        op.combine(send, &sums, &sums);
+        partial = &sums;
+    }
+    for width in doublings(seating.seats).rev() {
+        let half = |whole: &Buffer, seat: usize| {
+            let first = seat & !(width - 1);
+            cuts.parts(whole, seating.first_rank(first)..seating.first_rank(first + width))
+        };
+        let peer = seating.active_rank(seat ^ width);
+        team.exchange(peer, half(partial, seat ^ width), peer, half(&incoming, seat)).await;
+        op.combine(&half(&incoming, seat), &half(partial, seat), &half(&sums, seat));
+        partial = &sums;
+    }
+    out.copy_from(&cuts.part(&sums, team.rank));
+    if seating.shares(team.rank) {
+        team.send(team.rank - 1, cuts.part(&sums, team.rank - 1)).await;
+    }
+}
+
+/// Keeps the order: operands come straight from their ranks, in falling order, first those below and then those above.
+async fn pairwise<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, cuts: Cuts<'_>, out: &Buffer, op: &Reduction) {
+    let (me, last) = (team.rank, team.size - 1);
+    let room = team.scratch(2 * out.len());
+    let (incoming, above) = (room.slice(0, out.len()), room.slice(out.len(), out.len()));
+    out.copy_from(&cuts.part(send, me));
+    for distance in 1..team.size {
+        let (to, from) = (team.ahead(distance), team.behind(distance));
+        team.exchange(to, cuts.part(send, to), from, if from == last { &above } else { &incoming }.clone()).await;
+        if from != last {
+            let partial = if from < me { out } else { &above };
+            op.combine(&incoming, partial, partial);
+        }
+    }
+    if me != last {
+        op.combine(out, &above, out);
+    }
+}

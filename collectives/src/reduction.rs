@@ -1,0 +1,198 @@
+//! A reduction's operation and operands.
+//!
+//! Algorithms see only contiguous packed bytes. Where elements lie otherwise in memory, the operands are packed on
+//! entry, and the operation is shown a few elements at a time in the layout that it expects.
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use railmpi_datatype::{Basic, Buffer, Datatype, Kernel, Op, kernel};
+
+use crate::partition::segments;
+use crate::scratch::Line;
+
+/// The stack space, in lines, for the two operands of a staged step.
+const STAGE_LINES: usize = 128;
+
+/// Sets `inout[i] = in[i] op inout[i]` for a count of elements.
+pub type UserFunction = dyn Fn(*const u8, *mut u8, usize) + Send + Sync;
+
+/// An operation on the elements of one datatype.
+#[derive(Clone)]
+pub struct Reduction {
+    function: Function,
+    ty: Datatype,
+    unit: usize,
+    commutative: bool,
+}
+
+#[derive(Clone)]
+enum Function {
+    /// A kernel on elements that lie in an array just as they are packed.
+    Dense(Kernel, Basic),
+    Padded(Kernel, Basic),
+    User(Arc<UserFunction>),
+}
+
+impl Reduction {
+    /// A predefined operation, if it allows the one predefined type that `ty` is made of.
+    #[inline]
+    pub fn builtin(op: Op, ty: &Datatype) -> Option<Self> {
+        let basic = ty.uniform()?;
+        let (kernel, element) = (kernel(op, basic)?, Datatype::basic(basic));
+        let function = if element.is_dense() { Function::Dense } else { Function::Padded }(kernel, basic);
+        let commutative = !matches!(op, Op::Replace | Op::NoOp);
+        Some(Self { function, ty: ty.clone(), unit: element.size(), commutative })
+    }
+
+    /// A user's operation. It may be called on any part of the elements.
+    pub fn user(function: Arc<UserFunction>, commutative: bool, ty: &Datatype) -> Self {
+        Self { function: Function::User(function), ty: ty.clone(), unit: ty.size().max(1), commutative }
+    }
+
+    /// Whether the operands may be taken in any order.
+    #[inline]
+    pub fn is_commutative(&self) -> bool {
+        self.commutative
+    }
+
+    /// Sets `inout[i] = input[i] op inout[i]`.
+    ///
+    /// # Safety
+    /// Both point to `count` elements of the datatype, and do not overlap.
+    pub unsafe fn apply(&self, input: *const u8, inout: *mut u8, count: usize) {
+        // SAFETY: the caller vouches for the elements; `input` is only read.
+        let (left, right) =
+            unsafe { (Buffer::new(input.cast_mut(), count, &self.ty), Buffer::new(inout, count, &self.ty)) };
+        match &self.function {
+            _ if left.is_empty() => {}
+            Function::User(function) => function(input, inout, count),
+            _ => self.combine(&left, &right, &right),
+        }
+    }
+
+    /// The packed bytes at whose multiples operands may be cut.
+    #[inline]
+    pub(crate) fn unit(&self) -> usize {
+        self.unit
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self, count: usize) -> usize {
+        count * self.ty.size()
+    }
+
+    /// Sets `out = left op right`. All are equally long, and `out` is either an input or apart from both.
+    #[inline]
+    pub(crate) fn combine(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
+        assert!(left.len() == out.len() && right.len() == out.len(), "operands are equally long");
+        match (&self.function, left.contiguous(), right.contiguous(), out.contiguous()) {
+            _ if out.is_empty() => {}
+            (Function::Dense(kernel, _), Some(left), Some(right), Some(to)) => {
+                // SAFETY: each buffer holds that many elements, and the size of a dense one is a power of two.
+                unsafe { kernel.apply(left, right, to, out.len() >> self.unit.trailing_zeros()) }
+            }
+            (Function::User(function), Some(left), Some(from), Some(to)) if self.ty.is_dense() && to != left => {
+                if from != to {
+                    out.copy_from(right);
+                }
+                let origin = |first: *mut u8| first.wrapping_offset(self.ty.true_lb().wrapping_neg());
+                function(origin(left), origin(to), out.len() / self.unit);
+            }
+            _ => self.combine_staged(left, right, out),
+        }
+    }
+
+    /// Reduces two or more operands, in their order, into memory that is apart from them.
+    #[inline]
+    pub(crate) fn fold(&self, operands: usize, operand: impl Fn(usize) -> Buffer, out: &Buffer) {
+        self.combine(&operand(operands - 2), &operand(operands - 1), out);
+        (0..operands - 2).rev().for_each(|index| self.combine(&operand(index), out, out));
+    }
+
+    #[inline(never)]
+    fn combine_staged(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
+        let ty = match self.function {
+            Function::Dense(_, basic) | Function::Padded(_, basic) => Datatype::basic(basic),
+            Function::User(_) => &self.ty,
+        };
+        // A user's function may assign whole structs, so the padding within the bounds must exist too.
+        let (lb, ub) = (ty.lb(), ty.lb() + ty.extent());
+        let low = ty.true_lb().min(lb).min(ub) & !(align_of::<Line>() as isize - 1);
+        let one = (ty.true_lb() + ty.true_extent()).max(lb).max(ub).abs_diff(low);
+        let stride = ty.extent().unsigned_abs();
+        // Elements that overlap or run backwards go one by one.
+        let apart = ty.extent() >= ty.true_extent();
+        let batch = 1 + if apart { (STAGE_LINES / 2 * Line::BYTES).saturating_sub(one) / stride } else { 0 };
+        let lines = (one + (batch - 1) * stride).div_ceil(Line::BYTES);
+
+        let mut stack = MaybeUninit::<[Line; STAGE_LINES]>::uninit();
+        let mut heap = Vec::<Line>::with_capacity(if 2 * lines > STAGE_LINES { 2 * lines } else { 0 });
+        let room: *mut u8 = if heap.capacity() > 0 { heap.as_mut_ptr().cast() } else { stack.as_mut_ptr().cast() };
+        let input = room.wrapping_offset(low.wrapping_neg());
+        let inout = input.wrapping_add(lines * Line::BYTES);
+        for (offset, len) in segments(out.len(), batch * self.unit) {
+            let count = len / self.unit;
+            // SAFETY: each half of the room spans `batch` elements from its origin.
+            let (a, b) = unsafe { (Buffer::new(input, count, ty), Buffer::new(inout, count, ty)) };
+            a.copy_from(&left.slice(offset, len));
+            b.copy_from(&right.slice(offset, len));
+            match &self.function {
+                // SAFETY: both halves now hold `count` elements.
+                Function::Dense(kernel, _) | Function::Padded(kernel, _) => unsafe {
+                    kernel.apply(input, inout, inout, count)
+                },
+                Function::User(function) => function(input, inout, count),
+            }
+            out.slice(offset, len).copy_from(&b);
+        }
+    }
+}
+
+/// The buffers of a reduction.
+#[derive(Clone, Debug)]
+pub struct Operands {
+    send: Option<*const u8>,
+    recv: *mut u8,
+    count: usize,
+}
+
+// SAFETY: as with a `Buffer`, whoever makes one vouches for the memory on whichever thread uses it.
+unsafe impl Send for Operands {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Operands {}
+
+impl Operands {
+    /// `count` elements at `send`, or at `recv` if that is `None`, with the result going to `recv`.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`] with the reduction's datatype, on as many elements of each pointer as MPI makes
+    /// significant on this rank in the operation that it is passed to.
+    #[inline]
+    pub unsafe fn new(send: Option<*const u8>, recv: *mut u8, count: usize) -> Self {
+        Self { send, recv, count }
+    }
+
+    #[inline]
+    pub(crate) fn count(&self) -> usize {
+        self.count
+    }
+
+    #[inline]
+    pub(crate) fn is_in_place(&self) -> bool {
+        self.send.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn input(&self, reduction: &Reduction) -> Buffer {
+        // SAFETY: the caller of `new` vouched for it, and inputs are only read.
+        unsafe { Buffer::new(self.send.map_or(self.recv, <*const u8>::cast_mut), self.count, &reduction.ty) }
+    }
+
+    /// The `count` elements that this rank receives.
+    #[inline]
+    pub(crate) fn output(&self, count: usize, reduction: &Reduction) -> Buffer {
+        // SAFETY: the caller of `new` vouched for the elements that are significant.
+        unsafe { Buffer::new(self.recv, count, &reduction.ty) }
+    }
+}

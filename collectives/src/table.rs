@@ -1,0 +1,256 @@
+//! The one table that chooses algorithms, and every threshold.
+//!
+//! A choice rests only on what all ranks of a team know alike. The first rule whose limits hold and whose algorithm
+//! applies wins; the last rule of each operation always does.
+
+use Algorithm::*;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// The bytes that pass through shared memory per round: few, so that writer and readers overlap within the cache.
+pub(crate) const SHARED_CHUNK: usize = 32 * KIB;
+/// The same for a reduction that all ranks share, which takes two rounds.
+pub(crate) const SHARED_SPLIT_CHUNK: usize = 256 * KIB;
+/// The same where ranks outnumber cores, and a round may cost each of them a context switch.
+pub(crate) const CROWDED_CHUNK: usize = 512 * KIB;
+/// The bytes per message of a pipelined broadcast or reduction.
+pub(crate) const PIPELINE_SEGMENT: usize = 128 * KIB;
+/// The bytes per message of a segmented ring.
+pub(crate) const RING_SEGMENT: usize = 512 * KIB;
+
+/// Up to here, every receiver reduces all operands in shared memory by itself.
+const SHARED_WHOLE_BYTES: usize = 2 * KIB;
+/// With so few ranks, sharing out a reduction saves no traffic at any size.
+const SHARED_WHOLE_RANKS: usize = 2;
+/// Larger blocks go as messages, which can be copied once instead of twice.
+const SHARED_BLOCK_BYTES: usize = 256 * KIB;
+/// Where ranks outnumber cores, one round of messages between all pairs beats several dependent rounds.
+const ALL_PAIRS_RANKS: usize = 16;
+const ALL_PAIRS_BYTES: usize = 512;
+/// A root serves so many ranks faster by itself than through a tree.
+const FLAT_RANKS: usize = 8;
+/// Up to here, the number of rounds matters more than the bytes moved.
+const LATENCY_BYTES: usize = 16 * KIB;
+/// Up to here, logarithmic algorithms beat rings.
+const LOGARITHMIC_BYTES: usize = 512 * KIB;
+/// A pipeline fills too slowly beyond so many ranks.
+const PIPELINE_RANKS: usize = 8;
+const UNSEGMENTED_BYTES: usize = 4 * MIB;
+const BRUCK_BLOCK_BYTES: usize = 256;
+const LINEAR_BLOCK_BYTES: usize = 32 * KIB;
+/// Beyond so many ranks, too many transfers would be open at once.
+const LINEAR_RANKS: usize = 256;
+
+macro_rules! algorithms {
+    ($($variant:ident $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Algorithm { $($variant,)* }
+
+        impl Algorithm {
+            pub const ALL: &[Self] = &[$($variant),*];
+
+            pub const fn name(self) -> &'static str {
+                match self { $($variant => $name,)* }
+            }
+        }
+    };
+}
+
+algorithms! {
+    Binomial "binomial",
+    Bruck "bruck",
+    Dissemination "dissemination",
+    Linear "linear",
+    NeighborExchange "neighbor_exchange",
+    Pairwise "pairwise",
+    Pipeline "pipeline",
+    RecursiveDoubling "recursive_doubling",
+    RecursiveHalving "recursive_halving",
+    Ring "ring",
+    ScatterAllgather "scatter_allgather",
+    ScatterGather "scatter_gather",
+    SegmentedRing "segmented_ring",
+    Shared "shared",
+    SharedSplit "shared_split",
+    TwoLevel "two_level",
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Barrier,
+    Bcast,
+    Gather,
+    Scatter,
+    Allgather,
+    Alltoall,
+    Alltoallv,
+    Reduce,
+    Allreduce,
+    ReduceScatter,
+}
+
+pub(crate) struct Facts {
+    pub ranks: usize,
+    /// Of one block for gather, scatter, allgather (the mean) and alltoall; else of all data.
+    pub bytes: usize,
+    pub commutative: bool,
+    pub crowded: bool,
+    /// The team has an area that can hold an element.
+    pub shared: bool,
+    /// The team spans hosts, some with several ranks, and may work host by host.
+    pub nested: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Rule {
+    algorithm: Algorithm,
+    bytes: usize,
+    ranks: usize,
+    only_crowded: bool,
+}
+
+const fn rule(algorithm: Algorithm) -> Rule {
+    Rule { algorithm, bytes: usize::MAX, ranks: usize::MAX, only_crowded: false }
+}
+
+impl Rule {
+    const fn bytes(self, bytes: usize) -> Self {
+        Self { bytes, ..self }
+    }
+
+    const fn ranks(self, ranks: usize) -> Self {
+        Self { ranks, ..self }
+    }
+
+    const fn crowded(self) -> Self {
+        Self { only_crowded: true, ..self }
+    }
+}
+
+const ALL_PAIRS: Rule = rule(Linear).bytes(ALL_PAIRS_BYTES).ranks(ALL_PAIRS_RANKS).crowded();
+
+const BARRIER: &[Rule] = &[rule(Shared), rule(TwoLevel), ALL_PAIRS, rule(Dissemination)];
+const BCAST: &[Rule] = &[
+    rule(Shared),
+    rule(TwoLevel),
+    rule(Binomial).ranks(2),
+    rule(Binomial).bytes(LOGARITHMIC_BYTES),
+    rule(Pipeline).ranks(PIPELINE_RANKS),
+    rule(ScatterAllgather),
+];
+const ROOTED: &[Rule] = &[rule(Linear).ranks(FLAT_RANKS), rule(Binomial).bytes(LATENCY_BYTES), rule(Linear)];
+const ALLGATHER: &[Rule] = &[
+    rule(Shared).bytes(SHARED_BLOCK_BYTES),
+    rule(Shared).crowded(),
+    rule(TwoLevel).bytes(LATENCY_BYTES),
+    rule(Linear).ranks(2),
+    rule(Linear).ranks(ALL_PAIRS_RANKS).crowded(),
+    rule(RecursiveDoubling).bytes(LATENCY_BYTES),
+    rule(Bruck).bytes(LATENCY_BYTES),
+    rule(NeighborExchange).bytes(LOGARITHMIC_BYTES),
+    rule(Ring),
+];
+const ALLTOALL: &[Rule] = &[
+    rule(Shared).bytes(SHARED_BLOCK_BYTES),
+    rule(Linear).ranks(ALL_PAIRS_RANKS),
+    rule(Bruck).bytes(BRUCK_BLOCK_BYTES),
+    rule(Linear).bytes(LINEAR_BLOCK_BYTES).ranks(LINEAR_RANKS),
+    rule(Pairwise),
+];
+const ALLTOALLV: &[Rule] = &[rule(Linear).ranks(LINEAR_RANKS), rule(Pairwise)];
+const REDUCE: &[Rule] = &[
+    rule(Shared).bytes(SHARED_WHOLE_BYTES),
+    rule(Shared).ranks(SHARED_WHOLE_RANKS),
+    rule(SharedSplit),
+    rule(TwoLevel),
+    rule(Binomial).bytes(LOGARITHMIC_BYTES),
+    rule(Pipeline).ranks(PIPELINE_RANKS),
+    rule(ScatterGather),
+    rule(Binomial),
+];
+const ALLREDUCE: &[Rule] = &[
+    rule(Shared).bytes(SHARED_WHOLE_BYTES),
+    rule(Shared).ranks(SHARED_WHOLE_RANKS),
+    rule(SharedSplit),
+    rule(TwoLevel),
+    ALL_PAIRS,
+    rule(RecursiveDoubling).bytes(LATENCY_BYTES),
+    rule(ScatterAllgather).bytes(LOGARITHMIC_BYTES),
+    rule(Ring).bytes(UNSEGMENTED_BYTES),
+    rule(SegmentedRing),
+    rule(ScatterAllgather),
+];
+const REDUCE_SCATTER: &[Rule] = &[rule(RecursiveHalving).bytes(LOGARITHMIC_BYTES), rule(Ring), rule(Pairwise)];
+
+impl Operation {
+    /// In the order of their discriminants, each with its name.
+    pub const ALL: [(Self, &str); 10] = [
+        (Self::Barrier, "barrier"),
+        (Self::Bcast, "bcast"),
+        (Self::Gather, "gather"),
+        (Self::Scatter, "scatter"),
+        (Self::Allgather, "allgather"),
+        (Self::Alltoall, "alltoall"),
+        (Self::Alltoallv, "alltoallv"),
+        (Self::Reduce, "reduce"),
+        (Self::Allreduce, "allreduce"),
+        (Self::ReduceScatter, "reduce_scatter"),
+    ];
+
+    #[inline(always)]
+    fn rules(self) -> &'static [Rule] {
+        match self {
+            Self::Barrier => BARRIER,
+            Self::Bcast => BCAST,
+            Self::Gather | Self::Scatter => ROOTED,
+            Self::Allgather => ALLGATHER,
+            Self::Alltoall => ALLTOALL,
+            Self::Alltoallv => ALLTOALLV,
+            Self::Reduce => REDUCE,
+            Self::Allreduce => ALLREDUCE,
+            Self::ReduceScatter => REDUCE_SCATTER,
+        }
+    }
+
+    #[inline(always)]
+    fn allows(self, algorithm: Algorithm, facts: &Facts) -> bool {
+        match algorithm {
+            Shared | SharedSplit => facts.shared,
+            TwoLevel => facts.nested,
+            RecursiveDoubling if self == Self::Allgather => facts.ranks.is_power_of_two(),
+            NeighborExchange => facts.ranks.is_multiple_of(2),
+            Pipeline | Ring | SegmentedRing | RecursiveHalving | ScatterGather => facts.commutative,
+            _ => true,
+        }
+    }
+
+    #[inline(always)]
+    pub fn choose(self, forced: Option<Algorithm>, facts: &Facts) -> Algorithm {
+        if let Some(algorithm) = forced.filter(|&algorithm| self.allows(algorithm, facts)) {
+            return algorithm;
+        }
+        for rule in self.rules() {
+            let within = facts.bytes <= rule.bytes && facts.ranks <= rule.ranks;
+            if within && (facts.crowded || !rule.only_crowded) && self.allows(rule.algorithm, facts) {
+                return rule.algorithm;
+            }
+        }
+        unreachable!("the last rule always holds")
+    }
+}
+
+/// One line for each operation: its algorithms and their limits, in the order in which they are tried.
+pub fn table() -> impl Iterator<Item = String> {
+    let describe = |rule: &Rule| {
+        let limits = [
+            (rule.bytes < usize::MAX).then(|| format!("to {} bytes", rule.bytes)),
+            (rule.ranks < usize::MAX).then(|| format!("to {} ranks", rule.ranks)),
+            rule.only_crowded.then(|| "if oversubscribed".to_owned()),
+        ];
+        limits.into_iter().flatten().fold(rule.algorithm.name().to_owned(), |text, limit| text + " " + &limit)
+    };
+    Operation::ALL.into_iter().map(move |(operation, name)| {
+        format!("{name}: {}", operation.rules().iter().map(describe).collect::<Vec<_>>().join(", "))
+    })
+}

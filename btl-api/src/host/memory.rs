@@ -55,7 +55,8 @@ impl SharedMemory {
     /// A limit on memory or descriptors is reached.
     pub fn create(len: usize) -> Result<Self, Error> {
         let create = || -> std::io::Result<Self> {
-            let file = File::from(rustix::fs::memfd_create("railmpi", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+            let file =
+                File::from(rustix::fs::memfd_create("railmpi", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
             let (pid, fd) = (std::process::id(), file.as_raw_fd() as u32);
             let ticket = Ticket { pid, fd, len: len as u64, cookie: super::secret() };
             file.write_all_at(&ticket.cookie.to_ne_bytes(), ticket.len)?;

@@ -1,1 +1,39 @@
 //! Matching, protocols, flow control and rail selection of railmpi.
+//!
+//! An [`Engine`] drives the rails of one process. It never waits, and has no lock, thread or global state: its owner
+//! starts sends and receives, calls [`Engine::progress`], and collects what has completed.
+//!
+//! Its state has two halves. The rails lend frames, and the rest (`State`) handles them without touching a rail: what
+//! must be sent in reply joins the backlog of a *lane* (one peer on one rail), which is pumped once the frame is
+//! released. A lane's frames leave in the order of its backlog, and nothing passes a backlog that is not empty.
+
+mod arrival;
+mod card;
+mod credit;
+mod engine;
+mod lane;
+pub mod matching;
+mod message;
+mod one_sided;
+mod params;
+mod pump;
+mod recv;
+mod rendezvous;
+mod report;
+mod request;
+mod route;
+mod send;
+mod valgrind;
+mod wire;
+
+pub use card::Card;
+pub use engine::{Directory, Engine, Identity};
+pub use matching::{ANY, Context, Selector};
+pub use message::{Message, Summary};
+pub use one_sided::{Exposed, OneSided};
+pub use params::PARAMS;
+pub use report::{Counters, Pending, RailUse, Tally, Traffic};
+pub use request::{Completion, Outcome, RequestId};
+pub use route::PeerId;
+pub use send::{Mode, Started};
+pub use wire::Envelope;

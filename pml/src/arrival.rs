@@ -1,0 +1,204 @@
+//! What each kind of frame does when it arrives. Every length, offset and id in it is checked before use.
+//!
+//! A frame that names a request which has ended is dropped: it may have crossed a cancellation on the way.
+
+use railmpi_btl_api::Header;
+
+use crate::engine::State;
+use crate::lane::{Debt, LaneId, Op};
+use crate::message::{Message, Occupant, Payload, Pool, Summary};
+use crate::request::{Phase, Request};
+use crate::wire::{self, Kind, Malformed, Offer, Range};
+use crate::{Outcome, RequestId, Selector};
+
+/// Whether a lane lives on after a frame.
+pub(crate) enum Verdict {
+    Carry,
+    Goodbye,
+}
+
+/// Who is waiting for an envelope.
+enum Addressee {
+    Receive(RequestId),
+    Nobody,
+}
+
+impl State {
+    #[inline(always)]
+    pub(crate) fn on_frame(&mut self, lane: LaneId, head: Header, body: &[u8]) -> Result<Verdict, Malformed> {
+        if head.0 as u8 == Kind::Eager as u8 {
+            self.on_eager(lane, head, body, None);
+            return Ok(Verdict::Carry);
+        }
+        self.on_other_frame(lane, head, body)
+    }
+
+    #[inline(never)]
+    fn on_other_frame(&mut self, lane: LaneId, head: Header, body: &[u8]) -> Result<Verdict, Malformed> {
+        let (number, id) = (wire::number(head), RequestId(head.1));
+        match Kind::of(head).ok_or(Malformed("a frame of an unknown kind"))? {
+            Kind::Eager => unreachable!("eager frames take the short way"),
+            Kind::EagerSync => {
+                let (send, payload) = body.split_first_chunk().ok_or(Malformed("a synchronous send with no id"))?;
+                self.on_eager(lane, head, payload, Some(u64::from_ne_bytes(*send)));
+            }
+            Kind::Offer => self.on_offer(lane, head, wire::parse(body)?)?,
+            Kind::Pull => {
+                let range: Range = wire::parse(body)?;
+                if let Some(bytes) = self.asked_for(lane, id, &range)? {
+                    self.lanes.enqueue(lane, Op::Stream { send: id, kind: Kind::Data, target: range.target, bytes });
+                }
+            }
+            Kind::Invite => self.on_invite(lane, id, &wire::parse(body)?)?,
+            Kind::Data => {
+                if self.store(lane, id, number, body)? {
+                    self.pay(Debt { request: id, amount: body.len() as u64 });
+                }
+            }
+            Kind::Substitute => self.on_substitute(lane, head.1, number, body)?,
+            Kind::Landed => self.on_landed(lane, head.1),
+            Kind::Settle => {
+                if let Some(request) = self.answered(lane, id) {
+                    request.phase = Phase::Sending;
+                    self.pay(Debt { request: id, amount: number });
+                }
+            }
+            Kind::Grant => {
+                let eager_limit = self.lanes[lane].eager_limit;
+                if let Some(request) = self.answered(lane, id).filter(|request| request.buffer.len() <= eager_limit) {
+                    request.phase = Phase::Sending;
+                    self.lanes.enqueue(lane, Op::Late { send: id, room: number });
+                }
+            }
+            Kind::Late => self.on_late(lane, number as usize, body)?,
+            Kind::Credit => self.lanes[lane].credit = self.lanes[lane].credit.saturating_add(number as usize),
+            Kind::Cancel => self.on_cancel(lane, number as u32, head.1),
+            Kind::Cancelled => {
+                if self.answered(lane, id).is_some_and(|request| request.phase == Phase::Offered) {
+                    self.end(id, Outcome::Cancelled);
+                }
+            }
+            Kind::Goodbye => return Ok(Verdict::Goodbye),
+        }
+        Ok(Verdict::Carry)
+    }
+
+    /// Reads an envelope, and takes the posted receive that it belongs to. No probe can see the message before that.
+    #[inline(always)]
+    fn address(&mut self, lane: LaneId, head: Header, len: usize) -> (u32, Summary, Addressee) {
+        let (envelope, credit) = wire::envelope(head);
+        if credit != 0 {
+            self.lanes[lane].credit = self.lanes[lane].credit.saturating_add(credit);
+        }
+        let label = Selector { source: envelope.source, tag: envelope.tag };
+        let mut addressee = Addressee::Nobody;
+        if let Some(queues) = self.contexts.find(envelope.context) && let Some(receive) = queues.posted.take(label) {
+            addressee = Addressee::Receive(receive);
+            if queues.retired {
+                self.drop_context_if_idle(envelope.context);
+            }
+        }
+        (envelope.context, Summary::new(label, len), addressee)
+    }
+
+    #[inline(always)]
+    fn on_eager(&mut self, lane: LaneId, head: Header, payload: &[u8], sync: Option<u64>) {
+        match self.address(lane, head, payload.len()) {
+            (_, summary, Addressee::Receive(id)) => {
+                self.deliver(id, lane, summary, payload, sync);
+                self.return_credit(lane, payload.len());
+            }
+            (context, summary, Addressee::Nobody) => self.keep_eager(context, summary, lane, payload, sync),
+        }
+    }
+
+    #[inline(never)]
+    fn keep_eager(&mut self, context: u32, summary: Summary, lane: LaneId, payload: &[u8], sync: Option<u64>) {
+        let payload = self.keep_payload(lane, payload);
+        self.keep(Message { summary, context, lane, sync, payload });
+    }
+
+    fn on_offer(&mut self, lane: LaneId, head: Header, offer: Offer) -> Result<(), Malformed> {
+        if offer.len >= 1 << 56 {
+            return Err(Malformed("a message of an impossible length"));
+        }
+        match self.address(lane, head, offer.len as usize) {
+            (_, summary, Addressee::Receive(id)) => self.accept_offer(id, lane, summary, offer),
+            (context, summary, Addressee::Nobody) => {
+                let payload: Payload = self.keep_offer(lane, offer);
+                self.keep(Message { summary, context, lane, sync: None, payload });
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, message: Message) {
+        let (context, label) = (message.context, Selector { source: message.summary.source, tag: message.summary.tag });
+        match self.contexts.find(context) {
+            Some(queues) if !queues.retired => queues.unexpected.push(label, message),
+            _ => return self.discard(message),
+        }
+        self.requests.stirred = true;
+        if !self.watchers.is_empty() {
+            self.watchers.extract_if(.., |(number, _)| *number == context).for_each(|(_, waker)| waker.wake());
+        }
+    }
+
+    /// An unfinished request in one of these phases, if it is with the peer of `lane`.
+    fn shared_with(&mut self, lane: LaneId, id: RequestId, phases: &[Phase]) -> Option<&mut Request> {
+        let request = self.requests.unfinished(id).filter(|request| phases.contains(&request.phase))?;
+        (self.lanes[request.bulk.lane].peer == self.lanes[lane].peer).then_some(request)
+    }
+
+    /// The send that a receiver is answering.
+    fn answered(&mut self, lane: LaneId, id: RequestId) -> Option<&mut Request> {
+        self.shared_with(lane, id, &[Phase::Offered, Phase::Sending])
+    }
+
+    /// The bytes of a send that its receiver asks for.
+    pub(crate) fn asked_for(&mut self, lane: LaneId, id: RequestId, range: &Range) -> Result<Option<std::ops::Range<usize>>, Malformed> {
+        let Some(request) = self.answered(lane, id) else { return Ok(None) };
+        let end = range.offset.checked_add(range.len).filter(|&end| range.len != 0 && end <= request.buffer.len() as u64);
+        request.phase = Phase::Sending;
+        Ok(Some(range.offset as usize..end.ok_or(Malformed("a request for bytes outside the message"))? as usize))
+    }
+
+    /// Stores a part of a payload, and says whether its receive is still there.
+    pub(crate) fn store(&mut self, lane: LaneId, id: RequestId, offset: u64, bytes: &[u8]) -> Result<bool, Malformed> {
+        let Some(request) = self.shared_with(lane, id, &[Phase::Receiving]) else { return Ok(false) };
+        if offset + bytes.len() as u64 > request.report.len as u64 {
+            return Err(Malformed("data outside the receive buffer"));
+        }
+        request.buffer.unpack(offset as usize, bytes);
+        Ok(true)
+    }
+
+    fn on_late(&mut self, lane: LaneId, index: usize, payload: &[u8]) -> Result<(), Malformed> {
+        let room = self.rooms.get_mut(index).filter(|room| room.lane == lane && room.len == payload.len());
+        let room = room.ok_or(Malformed("a payload that nobody asked for"))?;
+        match room.occupant {
+            Occupant::Payload(_) => return Err(Malformed("one payload twice")),
+            Occupant::Nothing => {
+                room.occupant = Occupant::Payload(self.pool.copy_of(payload));
+                return Ok(());
+            }
+            Occupant::Receive(id) => {
+                let request = self.requests.get(id);
+                request.buffer.unpack(0, &payload[..request.report.len]);
+                self.requests.complete(id);
+            }
+            Occupant::Unwanted => {}
+        }
+        self.buffered -= Pool::footprint(self.rooms.remove(index).len);
+        Ok(())
+    }
+
+    fn on_cancel(&mut self, lane: LaneId, context: u32, send: u64) {
+        let is_it = |message: &Message| message.lane == lane && message.send() == Some(send);
+        if let Some(message) = self.contexts.find(context).and_then(|queues| queues.unexpected.withdraw(is_it)) {
+            self.free_message(message);
+            self.lanes.control(lane, Kind::Cancelled, 0, send);
+        }
+    }
+}

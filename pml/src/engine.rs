@@ -1,0 +1,285 @@
+//! The engine, and the loop that takes events from its rails.
+
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use railmpi_btl_api::{Btl, Error, Event, Process, Region, Settings, Sleep};
+use slab::Slab;
+
+use crate::arrival::Verdict;
+use crate::lane::{LaneId, Lanes};
+use crate::matching::Contexts;
+use crate::message::{Pool, Room};
+use crate::params::Config;
+use crate::rendezvous::{Chooser, Transfers};
+use crate::request::Requests;
+use crate::route::Routes;
+use crate::wire::Kind;
+use crate::{PeerId, RequestId};
+
+/// How many rounds a rail counts as active after it was last used.
+const ACTIVE_ROUNDS: u32 = 4096;
+/// An idle rail is polled in one round of this many, unless all are idle.
+const IDLE_INTERVAL: u32 = 64;
+/// The most events that one call of [`Engine::progress`] handles, so that a flood cannot keep it from returning.
+const BATCH: usize = 256;
+
+/// Where the cards of this job's ranks are.
+pub trait Directory: Send {
+    /// What [`Card::to_bytes`](crate::Card::to_bytes) gave at that rank.
+    ///
+    /// # Errors
+    /// The launcher does not answer.
+    fn card(&mut self, rank: u32) -> Result<Vec<u8>, Error>;
+}
+
+/// Who and where an engine is.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// Its process.
+    pub me: Process,
+    /// The number of ranks in its job.
+    pub job_size: u32,
+    /// The name of its host.
+    pub host: String,
+    /// The NUMA node that it runs on.
+    pub numa_node: Option<u32>,
+    /// Whether ranks outnumber cores there, so that a peer cannot be expected to run at the same time.
+    pub crowded: bool,
+    /// Prints a warning.
+    pub warn: fn(&str),
+}
+
+pub(crate) struct Rail {
+    pub btl: Box<dyn Btl>,
+    /// The lane of each endpoint.
+    pub lanes: Vec<LaneId>,
+    /// The round in which it last sent or received.
+    pub used: u32,
+}
+
+/// All that a frame can change.
+pub(crate) struct State {
+    pub requests: Requests,
+    pub contexts: Contexts,
+    pub lanes: Lanes,
+    pub routes: Routes,
+    pub transfers: Transfers,
+    pub rooms: Slab<Room>,
+    pub pool: Pool,
+    /// The memory that unexpected payloads take.
+    pub buffered: usize,
+    /// Receives that have met an offer, and have yet to answer it.
+    pub matched: Vec<RequestId>,
+    /// Registrations to end, and their rails.
+    pub spent: Vec<(usize, Region)>,
+    /// Wakers of those who probe a context, by its number.
+    pub watchers: Vec<(u32, std::task::Waker)>,
+    pub config: Config,
+}
+
+/// The point-to-point machinery of one process.
+pub struct Engine {
+    pub(crate) rails: Vec<Rail>,
+    pub(crate) state: State,
+    /// Counts passes over the rails.
+    pub(crate) round: u32,
+    /// The rail that was used last. It is polled first, and in every round.
+    pub(crate) hot: usize,
+    /// Whether a nonblocking send has been started since the last poll.
+    pub(crate) in_burst: bool,
+    /// Whether a rail may be holding frames back.
+    pub(crate) unflushed: bool,
+    pub(crate) chooser: Chooser,
+    pub(crate) identity: Identity,
+    pub(crate) directory: Box<dyn Directory>,
+    pub(crate) failure: Option<Error>,
+    pub(crate) closing: bool,
+    pub(crate) warned: bool,
+}
+
+impl Engine {
+    /// An engine with no rails yet.
+    pub fn new(identity: Identity, settings: &Settings, directory: Box<dyn Directory>) -> Self {
+        let state = State {
+            requests: Requests::default(),
+            contexts: Contexts::default(),
+            lanes: Lanes::default(),
+            routes: Routes::default(),
+            transfers: Transfers::default(),
+            rooms: Slab::new(),
+            pool: Pool::default(),
+            buffered: 0,
+            matched: Vec::new(),
+            spent: Vec::new(),
+            watchers: Vec::new(),
+            config: Config::new(settings, identity.job_size),
+        };
+        Self {
+            rails: Vec::new(),
+            state,
+            round: 0,
+            hot: 0,
+            in_burst: false,
+            unflushed: false,
+            chooser: Chooser::default(),
+            identity,
+            directory,
+            failure: None,
+            closing: false,
+            warned: false,
+        }
+    }
+
+    /// Adds a rail, and returns its doorbell. Peers learn of it from the next [`Engine::card`].
+    pub fn add_rail(&mut self, btl: Box<dyn Btl>) -> Option<BorrowedFd<'_>> {
+        self.hot = self.rails.len();
+        self.rails.push(Rail { btl, lanes: Vec::new(), used: self.round.wrapping_sub(ACTIVE_ROUNDS) });
+        self.rails[self.hot].btl.doorbell()
+    }
+
+    /// Closes all rails. Nothing may be sent afterwards.
+    pub fn close(&mut self) {
+        let lanes: Vec<_> = self.state.lanes.iter().map(|(id, _)| id).collect();
+        lanes.into_iter().for_each(|lane| self.state.lanes.shut(lane));
+        self.state.routes = Routes::default();
+        self.state.spent.clear();
+        self.rails.clear();
+    }
+
+    /// Why a peer was lost, if one was. Receives that wait for it never complete.
+    #[inline]
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// Handles one event if there is any, and says whether anything happened.
+    #[inline]
+    pub fn step(&mut self) -> bool {
+        if self.in_burst {
+            self.end_burst();
+        }
+        self.round = self.round.wrapping_add(1);
+        let mut happened = self.poll(self.hot);
+        if !happened || self.round.is_multiple_of(IDLE_INTERVAL) {
+            happened |= self.poll_others(self.round.is_multiple_of(IDLE_INTERVAL));
+        }
+        if self.state.has_work() {
+            happened |= self.pump();
+        }
+        happened
+    }
+
+    /// Handles what has arrived on all rails, and says whether anything happened.
+    pub fn progress(&mut self) -> bool {
+        let first = self.step() | self.poll_others(true);
+        if first {
+            let _ = (0..BATCH).all(|_| self.step());
+        }
+        first
+    }
+
+    /// Sends what nonblocking sends have left waiting for company.
+    #[inline]
+    pub fn end_burst(&mut self) {
+        self.in_burst = false;
+        if std::mem::take(&mut self.unflushed) {
+            self.rails.iter_mut().for_each(|rail| rail.btl.flush());
+        }
+    }
+
+    #[inline(always)]
+    fn poll_others(&mut self, idle_ones_too: bool) -> bool {
+        let hot = self.hot;
+        (0..self.rails.len()).fold(false, |happened, rail| {
+            let active = self.round.wrapping_sub(self.rails[rail].used) < ACTIVE_ROUNDS;
+            (rail != hot && (active || idle_ones_too) && self.poll_other(rail)) | happened
+        })
+    }
+
+    #[inline(never)]
+    fn poll_other(&mut self, rail: usize) -> bool {
+        self.poll(rail)
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, index: usize) -> bool {
+        let Some(rail) = self.rails.get_mut(index) else { return false };
+        let Some(event) = rail.btl.poll() else { return false };
+        (rail.used, self.hot) = (self.round, index);
+        let lane_of = |endpoint: railmpi_btl_api::Endpoint| {
+            rail.lanes.get(endpoint.0 as usize).copied().filter(|lane| *lane != LaneId::NONE)
+        };
+        match event {
+            Event::Frame(frame) => {
+                let Some(lane) = lane_of(frame.from) else { return true };
+                match self.state.on_frame(lane, frame.head, frame.body) {
+                    Ok(Verdict::Carry) => {}
+                    Ok(Verdict::Goodbye) => self.lose_peer(lane, None),
+                    Err(malformed) => self.lose_peer(lane, Some(&format_args!("it sent {}", malformed.0))),
+                }
+            }
+            Event::Accepted(endpoint, process) => _ = self.lane_for(index, endpoint, process),
+            Event::Drained(endpoint) => lane_of(endpoint).into_iter().for_each(|lane| self.state.drained(lane)),
+            Event::RdmaDone(token) => self.state.on_rdma_done(token),
+            Event::Down(endpoint, cause) => match lane_of(endpoint) {
+                Some(lane) => self.lose_peer(lane, Some(&cause)),
+                None => rail.btl.close(endpoint),
+            },
+            _ => {}
+        }
+        true
+    }
+
+    /// Prepares every rail for the caller's sleep, and says how long that may last.
+    pub fn arm(&mut self, now: Instant) -> Sleep {
+        self.end_burst();
+        if self.pump() {
+            return Sleep::Busy;
+        }
+        self.rails.iter_mut().fold(Sleep::Armed, |sleep, rail| match (sleep, rail.btl.arm(now)) {
+            (Sleep::Busy, _) | (_, Sleep::Busy) => Sleep::Busy,
+            (Sleep::Until(one), Sleep::Until(other)) => Sleep::Until(one.min(other)),
+            (Sleep::Armed, other) | (other, Sleep::Armed) => other,
+        })
+    }
+
+    /// Says that the sleep is over.
+    pub fn disarm(&mut self) {
+        self.rails.iter_mut().for_each(|rail| rail.btl.disarm());
+    }
+
+    /// Wakes a peer if it is asleep, by sending it a frame that says nothing.
+    ///
+    /// # Errors
+    /// The peer cannot be reached.
+    pub fn rouse(&mut self, peer: PeerId) -> Result<(), Error> {
+        let lane = self.primary_lane(peer)?;
+        // A peer with a backlog has frames to wake it already.
+        if self.state.lanes[lane].backlog.is_empty() {
+            self.state.lanes.control(lane, Kind::Credit, 0, 0);
+            self.pump();
+        }
+        Ok(())
+    }
+
+    /// Whether every frame has left, and every transfer that has begun has ended.
+    pub fn is_drained(&self) -> bool {
+        !self.state.has_work()
+            && self.state.transfers.is_empty()
+            && self.state.lanes.iter().all(|(_, lane)| lane.held.is_empty())
+    }
+
+    /// Whether a send is waiting for its receiver.
+    pub fn has_unfinished_sends(&self) -> bool {
+        use crate::request::Phase::{Offered, Queued, Sending};
+        self.state.requests.in_progress().any(|request| matches!(request.phase, Queued | Offered | Sending))
+    }
+}
+
+impl State {
+    #[inline(always)]
+    pub fn has_work(&self) -> bool {
+        !self.lanes.busy.is_empty() | !self.matched.is_empty() | !self.spent.is_empty()
+    }
+}

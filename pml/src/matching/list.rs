@@ -1,0 +1,86 @@
+//! A list in order of age whose entries keep their place in one vector, so that indexes can point at them.
+
+use super::Selector;
+
+pub(super) const NONE: u32 = u32::MAX;
+
+struct Node<T> {
+    older: u32,
+    /// The next free node, while this one is free.
+    younger: u32,
+    selector: Selector,
+    value: Option<T>,
+}
+
+pub(super) struct List<T> {
+    nodes: Vec<Node<T>>,
+    oldest: u32,
+    youngest: u32,
+    free: u32,
+    len: u32,
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self { nodes: Vec::new(), oldest: NONE, youngest: NONE, free: NONE, len: 0 }
+    }
+}
+
+impl<T> List<T> {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, selector: Selector, value: T) -> u32 {
+        let node = Node { older: self.youngest, younger: NONE, selector, value: Some(value) };
+        let mut place = self.free;
+        if let Some(free) = self.nodes.get_mut(place as usize) {
+            self.free = free.younger;
+            *free = node;
+        } else {
+            place = self.nodes.len() as u32;
+            self.nodes.push(node);
+        }
+        match self.nodes.get_mut(self.youngest as usize) {
+            Some(older) => older.younger = place,
+            None => self.oldest = place,
+        }
+        self.youngest = place;
+        self.len += 1;
+        place
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, place: u32) -> (Selector, T) {
+        let node = &mut self.nodes[place as usize];
+        let (older, younger) = (node.older, std::mem::replace(&mut node.younger, self.free));
+        let entry = (node.selector, node.value.take().expect("the place is in use"));
+        self.free = place;
+        match self.nodes.get_mut(older as usize) {
+            Some(node) => node.younger = younger,
+            None => self.oldest = younger,
+        }
+        match self.nodes.get_mut(younger as usize) {
+            Some(node) => node.older = older,
+            None => self.youngest = older,
+        }
+        self.len -= 1;
+        entry
+    }
+
+    pub fn value(&self, place: u32) -> &T {
+        self.nodes[place as usize].value.as_ref().expect("the place is in use")
+    }
+
+    /// The places and their selectors, oldest first.
+    #[inline(always)]
+    pub fn places(&self) -> impl Iterator<Item = (u32, Selector)> {
+        let mut next = self.oldest;
+        std::iter::from_fn(move || {
+            let node = self.nodes.get(next as usize)?;
+            Some((std::mem::replace(&mut next, node.younger), node.selector))
+        })
+    }
+}

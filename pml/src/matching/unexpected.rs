@@ -1,0 +1,90 @@
+//! Messages that wait for a receive. A receive takes the oldest one that it accepts.
+
+use super::index::Index;
+use super::list::List;
+use super::{SCAN_LIMIT, Selector};
+
+/// The classes of selector that can miss the oldest message: all but the one with two wildcards.
+const CLASSES: usize = 3;
+
+/// The unexpected messages of one context.
+pub struct Unexpected<T> {
+    list: List<T>,
+    /// One bit for each class of selector under which every message is filed.
+    indexed: u8,
+    indexes: Option<Box<[Index; CLASSES]>>,
+}
+
+impl<T> Default for Unexpected<T> {
+    fn default() -> Self {
+        Self { list: List::default(), indexed: 0, indexes: None }
+    }
+}
+
+impl<T> Unexpected<T> {
+    /// Adds the youngest message.
+    #[inline]
+    pub fn push(&mut self, label: Selector, message: T) {
+        let place = self.list.push(label, message);
+        self.each_index(|index, class| index.push(label.widened(class), place));
+    }
+
+    #[inline(always)]
+    fn each_index(&mut self, mut update: impl FnMut(&mut Index, usize)) {
+        if let (1.., Some(indexes)) = (self.indexed, &mut self.indexes) {
+            let in_use = indexes.iter_mut().enumerate().filter(|(class, _)| self.indexed & 1 << class != 0);
+            in_use.for_each(|(class, index)| update(index, class));
+        }
+    }
+
+    fn find(&mut self, wanted: Selector) -> Option<u32> {
+        let class = wanted.class();
+        if self.indexed & 1 << class == 0 {
+            let found = self.list.places().take(SCAN_LIMIT).find(|&(_, label)| wanted.accepts(label));
+            if found.is_some() || self.list.len() <= SCAN_LIMIT {
+                return found.map(|(place, _)| place);
+            }
+            self.indexed |= 1 << class;
+            let index = &mut self.indexes.get_or_insert_default()[class];
+            self.list.places().for_each(|(place, label)| index.push(label.widened(class), place));
+        }
+        self.indexes.as_ref()?[class].oldest(wanted)
+    }
+
+    fn remove(&mut self, place: u32) -> T {
+        let (label, message) = self.list.remove(place);
+        self.each_index(|index, class| index.remove(label.widened(class), place));
+        if self.list.len() == 0 {
+            self.indexed = 0;
+        }
+        message
+    }
+
+    /// The message that a receive would take.
+    pub fn peek(&mut self, wanted: Selector) -> Option<&T> {
+        self.find(wanted).map(|place| self.list.value(place))
+    }
+
+    /// Removes the message that a receive takes.
+    #[inline]
+    pub fn take(&mut self, wanted: Selector) -> Option<T> {
+        self.find(wanted).map(|place| self.remove(place))
+    }
+
+    /// Removes the oldest message that `is_it` recognises.
+    pub fn withdraw(&mut self, is_it: impl Fn(&T) -> bool) -> Option<T> {
+        let (place, _) = self.list.places().find(|&(place, _)| is_it(self.list.value(place)))?;
+        Some(self.remove(place))
+    }
+
+    /// How many messages wait.
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.list.len()
+    }
+
+    /// The messages, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.list.places().map(|(place, _)| self.list.value(place))
+    }
+}

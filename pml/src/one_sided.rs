@@ -1,0 +1,129 @@
+//! The rails' own put, get and atomics, for windows.
+//!
+//! All of them use a peer's first paired rail, which both sides agree on, so that they keep their order.
+
+use railmpi_btl_api::{Access, Atomic, Error, Features, Posted, Region, Remote};
+use railmpi_datatype::Buffer;
+
+use crate::lane::Op;
+use crate::pump::Attempt;
+use crate::rendezvous::{Purpose, TransferId};
+use crate::request::Phase;
+use crate::{Context, Engine, PeerId, RequestId};
+
+/// Memory that peers may read and write: for each rail that can, its registration there.
+#[derive(Debug, Default)]
+pub struct Exposed(Vec<Option<Region>>);
+
+impl Exposed {
+    /// What peers need: the address and key on each rail, in the order of this process's card.
+    pub fn keys(&self) -> Vec<Option<(u64, u64)>> {
+        self.0.iter().map(|region| region.map(|region| (region.remote.address, region.remote.key))).collect()
+    }
+}
+
+/// What a one-sided operation does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OneSided {
+    /// Writes the local bytes. It is complete at the target once a later get is.
+    Put,
+    /// Reads into the local bytes.
+    Get,
+    /// Changes one word, and reads its old value into the eight local bytes.
+    Atomic(Atomic),
+}
+
+/// Whether a rail moves bytes with no help from either processor.
+fn is_true_rdma(features: Features) -> bool {
+    features.contains(Features::PUT | Features::GET) && !features.intersects(Features::EMULATED_RDMA | Features::CPU_COPY)
+}
+
+impl Engine {
+    /// Says that this memory stays mapped until [`Engine::release`], so that rails may keep it registered.
+    pub fn keep(&mut self, base: *mut u8, len: usize) {
+        self.rails.iter_mut().filter_map(|rail| rail.btl.rdma()).for_each(|rdma| rdma.keep(base, len));
+    }
+
+    /// Takes that promise back.
+    pub fn release(&mut self, base: *mut u8, len: usize) {
+        self.rails.iter_mut().filter_map(|rail| rail.btl.rdma()).for_each(|rdma| rdma.release(base, len));
+    }
+
+    /// Registers memory on every network rail with true RDMA that will take it.
+    pub fn expose(&mut self, memory: &Buffer) -> Exposed {
+        let base = memory.contiguous().filter(|_| !memory.is_empty());
+        let register = |rail: &mut crate::engine::Rail| {
+            let caps = rail.btl.caps();
+            base.filter(|_| is_true_rdma(caps.features) && caps.plugin != "self").and_then(|base| {
+                // SAFETY: the buffer vouches for its bytes while they are exposed.
+                unsafe { rail.btl.rdma()?.register(base, memory.len(), Access::ReadWrite) }.ok()
+            })
+        };
+        Exposed(self.rails.iter_mut().map(register).collect())
+    }
+
+    /// Ends those registrations.
+    pub fn conceal(&mut self, exposed: Exposed) {
+        for (rail, region) in self.rails.iter_mut().zip(exposed.0) {
+            rail.btl.rdma().zip(region).into_iter().for_each(|(rdma, region)| rdma.deregister(region));
+        }
+    }
+
+    /// Which of a peer's [`Exposed::keys`] is the one for [`Engine::one_sided`], if its rail has true RDMA, and what
+    /// else that rail can do.
+    ///
+    /// # Errors
+    /// The peer cannot be reached.
+    pub fn rdma_port(&mut self, peer: PeerId) -> Result<Option<(usize, Features)>, Error> {
+        let lane = self.primary_lane(peer)?;
+        let features = self.state.lanes[lane].features;
+        Ok(is_true_rdma(features).then(|| (self.state.routes.known[&peer].remote_port, features)))
+    }
+
+    /// Starts an operation between contiguous local bytes, at least one, and a peer's exposed memory. It ends with
+    /// [`Outcome::Cancelled`](crate::Outcome::Cancelled) if the rail refuses it.
+    ///
+    /// # Errors
+    /// The peer cannot be reached.
+    pub fn one_sided(
+        &mut self,
+        context: Context,
+        peer: PeerId,
+        operation: OneSided,
+        local: Buffer,
+        remote: Remote,
+    ) -> Result<RequestId, Error> {
+        let (lane, len) = (self.primary_lane(peer)?, local.len());
+        let request = self.state.requests.start(Phase::OneSided, context.number(), local);
+        (request.owed, request.bulk.lane) = (len as u64, lane);
+        let (id, chunk) = (request.id, self.rails[self.state.lanes[lane].rail].btl.caps().max_transfer);
+        for start in (0..len).step_by(chunk) {
+            let transfer = self.state.transfers.add(id, lane, Purpose::OneSided, start..len.min(start + chunk));
+            let remote = Remote { address: remote.address + start as u64, ..remote };
+            self.state.lanes.enqueue(lane, Op::OneSided { transfer, operation, remote });
+        }
+        self.pump();
+        Ok(id)
+    }
+
+    pub(crate) fn attempt_one_sided(&mut self, id: TransferId, operation: OneSided, remote: Remote) -> Attempt {
+        let access = if operation == OneSided::Put { Access::Read } else { Access::ReadWrite };
+        let posted = self.pin(id, access, remote).and_then(|(rail, transfer)| {
+            let rdma = self.rails[rail].btl.rdma()?;
+            // SAFETY: the bytes are pinned until the completion.
+            Some(unsafe {
+                match operation {
+                    OneSided::Put => rdma.put(transfer, None),
+                    OneSided::Get => rdma.get(transfer),
+                    OneSided::Atomic(atomic) => rdma.atomic(transfer, atomic),
+                }
+            })
+        });
+        match posted.unwrap_or(Posted::Refused) {
+            Posted::Started => {}
+            Posted::Full | Posted::Down => return Attempt::Stalled(Op::OneSided { transfer: id, operation, remote }),
+            Posted::Refused => self.state.refuse_transfer(id),
+        }
+        Attempt::Finished
+    }
+}

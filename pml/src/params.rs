@@ -1,0 +1,72 @@
+//! The engine's parameters.
+
+use railmpi_btl_api::{Kind, Param, Settings};
+
+static BUDGET: Param = Param::new(
+    "pml_eager_budget",
+    Kind::Number(0, 1 << 40),
+    "256M",
+    "The bytes of messages that a rank buffers before their receives are posted. Beyond it, payloads wait at their \
+     senders.",
+);
+
+static ALLOWANCE: Param = Param::new(
+    "pml_eager_allowance",
+    Kind::Number(0, 1 << 22),
+    "1M",
+    "The bytes that a sender may have on their way to one receiver, unasked. A large job gets less, so that all \
+     allowances together stay within a quarter of pml_eager_budget.",
+);
+
+static PROTOCOL: Param = Param::new(
+    "pml_rendezvous_protocol",
+    Kind::Choice(&["auto", "copy", "put", "get", "split"]),
+    "auto",
+    "How a large message moves where the rail allows it: copied through frames, put by its sender, got by its \
+     receiver, or half of each.",
+);
+
+static DEPTH: Param = Param::new(
+    "pml_pipeline_depth",
+    Kind::Number(1, 64),
+    "3",
+    "How many chunks of one message are registered and on their way on each rail.",
+)
+.also(&["pml_ob1_recv_pipeline_depth"]);
+
+/// Every parameter of the engine.
+pub static PARAMS: &[&Param] = &[&BUDGET, &ALLOWANCE, &PROTOCOL, &DEPTH];
+
+/// How the payload of a rendezvous moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Copy,
+    Put,
+    Get,
+    Split,
+}
+
+pub(crate) struct Config {
+    pub budget: usize,
+    pub allowance: usize,
+    pub protocol: Option<Protocol>,
+    pub depth: usize,
+}
+
+impl Config {
+    pub fn new(settings: &Settings, job_size: u32) -> Self {
+        let budget = settings.number(&BUDGET) as usize;
+        Self {
+            budget,
+            allowance: (settings.number(&ALLOWANCE) as usize).min(budget / 4 / job_size as usize),
+            protocol: match settings.text(&PROTOCOL).as_str() {
+                "copy" => Some(Protocol::Copy),
+                "put" => Some(Protocol::Put),
+                "get" => Some(Protocol::Get),
+                "split" => Some(Protocol::Split),
+                _ => None,
+            },
+            depth: settings.number(&DEPTH) as usize,
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Working off the backlogs, and paying what requests owe as their frames leave.
+
+use railmpi_btl_api::{Pace, Sent};
+
+use crate::engine::State;
+use crate::lane::{Debt, LaneId, Op};
+use crate::request::Phase;
+use crate::send::send_payload;
+use crate::wire::Kind;
+use crate::{Engine, Outcome, RequestId};
+
+/// What an attempt at the head of a backlog achieved.
+pub(crate) enum Attempt {
+    Finished,
+    /// Something was sent, and this is what is left to do.
+    Next(Op),
+    /// The rail took nothing. If it is down, it will say so in an event.
+    Stalled(Op),
+}
+
+/// How many frames one lane may send before the engine polls again. Two peers that stream at each other then both
+/// keep emptying their rings.
+const TURN: usize = 16;
+
+impl Engine {
+    /// Does what needs a rail, as far as the rails have room. Says whether anything was done.
+    #[inline(never)]
+    pub(crate) fn pump(&mut self) -> bool {
+        let mut advanced = !self.state.matched.is_empty();
+        for index in 0..self.state.matched.len() {
+            self.answer_offer(self.state.matched[index]);
+        }
+        self.state.matched.clear();
+        let mut index = 0;
+        while let Some(&lane) = self.state.lanes.busy.get(index) {
+            advanced |= self.pump_lane(lane);
+            if self.state.lanes[lane].backlog.is_empty() {
+                self.state.lanes.busy.swap_remove(index);
+            } else {
+                self.state.requests.stirred |= advanced;
+                index += 1;
+            }
+        }
+        while let Some((rail, region)) = self.state.spent.pop() {
+            self.rails[rail].btl.rdma().into_iter().for_each(|rdma| rdma.deregister(region));
+        }
+        advanced
+    }
+
+    fn pump_lane(&mut self, lane: LaneId) -> bool {
+        let mut advanced = false;
+        for _ in 0..TURN {
+            let Some(op) = self.state.lanes[lane].backlog.pop_front() else { break };
+            match self.attempt(lane, op) {
+                Attempt::Finished => {}
+                Attempt::Next(op) => self.state.lanes[lane].backlog.push_front(op),
+                Attempt::Stalled(op) => {
+                    self.state.lanes[lane].backlog.push_front(op);
+                    break;
+                }
+            }
+            advanced = true;
+        }
+        let rail = &mut self.rails[self.state.lanes[lane].rail];
+        rail.used = self.round;
+        if advanced {
+            rail.btl.flush();
+        }
+        advanced
+    }
+
+    fn attempt(&mut self, id: LaneId, op: Op) -> Attempt {
+        let lane = &mut self.state.lanes[id];
+        let (btl, to) = (&mut *self.rails[lane.rail].btl, lane.endpoint);
+        let (sent, debt, next) = match &op {
+            &Op::Envelope { send, envelope, mode } => (self.send_envelope(id, send, envelope, mode), None, None),
+            Op::Control { head, range, debt } => {
+                let body = range.as_ref().map_or(&[][..], bytemuck::bytes_of);
+                (btl.send(to, *head, body, Pace::MoreMayFollow), *debt, None)
+            }
+            &Op::Late { send, room } => {
+                let Some(request) = self.state.requests.unfinished(send) else { return Attempt::Finished };
+                let sent = send_payload(btl, to, Kind::Late.header(room, 0), &request.buffer, Pace::MoreMayFollow);
+                (sent, Some(Debt { request: send, amount: request.owed }), None)
+            }
+            &Op::Stream { send, kind, target, ref bytes } => {
+                let Some(request) = self.state.requests.unfinished(send) else { return Attempt::Finished };
+                let len = bytes.len().min(crate::rendezvous::frame_size(btl.caps(), request.buffer.len()));
+                let part = request.buffer.slice(bytes.start, len);
+                let sent = send_payload(btl, to, kind.header(bytes.start as u64, target), &part, Pace::Now);
+                if let Sent::Done | Sent::Held = sent {
+                    lane.traffic.copied.add(len);
+                }
+                let (rest, debt) = (bytes.start + len..bytes.end, Debt { request: send, amount: len as u64 });
+                if !rest.is_empty() {
+                    (sent, Some(debt), Some(Op::Stream { send, kind, target, bytes: rest }))
+                } else if kind == Kind::Substitute {
+                    (sent, None, Some(Op::Control { head: Kind::Landed.header(0, target), range: None, debt: Some(debt) }))
+                } else {
+                    (sent, Some(debt), None)
+                }
+            }
+            &Op::Invite { transfer } => return self.attempt_invite(transfer),
+            &Op::Put { transfer, remote, target } => return self.attempt_put(transfer, remote, target),
+            &Op::OneSided { transfer, operation, remote } => return self.attempt_one_sided(transfer, operation, remote),
+            &Op::Get { transfer } => return self.attempt_get(transfer),
+        };
+        if let Sent::Full | Sent::Down = sent {
+            return Attempt::Stalled(op);
+        }
+        debt.into_iter().for_each(|debt| self.state.pay_when_sent(id, sent, debt));
+        next.map_or(Attempt::Finished, Attempt::Next)
+    }
+}
+
+impl State {
+    pub(crate) fn pay_when_sent(&mut self, lane: LaneId, sent: Sent, debt: Debt) {
+        if sent == Sent::Held { self.lanes[lane].held.push(debt) } else { self.pay(debt) }
+    }
+
+    pub(crate) fn drained(&mut self, lane: LaneId) {
+        let mut held = std::mem::take(&mut self.lanes[lane].held);
+        held.drain(..).for_each(|debt| self.pay(debt));
+        self.lanes[lane].held = held;
+    }
+
+    #[inline]
+    pub(crate) fn pay(&mut self, debt: Debt) {
+        let Some(request) = self.requests.unfinished(debt.request) else { return };
+        request.owed = request.owed.saturating_sub(debt.amount);
+        if request.owed == 0 {
+            let outcome = request.report.outcome;
+            self.end(debt.request, outcome);
+        }
+    }
+
+    /// Completes a request, whatever it still owes.
+    pub(crate) fn end(&mut self, id: RequestId, outcome: Outcome) {
+        let request = self.requests.get(id);
+        request.report.outcome = outcome;
+        if let Some(region) = request.bulk.region.take() {
+            self.spent.push((self.lanes[request.bulk.lane].rail, region));
+        }
+        self.requests.complete(id);
+    }
+
+    /// Ends all that was under way on lanes that have been closed. A send ends with `outcome`.
+    pub(crate) fn abandon(&mut self, lanes: &[LaneId], outcome: Outcome) {
+        self.abandon_transfers(lanes);
+        let stranded = self.requests.in_progress().filter(|request| request.phase != Phase::Posted && lanes.contains(&request.bulk.lane));
+        let ends: Vec<_> = stranded.map(|request| (request.id, request.phase == Phase::Receiving)).collect();
+        for (id, receiving) in ends {
+            self.end(id, if receiving { Outcome::Failed } else { outcome });
+        }
+    }
+}

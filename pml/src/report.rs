@@ -1,0 +1,110 @@
+//! What the engine tells people: who waits for what, and how much went where.
+
+use crate::request::Phase;
+use crate::{Engine, PeerId, Selector, Summary};
+
+/// A number of frames or transfers, and their bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// How many.
+    pub count: u64,
+    /// Their payload bytes.
+    pub bytes: u64,
+}
+
+impl Tally {
+    #[inline(always)]
+    pub(crate) fn add(&mut self, len: usize) {
+        self.count += 1;
+        self.bytes += len as u64;
+    }
+}
+
+/// What this process has moved on one lane, by protocol.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Messages sent with their envelope.
+    pub eager: Tally,
+    /// Frames of larger messages.
+    pub copied: Tally,
+    /// Chunks written to their receiver.
+    pub put: Tally,
+    /// Chunks read from their sender.
+    pub got: Tally,
+    /// Operations on windows.
+    pub one_sided: Tally,
+}
+
+impl Traffic {
+    /// Each protocol with its name.
+    pub fn by_protocol(&self) -> [(&'static str, Tally); 5] {
+        [("eager", self.eager), ("copy", self.copied), ("put", self.put), ("get", self.got), ("one-sided", self.one_sided)]
+    }
+}
+
+/// One peer on one rail.
+#[derive(Clone, Debug)]
+pub struct RailUse {
+    /// The peer.
+    pub peer: PeerId,
+    /// The rail's place in [`Engine::rail_names`].
+    pub rail: usize,
+    /// What has moved.
+    pub traffic: Traffic,
+}
+
+/// Something that waits for its counterpart. Each has the number of the context that it was started in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pending {
+    /// A receive with no message.
+    Receive(u32, Selector),
+    /// A send to this peer, with this tag.
+    Send(u32, PeerId, i32),
+    /// A message with no receive.
+    Message(u32, Summary),
+}
+
+/// The sizes of the engine's queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Receives with no message.
+    pub posted: usize,
+    /// Messages with no receive.
+    pub unexpected: usize,
+    /// The memory that the payloads of those messages take.
+    pub buffered_bytes: usize,
+    /// Requests that have not been collected.
+    pub requests: usize,
+}
+
+impl Engine {
+    /// All that waits.
+    pub fn pending(&self) -> impl Iterator<Item = Pending> {
+        let sends = self.state.requests.in_progress().filter(|request| matches!(request.phase, Phase::Queued | Phase::Offered));
+        let sends = sends.map(|send| Pending::Send(send.report.context, self.state.lanes[send.bulk.lane].peer, send.report.tag));
+        sends.chain(self.state.contexts.iter().flat_map(|queues| {
+            let receives = queues.posted.selectors().map(|wanted| Pending::Receive(queues.number, wanted));
+            receives.chain(queues.unexpected.iter().map(|message| Pending::Message(queues.number, message.summary)))
+        }))
+    }
+
+    /// The sizes of the queues.
+    pub fn counters(&self) -> Counters {
+        Counters {
+            posted: self.state.contexts.iter().map(|queues| queues.posted.count()).sum(),
+            unexpected: self.state.contexts.iter().map(|queues| queues.unexpected.count()).sum(),
+            buffered_bytes: self.state.buffered,
+            requests: self.state.requests.live(),
+        }
+    }
+
+    /// The plugin and port of each rail.
+    pub fn rail_names(&self) -> Vec<(&'static str, String)> {
+        self.rails.iter().map(|rail| (rail.btl.caps().plugin, rail.btl.caps().port.clone())).collect()
+    }
+
+    /// Every lane that there has been.
+    pub fn rail_use(&self) -> impl Iterator<Item = RailUse> {
+        self.state.lanes.iter().map(|(_, lane)| RailUse { peer: lane.peer, rail: lane.rail, traffic: lane.traffic })
+    }
+}

@@ -1,0 +1,234 @@
+//! Which lanes lead to a peer. They are chosen when the first message goes there, and its card is fetched only then.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+
+use railmpi_btl_api::{Endpoint, Error, Process};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::card::{Card, Reach};
+use crate::lane::{Lane, LaneId};
+use crate::wire::Kind;
+use crate::{Engine, Outcome, Traffic};
+
+/// One engine's number for a process. The ranks of its own job are numbered by rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PeerId(pub u32);
+
+/// A process of another job.
+struct Stranger {
+    process: Process,
+    card: Option<Box<Card>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Route {
+    pub host: String,
+    /// The lanes for bulk data.
+    pub lanes: SmallVec<[LaneId; 2]>,
+    /// Counts transfers, so that each begins on another lane.
+    pub turn: usize,
+    /// Which port of the peer's card the primary lane leads to.
+    pub remote_port: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Routes {
+    /// For each peer, the lane that all its envelopes take.
+    pub primary: Vec<LaneId>,
+    pub known: FxHashMap<PeerId, Route>,
+    strangers: Vec<Stranger>,
+    ids: FxHashMap<Process, PeerId>,
+}
+
+impl Engine {
+    /// The number of a process, which for another job is given out on first use.
+    pub fn peer(&mut self, process: Process) -> PeerId {
+        if process.job == self.identity.me.job && process.rank < self.identity.job_size {
+            return PeerId(process.rank);
+        }
+        let routes = &mut self.state.routes;
+        *routes.ids.entry(process).or_insert_with(|| {
+            routes.strangers.push(Stranger { process, card: None });
+            PeerId(self.identity.job_size + routes.strangers.len() as u32 - 1)
+        })
+    }
+
+    fn stranger(&mut self, peer: PeerId) -> Option<&mut Stranger> {
+        self.state.routes.strangers.get_mut(peer.0.checked_sub(self.identity.job_size)? as usize)
+    }
+
+    /// The process with this number.
+    pub fn process(&self, peer: PeerId) -> Process {
+        match peer.0.checked_sub(self.identity.job_size) {
+            Some(index) => self.state.routes.strangers[index as usize].process,
+            None => Process { job: self.identity.me.job, rank: peer.0 },
+        }
+    }
+
+    /// Says how to reach a process of another job.
+    pub fn introduce(&mut self, process: Process, card: Card) -> PeerId {
+        let peer = self.peer(process);
+        if let Some(stranger) = self.stranger(peer) {
+            stranger.card = Some(Box::new(card));
+        }
+        peer
+    }
+
+    /// How to reach this process.
+    pub fn card(&self) -> Card {
+        Card::new(&self.identity.host, self.rails.iter().map(|rail| &*rail.btl))
+    }
+
+    /// How to reach a peer.
+    ///
+    /// # Errors
+    /// The launcher does not know, or the peer is of another job and has not been introduced or has left.
+    pub fn card_of(&mut self, peer: PeerId) -> Result<Card, Error> {
+        if self.process(peer) == self.identity.me {
+            return Ok(self.card());
+        }
+        match self.stranger(peer) {
+            Some(stranger) => stranger.card.as_deref().cloned().ok_or_else(|| Error::new("it has finalized")),
+            None => Card::parse(&self.directory.card(peer.0)?),
+        }
+    }
+
+    /// The lane for a peer's envelopes.
+    #[inline(always)]
+    pub(crate) fn primary_lane(&mut self, peer: PeerId) -> Result<LaneId, Error> {
+        match self.state.routes.primary.get(peer.0 as usize) {
+            Some(&lane) if lane != LaneId::NONE => Ok(lane),
+            _ => self.route(peer),
+        }
+    }
+
+    #[cold]
+    fn route(&mut self, peer: PeerId) -> Result<LaneId, Error> {
+        let (me, process) = (format!("{} on {}", self.identity.me, self.identity.host), self.process(peer));
+        let theirs = self.card_of(peer).map_err(|cause| Error::new(format!("{me} cannot reach {process}: {cause}")))?;
+        let mut lanes = self.connect(process, &theirs).map_err(|cause| {
+            Error::new(format!("{me} cannot reach {process} on {}: {cause}", theirs.host))
+        })?;
+        let far = |node: Option<u32>| node.is_some() && self.identity.numa_node.is_some() && node != self.identity.numa_node;
+        lanes.sort_by_key(|&(lane, _)| {
+            let caps = self.rails[self.state.lanes[lane].rail].btl.caps();
+            (far(caps.numa_node), caps.latency_ns, Reverse(caps.bandwidth_mbs))
+        });
+        let (routes, (primary, remote_port)) = (&mut self.state.routes, lanes[0]);
+        let lanes = lanes.into_iter().map(|(lane, _)| lane).collect();
+        routes.primary.resize(routes.primary.len().max(peer.0 as usize + 1), LaneId::NONE);
+        routes.primary[peer.0 as usize] = primary;
+        routes.known.insert(peer, Route { host: theirs.host, lanes, turn: 0, remote_port });
+        Ok(primary)
+    }
+
+    /// Opens a lane on each paired rail of the best plugin that has any. Each comes with the peer's port.
+    fn connect(&mut self, process: Process, theirs: &Card) -> Result<Vec<(LaneId, usize)>, String> {
+        let mine = self.card();
+        let mut plugins: Vec<_> = self.rails.iter().map(|rail| (Reverse(rail.btl.caps().priority), rail.btl.caps().plugin)).collect();
+        plugins.sort_unstable();
+        plugins.dedup();
+        let mut refusals: Vec<(&str, String)> = Vec::new();
+        for (_, plugin) in plugins {
+            for reach in [Reach::Subnet, Reach::Routed] {
+                let mut lanes = Vec::new();
+                for (rail, port) in mine.pairs(theirs, plugin, reach) {
+                    match self.rails[rail].btl.connect(process, &theirs.ports[port].address) {
+                        Ok(endpoint) => lanes.push((self.lane_for(rail, endpoint, process), port)),
+                        Err(cause) => refusals.push((plugin, format!("{}: {cause}", mine.ports[rail].name))),
+                    }
+                }
+                if lanes.is_empty() {
+                    continue;
+                }
+                if let Some((_, refusal)) = refusals.iter().find(|(better, _)| *better != plugin) {
+                    self.warn_once(&format!("{process} on {} is reached by {plugin} instead of {refusal}", theirs.host));
+                }
+                return Ok(lanes);
+            }
+        }
+        let advice = "choose transports with --mca btl, and interfaces with --mca btl_tcp_if_include";
+        if refusals.is_empty() {
+            let (here, there) = (mine.port_names(), theirs.port_names());
+            return Err(format!("no common transport and subnet (here: {here}; there: {there}); {advice}"));
+        }
+        let tried: Vec<_> = refusals.into_iter().map(|(_, refusal)| refusal).collect();
+        Err(format!("tried {}; {advice}", tried.join("; ")))
+    }
+
+    pub(crate) fn warn_once(&mut self, message: &str) {
+        if !std::mem::replace(&mut self.warned, true) {
+            (self.identity.warn)(message);
+        }
+    }
+
+    /// The lane of an endpoint, whichever side called first.
+    pub(crate) fn lane_for(&mut self, rail: usize, endpoint: Endpoint, process: Process) -> LaneId {
+        let peer = self.peer(process);
+        let (caps, index) = (self.rails[rail].btl.caps(), endpoint.0 as usize);
+        let (eager_limit, features) = (caps.eager_limit.min(caps.max_frame), caps.features);
+        let lanes = &mut self.rails[rail].lanes;
+        lanes.resize(lanes.len().max(index + 1), LaneId::NONE);
+        if lanes[index] == LaneId::NONE {
+            lanes[index] = self.state.lanes.insert(Lane {
+                rail,
+                endpoint,
+                eager_limit,
+                features,
+                peer,
+                backlog: VecDeque::new(),
+                held: Vec::new(),
+                credit: self.state.config.allowance,
+                earned: 0,
+                traffic: Traffic::default(),
+                down: false,
+            });
+        }
+        lanes[index]
+    }
+
+    /// Ends all lanes to the peer of this one, after a goodbye (no `cause`) or a failure.
+    #[cold]
+    pub(crate) fn lose_peer(&mut self, lane: LaneId, cause: Option<&dyn std::fmt::Display>) {
+        let peer = self.state.lanes[lane].peer;
+        let caps = self.rails[self.state.lanes[lane].rail].btl.caps();
+        let host = self.state.routes.known.remove(&peer).map(|route| format!(" on {}", route.host)).unwrap_or_default();
+        let (me, here, process) = (self.identity.me, &self.identity.host, self.process(peer));
+        let ends = format!("{me} on {here} has lost {process}{host} ({} rail {})", caps.plugin, caps.port);
+        let lost = self.state.lanes.iter().filter(|(_, lane)| lane.peer == peer && !lane.down);
+        let lost: Vec<LaneId> = lost.map(|(id, _)| id).collect();
+        for &id in &lost {
+            let (rail, endpoint) = (self.state.lanes[id].rail, self.state.lanes[id].endpoint);
+            self.rails[rail].btl.close(endpoint);
+            self.rails[rail].lanes[endpoint.0 as usize] = LaneId::NONE;
+            // What the rail held was as good as sent, unless the peer has failed.
+            if cause.is_none() {
+                self.state.drained(id);
+            }
+            self.state.lanes.shut(id);
+        }
+        if let Some(primary) = self.state.routes.primary.get_mut(peer.0 as usize) {
+            *primary = LaneId::NONE;
+        }
+        if let Some(stranger) = self.stranger(peer) {
+            stranger.card = None;
+        }
+        self.state.abandon(&lost, if cause.is_some() { Outcome::Failed } else { Outcome::Done });
+        if let (Some(cause), false) = (cause, self.closing) {
+            self.failure.get_or_insert(Error::new(format!("{ends}: {cause}")));
+        }
+    }
+
+    /// From here on a peer may close at any time, and that is no failure.
+    pub fn begin_closing(&mut self) {
+        self.closing = true;
+        // The launcher's barrier tells the ranks of this job.
+        let strangers = self.state.lanes.iter().filter(|(_, lane)| lane.peer.0 >= self.identity.job_size);
+        for lane in strangers.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.state.lanes.control(lane, Kind::Goodbye, 0, 0);
+        }
+        self.pump();
+    }
+}

@@ -1,0 +1,197 @@
+//! Starting a send: its first frame carries the envelope, and either the payload or an offer of it.
+
+use std::mem::MaybeUninit;
+
+use railmpi_btl_api::{Access, Btl, Endpoint, Error, Features, Header, Pace, Sent};
+use railmpi_datatype::Buffer;
+
+use crate::lane::{Debt, LaneId, Op};
+use crate::message::TINY;
+use crate::request::Phase;
+use crate::wire::{Envelope, Kind, MAX_CREDIT, Offer};
+use crate::{Context, Engine, Outcome, PeerId, RequestId};
+
+/// When a send is complete, and what its caller does meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mode {
+    /// Whether it completes only once a receive has matched it.
+    pub synchronous: bool,
+    /// Whether the caller will wait for it at once.
+    pub attended: bool,
+}
+
+impl Mode {
+    /// A standard send that is waited for at once.
+    pub const BLOCKING: Self = Self { synchronous: false, attended: true };
+    /// A standard send that may be one of a burst.
+    pub const NONBLOCKING: Self = Self { synchronous: false, attended: false };
+}
+
+/// What became of a send that was started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Started {
+    /// It is complete, and needs no request.
+    Done,
+    /// It completes with this request.
+    Pending(RequestId),
+}
+
+/// Sends a part of a buffer as the body of one frame.
+#[inline(always)]
+pub(crate) fn send_payload(btl: &mut dyn Btl, to: Endpoint, head: Header, data: &Buffer, pace: Pace) -> Sent {
+    match data.contiguous() {
+        _ if data.is_empty() => btl.send(to, head, &[], pace),
+        // SAFETY: the buffer vouches for its bytes.
+        Some(base) => btl.send(to, head, unsafe { std::slice::from_raw_parts(base, data.len()) }, pace),
+        None => btl.send_packed(to, head, data.len(), &mut |room| data.pack(0, room)),
+    }
+}
+
+impl Engine {
+    /// Starts a send on behalf of the caller's `context`.
+    ///
+    /// # Errors
+    /// The peer cannot be reached.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        context: Context,
+        to: PeerId,
+        envelope: Envelope,
+        data: Buffer,
+        mode: Mode,
+    ) -> Result<Started, Error> {
+        let lane = self.primary_lane(to)?;
+        let mut sent = Sent::Full;
+        if !mode.synchronous && self.state.lanes[lane].backlog.is_empty() {
+            let gather = !mode.attended && std::mem::replace(&mut self.in_burst, true);
+            sent = self.send_eager(lane, envelope, &data, if gather { Pace::MoreMayFollow } else { Pace::Now }).unwrap_or(sent);
+            if sent == Sent::Done {
+                return Ok(Started::Done);
+            }
+        }
+        Ok(Started::Pending(self.send_later(context, lane, envelope, data, mode, sent)))
+    }
+
+    #[inline(never)]
+    fn send_later(&mut self, context: Context, lane: LaneId, envelope: Envelope, data: Buffer, mode: Mode, sent: Sent) -> RequestId {
+        let request = self.state.requests.start(Phase::Queued, context.number(), data);
+        let send = request.id;
+        request.report.len = 0;
+        (request.report.source, request.report.tag) = (envelope.source, envelope.tag);
+        (request.bulk.lane, request.bulk.context) = (lane, envelope.context);
+        if sent == Sent::Held {
+            request.phase = Phase::Sending;
+            self.unflushed = true;
+            self.state.lanes[lane].held.push(Debt { request: send, amount: 1 });
+        } else {
+            self.state.lanes.enqueue(lane, Op::Envelope { send, envelope, mode });
+            self.pump();
+        }
+        send
+    }
+
+    /// Sends the payload with its envelope, unless it is too long or there is no credit for it.
+    #[inline(always)]
+    fn send_eager(&mut self, lane: LaneId, envelope: Envelope, data: &Buffer, pace: Pace) -> Option<Sent> {
+        let lane = &mut self.state.lanes[lane];
+        let (cost, returned) = if data.len() <= TINY { (0, 0) } else { (data.len(), lane.earned.min(MAX_CREDIT)) };
+        if cost > lane.eager_limit.min(lane.credit) {
+            return None;
+        }
+        let rail = &mut self.rails[lane.rail];
+        rail.used = self.round;
+        let sent = send_payload(&mut *rail.btl, lane.endpoint, Kind::Eager.envelope(envelope, returned), data, pace);
+        if let Sent::Done | Sent::Held = sent {
+            lane.credit -= cost;
+            lane.earned -= returned;
+            lane.traffic.eager.add(data.len());
+        }
+        Some(sent)
+    }
+
+    /// Sends the first frame of a send that has come to the head of its backlog.
+    pub(crate) fn send_envelope(&mut self, id: LaneId, send: RequestId, envelope: Envelope, mode: Mode) -> Sent {
+        let data = self.state.requests.get(send).buffer.clone();
+        if !mode.synchronous && let Some(sent) = self.send_eager(id, envelope, &data, Pace::MoreMayFollow) {
+            if let Sent::Done | Sent::Held = sent {
+                self.state.requests.get(send).phase = Phase::Sending;
+                self.state.pay_when_sent(id, sent, Debt { request: send, amount: 1 });
+            }
+            return sent;
+        }
+        let lane = &mut self.state.lanes[id];
+        let cost = if data.len() <= TINY { 0 } else { data.len() };
+        let (sent, owed) = if mode.synchronous && data.len() + 8 <= lane.eager_limit && cost <= lane.credit {
+            let mut pack = |room: &mut [MaybeUninit<u8>]| {
+                room[..8].copy_from_slice(&send.0.to_ne_bytes().map(MaybeUninit::new));
+                data.pack(0, &mut room[8..]);
+            };
+            let head = Kind::EagerSync.envelope(envelope, 0);
+            let sent = self.rails[lane.rail].btl.send_packed(lane.endpoint, head, data.len() + 8, &mut pack);
+            if let Sent::Done | Sent::Held = sent {
+                lane.credit -= cost;
+                lane.traffic.eager.add(data.len());
+            }
+            (sent, 1)
+        } else {
+            let offer = self.offer(id, send, &data, mode);
+            let (lane, head) = (&self.state.lanes[id], Kind::Offer.envelope(envelope, 0));
+            let sent = self.rails[lane.rail].btl.send(lane.endpoint, head, bytemuck::bytes_of(&offer), Pace::MoreMayFollow);
+            (sent, offer.len)
+        };
+        if let Sent::Done | Sent::Held = sent {
+            let request = self.state.requests.get(send);
+            (request.phase, request.owed) = (Phase::Offered, owed);
+        }
+        sent
+    }
+
+    fn offer(&mut self, id: LaneId, send: RequestId, data: &Buffer, mode: Mode) -> Offer {
+        let lane = &self.state.lanes[id];
+        let mut offer = Offer { send: send.0, len: data.len() as u64, flags: 0, address: 0, key: 0 };
+        if mode.attended {
+            offer.flags |= Offer::ATTENDED;
+        }
+        if data.len() <= lane.eager_limit {
+            offer.flags |= if mode.synchronous { 0 } else { Offer::STARVED };
+            return offer;
+        }
+        let Some(base) = data.contiguous() else { return offer };
+        offer.flags |= Offer::CONTIGUOUS;
+        // Pinning more than one chunk up front would not overlap with the transfer, and a get cannot be striped.
+        let btl = &mut self.rails[lane.rail].btl;
+        let alone = self.state.routes.known.get(&lane.peer).is_some_and(|route| route.lanes.len() == 1);
+        let cheap = lane.features.contains(Features::CPU_COPY) || data.len() <= btl.caps().max_transfer;
+        let region = &mut self.state.requests.get(send).bulk.region;
+        if region.is_none() && alone && cheap && lane.features.contains(Features::GET) {
+            // SAFETY: the buffer is valid until the request completes, which ends the registration.
+            *region = btl.rdma().and_then(|rdma| unsafe { rdma.register(base, data.len(), Access::Read) }.ok());
+        }
+        if let Some(region) = region {
+            (offer.flags, offer.address, offer.key) = (offer.flags | Offer::REGISTERED, region.remote.address, region.remote.key);
+        }
+        offer
+    }
+
+    /// Tries to take back a request that has not been matched. Either way it completes, and reports which it was.
+    pub fn cancel(&mut self, id: RequestId) {
+        let Some(request) = self.state.requests.unfinished(id) else { return };
+        let (context, lane) = (request.report.context, request.bulk.lane);
+        match request.phase {
+            Phase::Posted => {
+                self.state.contexts.find(context).and_then(|queues| queues.posted.withdraw(|posted| *posted == id));
+                self.state.drop_context_if_idle(context);
+                self.state.end(id, Outcome::Cancelled);
+            }
+            Phase::Queued => {
+                self.state.lanes[lane].backlog.retain(|op| !matches!(op, Op::Envelope { send, .. } if *send == id));
+                self.state.end(id, Outcome::Cancelled);
+            }
+            Phase::Offered => self.state.lanes.control(lane, Kind::Cancel, request.bulk.context.into(), id.0),
+            _ => {}
+        }
+        self.pump();
+    }
+}

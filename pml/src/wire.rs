@@ -1,0 +1,145 @@
+//! The frames that engines exchange.
+//!
+//! The low byte of a header's first word is the [`Kind`]. An envelope frame has there also the credit that it returns
+//! and its context, and in the second word its source and tag. Any other frame has a 56-bit number there, and in the
+//! second word an id that never repeats. A control frame's body is a few little words in the sender's byte order.
+
+use railmpi_btl_api::{Header, Remote};
+
+/// Changes with every change to this file.
+pub(crate) const VERSION: u32 = 1;
+
+/// Who a message is from and how it is labelled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// The number of the receiver's context.
+    pub context: u32,
+    /// The sender's rank there, which is not negative.
+    pub source: i32,
+    /// The tag, which is not negative.
+    pub tag: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    /// An envelope, and the payload.
+    Eager,
+    /// An envelope, the send's id, and the payload. The match is answered with `Settle`.
+    EagerSync,
+    /// An envelope and an [`Offer`].
+    Offer,
+    /// Asks for a [`Range`] of the send that the id names, as `Data`.
+    Pull,
+    /// Asks for a [`Range`] of that send to be put, with `Landed` as the notice.
+    Invite,
+    /// Payload at an offset, for the receive that the id names.
+    Data,
+    /// The same in place of a put that was refused, for the transfer that the id names. `Landed` follows.
+    Substitute,
+    /// The bytes of the transfer that the id names are in place.
+    Landed,
+    /// The receiver needs no more of this many bytes of the send.
+    Settle,
+    /// There is room for the payload of a starved send after all; the number names that room.
+    Grant,
+    /// The payload that `Grant` asked for.
+    Late,
+    /// Returns this many bytes of credit. With none it only wakes the receiver.
+    Credit,
+    /// Asks to drop the send's envelope, in the context that the number names, unless it has been matched.
+    Cancel,
+    /// The envelope was dropped.
+    Cancelled,
+    /// The sender is closing in good order.
+    Goodbye,
+}
+
+impl Kind {
+    pub fn of(head: Header) -> Option<Self> {
+        use Kind::*;
+        const ALL: [Kind; 15] = [
+            Eager, EagerSync, Offer, Pull, Invite, Data, Substitute, Landed, Settle, Grant, Late, Credit, Cancel,
+            Cancelled, Goodbye,
+        ];
+        ALL.get(usize::from(head.0 as u8)).copied()
+    }
+
+    pub fn header(self, number: u64, id: u64) -> Header {
+        Header(self as u64 | number << 8, id)
+    }
+
+    /// `credit` is below [`MAX_CREDIT`].
+    #[inline(always)]
+    pub fn envelope(self, envelope: Envelope, credit: usize) -> Header {
+        Header(
+            self as u64 | (credit as u64) << 8 | u64::from(envelope.context) << 32,
+            u64::from(envelope.source as u32) << 32 | u64::from(envelope.tag as u32),
+        )
+    }
+}
+
+pub(crate) const MAX_CREDIT: usize = (1 << 24) - 1;
+
+#[inline(always)]
+pub(crate) fn number(head: Header) -> u64 {
+    head.0 >> 8
+}
+
+/// The envelope and the credit. The sign bits are dropped, so that no peer can send a wildcard.
+#[inline(always)]
+pub(crate) fn envelope(head: Header) -> (Envelope, usize) {
+    let (source, tag) = ((head.1 >> 32) as i32 & i32::MAX, head.1 as i32 & i32::MAX);
+    (Envelope { context: (head.0 >> 32) as u32, source, tag }, number(head) as usize & MAX_CREDIT)
+}
+
+/// Announces a payload that stays with its sender until it is asked for.
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Offer {
+    pub send: u64,
+    pub len: u64,
+    pub flags: u64,
+    pub address: u64,
+    pub key: u64,
+}
+
+impl Offer {
+    /// The payload would have been eager, had there been credit.
+    pub const STARVED: u64 = 1;
+    /// The payload is one run of memory.
+    pub const CONTIGUOUS: u64 = 2;
+    /// `address` and `key` allow a get on the lane that the offer came by.
+    pub const REGISTERED: u64 = 4;
+    /// The sender is waiting in a blocking call, and so has nothing better to do than to help.
+    pub const ATTENDED: u64 = 8;
+
+    pub fn has(&self, flag: u64) -> bool {
+        self.flags & flag != 0
+    }
+
+    pub fn remote(&self, offset: usize) -> Remote {
+        Remote { address: self.address.wrapping_add(offset as u64), key: self.key }
+    }
+}
+
+/// A part of a payload, and where it should go.
+#[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Range {
+    /// The receive for `Pull`, the transfer for `Invite`.
+    pub target: u64,
+    pub offset: u64,
+    pub len: u64,
+    pub address: u64,
+    pub key: u64,
+}
+
+/// The body of a control frame.
+pub(crate) fn parse<T: bytemuck::Pod>(body: &[u8]) -> Result<T, Malformed> {
+    bytemuck::try_pod_read_unaligned(body).map_err(|_| Malformed("a control frame of the wrong length"))
+}
+
+/// What was wrong with a frame.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Malformed(pub &'static str);

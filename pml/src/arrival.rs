@@ -92,7 +92,9 @@ impl State {
         }
         let label = Selector { source: envelope.source, tag: envelope.tag };
         let mut addressee = Addressee::Nobody;
-        if let Some(queues) = self.contexts.find(envelope.context) && let Some(receive) = queues.posted.take(label) {
+        if let Some(queues) = self.contexts.find(envelope.context)
+            && let Some(receive) = queues.posted.take(label)
+        {
             addressee = Addressee::Receive(receive);
             if queues.retired {
                 self.drop_context_if_idle(envelope.context);
@@ -157,9 +159,15 @@ impl State {
     }
 
     /// The bytes of a send that its receiver asks for.
-    pub(crate) fn asked_for(&mut self, lane: LaneId, id: RequestId, range: &Range) -> Result<Option<std::ops::Range<usize>>, Malformed> {
+    pub(crate) fn asked_for(
+        &mut self,
+        lane: LaneId,
+        id: RequestId,
+        range: &Range,
+    ) -> Result<Option<std::ops::Range<usize>>, Malformed> {
         let Some(request) = self.answered(lane, id) else { return Ok(None) };
-        let end = range.offset.checked_add(range.len).filter(|&end| range.len != 0 && end <= request.buffer.len() as u64);
+        let end =
+            range.offset.checked_add(range.len).filter(|&end| range.len != 0 && end <= request.buffer.len() as u64);
         request.phase = Phase::Sending;
         Ok(Some(range.offset as usize..end.ok_or(Malformed("a request for bytes outside the message"))? as usize))
     }

@@ -83,7 +83,9 @@ impl Card {
 
     pub(crate) fn port_names(&self) -> String {
         let ports = self.ports.iter().filter(|port| port.plugin != "self");
-        let name = |port: &Port| if port.name == port.plugin { port.name.clone() } else { format!("{} {}", port.plugin, port.name) };
+        let name = |port: &Port| {
+            if port.name == port.plugin { port.name.clone() } else { format!("{} {}", port.plugin, port.name) }
+        };
         let names: Vec<_> = ports.map(name).collect();
         if names.is_empty() { "no port".into() } else { names.join(", ") }
     }

@@ -75,11 +75,6 @@ impl Lanes {
         LaneId(self.table.insert(lane) as u32)
     }
 
-    #[inline(always)]
-    pub fn get_mut(&mut self, id: LaneId) -> Option<&mut Lane> {
-        self.table.get_mut(id.0 as usize)
-    }
-
     /// The lane stays as a tombstone, since messages that came by it may still name it.
     pub fn shut(&mut self, id: LaneId) {
         self.busy.retain(|busy| *busy != id);

@@ -29,7 +29,10 @@ impl Summary {
 pub(crate) enum Payload {
     Tiny([u8; TINY]),
     /// `withheld` is the credit that its sender gets back once it is received.
-    Buffered { bytes: Vec<u8>, withheld: usize },
+    Buffered {
+        bytes: Vec<u8>,
+        withheld: usize,
+    },
     /// Still with the sender.
     Offered(Offer),
     /// On its way to this room, or there.

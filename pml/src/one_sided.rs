@@ -35,7 +35,8 @@ pub enum OneSided {
 
 /// Whether a rail moves bytes with no help from either processor.
 fn is_true_rdma(features: Features) -> bool {
-    features.contains(Features::PUT | Features::GET) && !features.intersects(Features::EMULATED_RDMA | Features::CPU_COPY)
+    features.contains(Features::PUT | Features::GET)
+        && !features.intersects(Features::EMULATED_RDMA | Features::CPU_COPY)
 }
 
 impl Engine {

@@ -95,14 +95,20 @@ impl Engine {
                 if !rest.is_empty() {
                     (sent, Some(debt), Some(Op::Stream { send, kind, target, bytes: rest }))
                 } else if kind == Kind::Substitute {
-                    (sent, None, Some(Op::Control { head: Kind::Landed.header(0, target), range: None, debt: Some(debt) }))
+                    (
+                        sent,
+                        None,
+                        Some(Op::Control { head: Kind::Landed.header(0, target), range: None, debt: Some(debt) }),
+                    )
                 } else {
                     (sent, Some(debt), None)
                 }
             }
             &Op::Invite { transfer } => return self.attempt_invite(transfer),
             &Op::Put { transfer, remote, target } => return self.attempt_put(transfer, remote, target),
-            &Op::OneSided { transfer, operation, remote } => return self.attempt_one_sided(transfer, operation, remote),
+            &Op::OneSided { transfer, operation, remote } => {
+                return self.attempt_one_sided(transfer, operation, remote);
+            }
             &Op::Get { transfer } => return self.attempt_get(transfer),
         };
         if let Sent::Full | Sent::Down = sent {
@@ -147,7 +153,10 @@ impl State {
     /// Ends all that was under way on lanes that have been closed. A send ends with `outcome`.
     pub(crate) fn abandon(&mut self, lanes: &[LaneId], outcome: Outcome) {
         self.abandon_transfers(lanes);
-        let stranded = self.requests.in_progress().filter(|request| request.phase != Phase::Posted && lanes.contains(&request.bulk.lane));
+        let stranded = self
+            .requests
+            .in_progress()
+            .filter(|request| request.phase != Phase::Posted && lanes.contains(&request.bulk.lane));
         let ends: Vec<_> = stranded.map(|request| (request.id, request.phase == Phase::Receiving)).collect();
         for (id, receiving) in ends {
             self.end(id, if receiving { Outcome::Failed } else { outcome });

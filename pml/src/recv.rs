@@ -37,7 +37,9 @@ impl Engine {
     #[inline(always)]
     pub fn recv(&mut self, context: Context, wanted: Selector, into: Buffer) -> RequestId {
         let queues = self.state.contexts.of(context);
-        if queues.unexpected.count() != 0 && let Some(message) = queues.unexpected.take(wanted) {
+        if queues.unexpected.count() != 0
+            && let Some(message) = queues.unexpected.take(wanted)
+        {
             return self.recv_message(message, into);
         }
         let id = self.state.requests.start(Phase::Posted, context.number(), into).id;
@@ -78,7 +80,9 @@ impl Engine {
             }
             Payload::Offered(offer) => state.accept_offer(id, lane, summary, offer),
             Payload::Late(room) => {
-                if let Occupant::Payload(bytes) = std::mem::replace(&mut state.rooms[room].occupant, Occupant::Receive(id)) {
+                if let Occupant::Payload(bytes) =
+                    std::mem::replace(&mut state.rooms[room].occupant, Occupant::Receive(id))
+                {
                     state.rooms.remove(room);
                     state.deliver(id, lane, summary, &bytes, None);
                     state.free_payload(bytes);

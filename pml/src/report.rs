@@ -38,7 +38,13 @@ pub struct Traffic {
 impl Traffic {
     /// Each protocol with its name.
     pub fn by_protocol(&self) -> [(&'static str, Tally); 5] {
-        [("eager", self.eager), ("copy", self.copied), ("put", self.put), ("get", self.got), ("one-sided", self.one_sided)]
+        [
+            ("eager", self.eager),
+            ("copy", self.copied),
+            ("put", self.put),
+            ("get", self.got),
+            ("one-sided", self.one_sided),
+        ]
     }
 }
 
@@ -80,8 +86,10 @@ pub struct Counters {
 impl Engine {
     /// All that waits.
     pub fn pending(&self) -> impl Iterator<Item = Pending> {
-        let sends = self.state.requests.in_progress().filter(|request| matches!(request.phase, Phase::Queued | Phase::Offered));
-        let sends = sends.map(|send| Pending::Send(send.report.context, self.state.lanes[send.bulk.lane].peer, send.report.tag));
+        let sends =
+            self.state.requests.in_progress().filter(|request| matches!(request.phase, Phase::Queued | Phase::Offered));
+        let sends = sends
+            .map(|send| Pending::Send(send.report.context, self.state.lanes[send.bulk.lane].peer, send.report.tag));
         sends.chain(self.state.contexts.iter().flat_map(|queues| {
             let receives = queues.posted.selectors().map(|wanted| Pending::Receive(queues.number, wanted));
             receives.chain(queues.unexpected.iter().map(|message| Pending::Message(queues.number, message.summary)))

@@ -108,10 +108,11 @@ impl Engine {
     fn route(&mut self, peer: PeerId) -> Result<LaneId, Error> {
         let (me, process) = (format!("{} on {}", self.identity.me, self.identity.host), self.process(peer));
         let theirs = self.card_of(peer).map_err(|cause| Error::new(format!("{me} cannot reach {process}: {cause}")))?;
-        let mut lanes = self.connect(process, &theirs).map_err(|cause| {
-            Error::new(format!("{me} cannot reach {process} on {}: {cause}", theirs.host))
-        })?;
-        let far = |node: Option<u32>| node.is_some() && self.identity.numa_node.is_some() && node != self.identity.numa_node;
+        let mut lanes = self
+            .connect(process, &theirs)
+            .map_err(|cause| Error::new(format!("{me} cannot reach {process} on {}: {cause}", theirs.host)))?;
+        let far =
+            |node: Option<u32>| node.is_some() && self.identity.numa_node.is_some() && node != self.identity.numa_node;
         lanes.sort_by_key(|&(lane, _)| {
             let caps = self.rails[self.state.lanes[lane].rail].btl.caps();
             (far(caps.numa_node), caps.latency_ns, Reverse(caps.bandwidth_mbs))
@@ -127,7 +128,8 @@ impl Engine {
     /// Opens a lane on each paired rail of the best plugin that has any. Each comes with the peer's port.
     fn connect(&mut self, process: Process, theirs: &Card) -> Result<Vec<(LaneId, usize)>, String> {
         let mine = self.card();
-        let mut plugins: Vec<_> = self.rails.iter().map(|rail| (Reverse(rail.btl.caps().priority), rail.btl.caps().plugin)).collect();
+        let mut plugins: Vec<_> =
+            self.rails.iter().map(|rail| (Reverse(rail.btl.caps().priority), rail.btl.caps().plugin)).collect();
         plugins.sort_unstable();
         plugins.dedup();
         let mut refusals: Vec<(&str, String)> = Vec::new();
@@ -144,7 +146,10 @@ impl Engine {
                     continue;
                 }
                 if let Some((_, refusal)) = refusals.iter().find(|(better, _)| *better != plugin) {
-                    self.warn_once(&format!("{process} on {} is reached by {plugin} instead of {refusal}", theirs.host));
+                    self.warn_once(&format!(
+                        "{process} on {} is reached by {plugin} instead of {refusal}",
+                        theirs.host
+                    ));
                 }
                 return Ok(lanes);
             }

@@ -66,7 +66,9 @@ impl Engine {
         let mut sent = Sent::Full;
         if !mode.synchronous && self.state.lanes[lane].backlog.is_empty() {
             let gather = !mode.attended && std::mem::replace(&mut self.in_burst, true);
-            sent = self.send_eager(lane, envelope, &data, if gather { Pace::MoreMayFollow } else { Pace::Now }).unwrap_or(sent);
+            sent = self
+                .send_eager(lane, envelope, &data, if gather { Pace::MoreMayFollow } else { Pace::Now })
+                .unwrap_or(sent);
             if sent == Sent::Done {
                 return Ok(Started::Done);
             }
@@ -75,7 +77,15 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn send_later(&mut self, context: Context, lane: LaneId, envelope: Envelope, data: Buffer, mode: Mode, sent: Sent) -> RequestId {
+    fn send_later(
+        &mut self,
+        context: Context,
+        lane: LaneId,
+        envelope: Envelope,
+        data: Buffer,
+        mode: Mode,
+        sent: Sent,
+    ) -> RequestId {
         let request = self.state.requests.start(Phase::Queued, context.number(), data);
         let send = request.id;
         request.report.len = 0;
@@ -114,7 +124,9 @@ impl Engine {
     /// Sends the first frame of a send that has come to the head of its backlog.
     pub(crate) fn send_envelope(&mut self, id: LaneId, send: RequestId, envelope: Envelope, mode: Mode) -> Sent {
         let data = self.state.requests.get(send).buffer.clone();
-        if !mode.synchronous && let Some(sent) = self.send_eager(id, envelope, &data, Pace::MoreMayFollow) {
+        if !mode.synchronous
+            && let Some(sent) = self.send_eager(id, envelope, &data, Pace::MoreMayFollow)
+        {
             if let Sent::Done | Sent::Held = sent {
                 self.state.requests.get(send).phase = Phase::Sending;
                 self.state.pay_when_sent(id, sent, Debt { request: send, amount: 1 });
@@ -138,7 +150,8 @@ impl Engine {
         } else {
             let offer = self.offer(id, send, &data, mode);
             let (lane, head) = (&self.state.lanes[id], Kind::Offer.envelope(envelope, 0));
-            let sent = self.rails[lane.rail].btl.send(lane.endpoint, head, bytemuck::bytes_of(&offer), Pace::MoreMayFollow);
+            let sent =
+                self.rails[lane.rail].btl.send(lane.endpoint, head, bytemuck::bytes_of(&offer), Pace::MoreMayFollow);
             (sent, offer.len)
         };
         if let Sent::Done | Sent::Held = sent {
@@ -170,7 +183,8 @@ impl Engine {
             *region = btl.rdma().and_then(|rdma| unsafe { rdma.register(base, data.len(), Access::Read) }.ok());
         }
         if let Some(region) = region {
-            (offer.flags, offer.address, offer.key) = (offer.flags | Offer::REGISTERED, region.remote.address, region.remote.key);
+            (offer.flags, offer.address, offer.key) =
+                (offer.flags | Offer::REGISTERED, region.remote.address, region.remote.key);
         }
         offer
     }

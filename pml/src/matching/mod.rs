@@ -43,7 +43,10 @@ impl Selector {
 
     /// The selector of this class that accepts a message.
     fn widened(self, class: usize) -> Self {
-        Self { source: if class & 1 == 0 { self.source } else { ANY }, tag: if class & 2 == 0 { self.tag } else { ANY } }
+        Self {
+            source: if class & 1 == 0 { self.source } else { ANY },
+            tag: if class & 2 == 0 { self.tag } else { ANY },
+        }
     }
 
     fn key(self) -> u64 {

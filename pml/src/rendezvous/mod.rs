@@ -66,9 +66,15 @@ impl Engine {
         let peer = self.state.lanes[arrival].peer;
         let rail = self.state.lanes[arrival].rail;
         let mut lanes = smallvec::SmallVec::<[LaneId; 4]>::new();
-        let striped = self.rails.iter().filter(|other| other.btl.caps().plugin == self.rails[rail].btl.caps().plugin).count() > 1;
-        if striped && self.primary_lane(peer).is_ok() && let Some(route) = self.state.routes.known.get_mut(&peer) {
-            lanes.extend(route.lanes.iter().copied().filter(|&lane| self.state.lanes[lane].features.contains(Features::PUT)));
+        let striped =
+            self.rails.iter().filter(|other| other.btl.caps().plugin == self.rails[rail].btl.caps().plugin).count() > 1;
+        if striped
+            && self.primary_lane(peer).is_ok()
+            && let Some(route) = self.state.routes.known.get_mut(&peer)
+        {
+            lanes.extend(
+                route.lanes.iter().copied().filter(|&lane| self.state.lanes[lane].features.contains(Features::PUT)),
+            );
             route.turn += 1;
             let first = route.turn % lanes.len().max(1);
             lanes.rotate_left(first);

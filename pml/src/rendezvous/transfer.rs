@@ -43,7 +43,13 @@ pub(crate) struct Transfers {
 impl Transfers {
     const INDEX_BITS: u32 = 26;
 
-    pub fn add(&mut self, request: RequestId, lane: LaneId, purpose: Purpose, bytes: std::ops::Range<usize>) -> TransferId {
+    pub fn add(
+        &mut self,
+        request: RequestId,
+        lane: LaneId,
+        purpose: Purpose,
+        bytes: std::ops::Range<usize>,
+    ) -> TransferId {
         self.serial += 1;
         let id = TransferId(self.serial << Self::INDEX_BITS | self.slab.vacant_key() as u64);
         self.slab.insert(Transfer { id, request, lane, purpose, bytes, region: None });
@@ -110,9 +116,11 @@ impl Engine {
         match posted.unwrap_or(Posted::Refused) {
             Posted::Started => Attempt::Finished,
             Posted::Full | Posted::Down => Attempt::Stalled(Op::Put { transfer: id, remote, target }),
-            Posted::Refused => self.state.retire(id).map_or(Attempt::Finished, |Transfer { request, bytes, .. }| {
-                Attempt::Next(Op::Stream { send: request, kind: Kind::Substitute, target, bytes })
-            }),
+            Posted::Refused => {
+                self.state.retire(id).map_or(Attempt::Finished, |Transfer { request, bytes, .. }| {
+                    Attempt::Next(Op::Stream { send: request, kind: Kind::Substitute, target, bytes })
+                })
+            }
         }
     }
 
@@ -144,12 +152,15 @@ impl State {
 
     /// Asks for a transfer's bytes as frames, and for all that were to follow them.
     fn pull_instead(&mut self, id: TransferId) -> Attempt {
-        let Some(Transfer { request: receive, lane, purpose, bytes, .. }) = self.retire(id) else { return Attempt::Finished };
+        let Some(Transfer { request: receive, lane, purpose, bytes, .. }) = self.retire(id) else {
+            return Attempt::Finished;
+        };
         let Some(request) = self.requests.unfinished(receive) else { return Attempt::Finished };
         if purpose == Purpose::Get {
             self.lanes[lane].features.remove(btl::Features::GET);
         } else if !request.bulk.unasked.is_empty() {
-            self.lanes.enqueue(lane, super::pull(receive, &request.bulk.offer, std::mem::take(&mut request.bulk.unasked)));
+            self.lanes
+                .enqueue(lane, super::pull(receive, &request.bulk.offer, std::mem::take(&mut request.bulk.unasked)));
         }
         Attempt::Next(super::pull(receive, &request.bulk.offer, bytes))
     }
@@ -178,7 +189,9 @@ impl State {
 
     pub(crate) fn on_rdma_done(&mut self, token: Token) {
         let Some(Transfer { request, lane, purpose, bytes, .. }) = self.retire(TransferId(token.0)) else { return };
-        if purpose != Purpose::Put && let Some(base) = self.requests.get(request).buffer.contiguous() {
+        if purpose != Purpose::Put
+            && let Some(base) = self.requests.get(request).buffer.contiguous()
+        {
             valgrind::mark_written(base.wrapping_add(bytes.start), bytes.len());
         }
         match purpose {

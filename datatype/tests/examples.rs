@@ -1,0 +1,103 @@
+//! Cases that a naive type map cannot reach: huge types, distributed arrays, and other representations.
+
+use railmpi_datatype::{Basic, Buffer, Datatype, Distribution, Error, Order, pack_external32, unpack_external32};
+
+fn int() -> &'static Datatype {
+    Datatype::basic(Basic::Int)
+}
+
+fn runs(ty: &Datatype, offset: usize, len: usize) -> Vec<(isize, usize)> {
+    let mut runs = Vec::new();
+    ty.blocks(offset, len, &mut |at, len| runs.push((at, len)));
+    runs
+}
+
+#[test]
+fn predefined_types_have_their_sizes_and_a_buffer_is_small() {
+    for (index, &basic) in Basic::ALL.iter().enumerate() {
+        let ty = Datatype::basic(basic);
+        assert_eq!((basic as usize, ty.size(), ty.external32_size()), (index, basic.size(), basic.external32_size()));
+    }
+    assert_eq!(Datatype::basic(Basic::LongDoubleInt).extent(), 32);
+    assert!(size_of::<Buffer>() <= 32);
+}
+
+#[test]
+fn a_huge_type_is_compact_and_seeks_at_once() {
+    let (huge, mut wire) = (Datatype::vector(1 << 40, 1, 2, int()).unwrap(), Vec::new());
+    assert_eq!(runs(&huge, (1 << 41) + 2, 4), [((1 << 42) + 2, 2), ((1 << 42) + 8, 2)]);
+    assert_eq!(huge.elements_in(1 << 41), Some(1 << 39));
+    huge.encode(&mut wire);
+    assert!(wire.len() < 20);
+}
+
+#[test]
+fn bad_arguments_and_overflow_are_errors() {
+    assert_eq!(Datatype::contiguous(-1, int()).unwrap_err(), Error::NegativeCount);
+    assert_eq!(Datatype::contiguous(1 << 62, int()).unwrap_err(), Error::Overflow);
+    assert_eq!(Datatype::vector(i64::MAX, i64::MAX, 0, int()).unwrap_err(), Error::Overflow);
+    assert_eq!(Datatype::hvector(3, 1, i64::MIN, int()).unwrap_err(), Error::Overflow);
+    assert_eq!(Datatype::resized(int(), i64::MAX, 1).unwrap_err(), Error::Overflow);
+    assert!(matches!(Datatype::subarray(&[4], &[3], &[2], Order::C, int()), Err(Error::Argument(_))));
+    assert!(Datatype::darray(2, 0, &[9], &[Distribution::Block(Some(4))], &[2], Order::C, int()).is_err());
+}
+
+#[test]
+fn a_type_nested_too_deeply_is_not_decoded() {
+    let (deep, mut wire) = ((0..300).fold(int().clone(), |ty, _| Datatype::contiguous(1, &ty).unwrap()), Vec::new());
+    deep.encode(&mut wire);
+    assert_eq!(Datatype::decode(&wire).unwrap_err(), Error::Malformed);
+}
+
+#[test]
+fn a_darray_holds_the_elements_that_are_dealt_to_its_rank() {
+    use Distribution::{Block, Cyclic};
+    // Each with its block length on a dimension of 7 and three processes.
+    for (rows, length) in [(Block(None), 3), (Block(Some(5)), 5), (Cyclic(None), 1), (Cyclic(Some(2)), 2)] {
+        for (order, rank) in
+            [Order::C, Order::Fortran].into_iter().flat_map(|order| (0..6).map(move |rank| (order, rank)))
+        {
+            let byte = Datatype::basic(Basic::Byte);
+            let ty = Datatype::darray(6, rank, &[7, 5], &[rows, Cyclic(Some(2))], &[3, 2], order, byte).unwrap();
+            let owned = (0..35).filter(|at| {
+                let (row, column) = if order == Order::C { (at / 5, at % 5) } else { (at % 7, at / 7) };
+                row / length % 3 * 2 + column / 2 % 2 == rank as isize
+            });
+            let found = runs(&ty, 0, ty.size()).into_iter().flat_map(|(at, len)| at..at + len as isize);
+            assert_eq!((found.collect::<Vec<_>>(), ty.lb(), ty.extent()), (owned.collect(), 0, 35));
+        }
+    }
+}
+
+#[test]
+fn other_sizes_scale_element_strides_but_not_byte_strides() {
+    let long = Datatype::basic(Basic::Long);
+    let in_file = |ty: Result<Datatype, _>| ty.unwrap().with_sizes(&Basic::external32_size).unwrap();
+    assert_eq!(runs(&in_file(Datatype::vector(2, 1, 3, long)), 0, 8), [(0, 4), (12, 4)]);
+    assert_eq!(runs(&in_file(Datatype::hvector(2, 1, 24, long)), 0, 8), [(0, 4), (24, 4)]);
+    assert_eq!(in_file(Datatype::subarray(&[10], &[2], &[1], Order::C, long)).extent(), 40);
+    assert_eq!(in_file(Ok(Datatype::basic(Basic::DoubleInt).clone())).extent(), 12);
+}
+
+#[test]
+fn external32_is_big_endian_with_its_own_sizes() {
+    let one_and_a_half = [[0x3f, 0xff, 0x80].as_slice(), &[0; 13]].concat();
+    let long_double: u128 = if cfg!(target_arch = "x86_64") { 0x3fff_c000 << 48 } else { 0x3fff_8000 << 96 };
+    let cases = [
+        (Basic::Long, (-2i64).to_ne_bytes().to_vec(), vec![0xff, 0xff, 0xff, 0xfe]),
+        (Basic::Wchar, 0x8123u32.to_ne_bytes().to_vec(), vec![0x81, 0x23]),
+        (Basic::Complex, [1f32.to_ne_bytes(), 2f32.to_ne_bytes()].concat(), vec![0x3f, 0x80, 0, 0, 0x40, 0, 0, 0]),
+        (Basic::ShortInt, [&1i16.to_ne_bytes()[..], &[0; 2], &2i32.to_ne_bytes()].concat(), vec![0, 1, 0, 0, 0, 2]),
+        (Basic::LongDouble, long_double.to_ne_bytes().to_vec(), one_and_a_half),
+    ];
+    for (basic, native, external) in cases {
+        let (ty, mut memory, mut out) = (Datatype::basic(basic), native.repeat(2), vec![0; 2 * external.len()]);
+        let mut back = vec![0; memory.len()];
+        // SAFETY: both vectors hold two elements.
+        unsafe {
+            pack_external32(&Buffer::new(memory.as_mut_ptr(), 2, ty), ty, &mut out);
+            unpack_external32(&Buffer::new(back.as_mut_ptr(), 2, ty), ty, &out);
+        }
+        assert_eq!((out, back), (external.repeat(2), memory), "{basic:?}");
+    }
+}

@@ -1,0 +1,105 @@
+//! The client side of whatever started this process: PMI-1, PMIx, or nothing.
+
+mod channel;
+mod detect;
+mod helper;
+mod hosts;
+mod pmi1;
+mod pmix;
+mod pmix_library;
+mod singleton;
+
+use std::ffi::OsString;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+pub use detect::{abort, connect};
+pub use hosts::Hosts;
+use railmpi_btl_api::{Error, Process};
+
+/// The ranks that were started together, as one of them sees it.
+#[derive(Clone, Debug)]
+pub struct Job {
+    /// This process.
+    pub me: Process,
+    /// The number of ranks.
+    pub size: u32,
+    /// Which of the launcher's programs this process runs.
+    pub appnum: Option<u32>,
+    /// How many processes could usefully run.
+    pub universe: Option<u32>,
+    /// Where the ranks are.
+    pub hosts: Hosts,
+    /// The port of the processes that spawned this job.
+    pub parent_port: Option<String>,
+}
+
+/// One program to spawn.
+#[derive(Clone, Debug, Default)]
+pub struct Command {
+    /// Its path, or a name to search for.
+    pub program: OsString,
+    /// Its arguments, without its name.
+    pub args: Vec<OsString>,
+    /// The number of processes.
+    pub count: u32,
+    /// Hints. Every launcher knows `wdir` and `path`.
+    pub info: Vec<(String, String)>,
+}
+
+impl Command {
+    fn hint(&self, key: &str) -> Option<&str> {
+        self.info.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+}
+
+/// The services of a launcher. An error means that it refused, or has gone.
+pub trait Launcher: Send {
+    /// This process and its job.
+    fn job(&self) -> &Job;
+
+    /// Stores a value that all ranks can look up after the next fence. A key is one word of up to 40 bytes.
+    fn publish(&mut self, key: &str, value: &[u8]) -> Result<(), Error>;
+
+    /// Enters a barrier of the whole job.
+    fn start_fence(&mut self) -> Result<(), Error>;
+
+    /// Whether all ranks have entered the last fence. It never blocks. Ask before each sleep, since any other call
+    /// may have silenced the doorbell.
+    fn fence_done(&mut self) -> Result<bool, Error>;
+
+    /// A descriptor that is readable when [`Launcher::fence_done`] may have changed.
+    fn doorbell(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Fetches what `rank` published before a fence that is done. A later fence may be outstanding.
+    fn lookup(&mut self, rank: u32, key: &str) -> Result<Vec<u8>, Error>;
+
+    /// Starts a new job, which finds `parent_port` in its [`Job`]. Where the launcher cannot, our `mpiexec` does.
+    fn spawn(&mut self, commands: &[Command], parent_port: &str, mpiexec: &Path) -> Result<(), Error>;
+
+    /// Gives a port a name that is not yet taken.
+    fn publish_name(&mut self, service: &str, port: &str) -> Result<(), Error>;
+
+    /// The port of that name, if there is one.
+    fn lookup_name(&mut self, service: &str) -> Result<Option<String>, Error>;
+
+    /// Withdraws a name, and says whether there was one.
+    fn unpublish_name(&mut self, service: &str) -> Result<bool, Error>;
+
+    /// Tells the launcher that this process may exit, and waits for jobs that our own `mpiexec` runs for it.
+    fn finalize(&mut self) -> Result<(), Error>;
+}
+
+/// The id of the job with this name: FNV-1a, which is the same in every build.
+pub(crate) fn job_id(name: &[u8]) -> u64 {
+    name.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+/// The exit status for an abort code. One that is not zero never looks like success.
+pub fn exit_status(code: i32) -> u8 {
+    if code != 0 && code as u8 == 0 { 1 } else { code as u8 }
+}
+
+fn unpublished(rank: u32, key: &str) -> Error {
+    Error::new(format!("rank {rank} has not published {key}; check that all ranks run the same version of railmpi"))
+}

@@ -1,1 +1,5 @@
 //! The commands of railmpi: railmpi, mpiexec and the compiler wrappers.
+
+pub mod mpiexec;
+mod prefix;
+pub mod wrapper;

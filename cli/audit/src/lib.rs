@@ -1,0 +1,139 @@
+//! An `LD_AUDIT` library that points the dynamic loader at railmpi whenever a program asks for MPICH.
+//!
+//! It is loaded into every process under `mpiexec`, in a namespace of its own, so it must not need the C library.
+//! Hence no code here can panic, and bytes are read one volatile load at a time, lest loops become `memcpy` calls.
+
+use std::ffi::{c_int, c_uint};
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, Ordering::Relaxed};
+
+const REDIRECTED: [&[u8]; 7] = [
+    b"libmpi.so",
+    b"libmpi.so.12",
+    b"libmpifort.so.12",
+    b"libmpicxx.so.12",
+    b"libmpich.so.12",
+    b"libmpichfort.so.12",
+    b"libmpichcxx.so.12",
+];
+/// The loader prints the name that it cannot open, so a name can carry a message.
+const REFUSAL: &[u8] = b"railmpi: this program was built for Open MPI, whose ABI railmpi lacks; \
+    rebuild it with railmpi's mpicc, or start it with Open MPI's mpiexec (/libmpi.so.40)\0";
+const OWN_NAME: &[u8] = b"librailmpi_audit.so";
+/// The loader is passing the name as the program gave it.
+const LA_SER_ORIG: c_uint = 1;
+
+/// The folder of this library, followed by the last name that was redirected. The loader's lock guards it.
+static PATH: [AtomicU8; 4096] = [const { AtomicU8::new(0) }; 4096];
+static FOLDER_LEN: AtomicUsize = AtomicUsize::new(0);
+static ENVIRONMENT: AtomicPtr<Text> = AtomicPtr::new(std::ptr::null_mut());
+
+/// A place within a C string.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Text(*const u8);
+
+impl Text {
+    fn byte(self) -> u8 {
+        // SAFETY: a `Text` starts in a C string, and only steps over bytes that are not zero.
+        unsafe { self.0.read_volatile() }
+    }
+
+    fn next(self) -> Self {
+        Self(self.0.wrapping_add(1))
+    }
+
+    fn after(self, prefix: &[u8]) -> Option<Self> {
+        prefix.iter().try_fold(self, |text, byte| (text.byte() == *byte).then(|| text.next()))
+    }
+
+    fn is(self, name: &[u8]) -> bool {
+        self.after(name).is_some_and(|rest| rest.byte() == 0)
+    }
+
+    fn file_name(mut self) -> Self {
+        let mut name = self;
+        while self.byte() != 0 {
+            name = if self.byte() == b'/' { self.next() } else { name };
+            self = self.next();
+        }
+        name
+    }
+
+    /// Copies into `PATH` from `at` on, up to a zero or a colon, and returns where that ended.
+    fn copy(mut self, mut at: usize) -> Option<usize> {
+        while self.byte() != 0 && self.byte() != b':' {
+            PATH.get(at)?.store(self.byte(), Relaxed);
+            (self, at) = (self.next(), at.wrapping_add(1));
+        }
+        PATH.get(at)?.store(0, Relaxed);
+        Some(at)
+    }
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn(c_int, *const Text, *mut Text) = {
+    extern "C" fn remember(_argc: c_int, _argv: *const Text, environment: *mut Text) {
+        ENVIRONMENT.store(environment, Relaxed);
+    }
+    remember
+};
+
+/// Leaves our own path, which `mpiexec` puts first in `LD_AUDIT`, in `PATH`, and returns the length of its folder.
+fn find_folder() -> Option<usize> {
+    let mut entry = ENVIRONMENT.load(Relaxed);
+    loop {
+        // SAFETY: the loader passed a list of C strings that ends with a null pointer.
+        let text = unsafe { entry.as_ref() }.filter(|text| !text.0.is_null())?;
+        if let Some(list) = text.after(b"LD_AUDIT=") {
+            let folder = list.copy(0)?.checked_sub(OWN_NAME.len())?;
+            return Text(list.0.wrapping_add(folder)).after(OWN_NAME).map(|_| folder);
+        }
+        entry = entry.wrapping_add(1);
+    }
+}
+
+/// The loader's first call, which agrees on the version of the interface.
+#[unsafe(no_mangle)]
+pub extern "C" fn la_version(offered: c_uint) -> c_uint {
+    FOLDER_LEN.store(find_folder().unwrap_or(0), Relaxed);
+    offered
+}
+
+/// Returns the name that the loader should search for instead of `name`.
+///
+/// # Safety
+/// `name` is a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, stage: c_uint) -> *const u8 {
+    let (file, folder) = (Text(name).file_name(), FOLDER_LEN.load(Relaxed));
+    if stage != LA_SER_ORIG || folder == 0 {
+        name
+    } else if file.is(b"libmpi.so.40") {
+        REFUSAL.as_ptr()
+    } else if REDIRECTED.iter().any(|ours| file.is(ours)) && file.copy(folder).is_some() {
+        PATH.as_ptr().cast()
+    } else {
+        name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::CStr;
+
+    use super::*;
+
+    #[test]
+    fn only_mpi_libraries_are_redirected() {
+        let mut environment = [c"A=b".as_ptr(), c"LD_AUDIT=/p/librailmpi_audit.so:x".as_ptr(), std::ptr::null()];
+        ENVIRONMENT.store(environment.as_mut_ptr().cast(), Relaxed);
+        la_version(1);
+        // SAFETY: the argument and the result are C strings.
+        let search = |name: &CStr| unsafe { CStr::from_ptr(la_objsearch(name.as_ptr().cast(), &mut 0, 1).cast()) };
+        assert_eq!(search(c"libmpichfort.so.12"), c"/p/libmpichfort.so.12");
+        assert_eq!(search(c"/opt/intel/libmpi.so.12"), c"/p/libmpi.so.12");
+        assert_eq!(search(c"libmpi_abi.so.1"), c"libmpi_abi.so.1");
+        assert!(search(c"libmpi.so.40").to_string_lossy().contains("built for Open MPI"));
+    }
+}

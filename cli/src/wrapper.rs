@@ -1,0 +1,120 @@
+//! The compiler wrappers: they add railmpi's flags to a compiler's command line, and run or show it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+
+/// Flags with which a compiler does not link.
+const NO_LINKING: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
+/// Flags that, given alone, only ask about the compiler.
+const QUESTIONS: [&str; 6] = ["-v", "-V", "--version", "--help", "-dumpversion", "-dumpmachine"];
+
+struct Language {
+    name: &'static str,
+    compiler: &'static str,
+    /// What follows `RAILMPI_`, `OMPI_` or `MPICH_` in a variable that names the compiler.
+    variable: &'static str,
+}
+
+impl Language {
+    fn of(wrapper: &str) -> Self {
+        if wrapper.starts_with("mpif") {
+            Self { name: "Fortran", compiler: "gfortran", variable: "FC" }
+        } else if ["mpicxx", "mpic++", "mpiCC"].iter().any(|name| wrapper.starts_with(name)) {
+            Self { name: "C++", compiler: "c++", variable: "CXX" }
+        } else {
+            Self { name: "C", compiler: "cc", variable: "CC" }
+        }
+    }
+}
+
+/// Acts as the wrapper called `name`. It returns only if no compiler is run.
+pub fn run(name: &OsStr, args: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let name = Path::new(name).file_name().unwrap_or_default().to_string_lossy();
+    match wrap(&name, args) {
+        Ok(shown) => {
+            println!("{shown}");
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("{name}: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> {
+    let (language, prefix) = (Language::of(name), crate::prefix::find()?);
+    let variable = |owner| std::env::var(format!("{owner}_{}", language.variable)).ok();
+    let chosen = ["RAILMPI", "OMPI", "MPICH"].into_iter().filter_map(variable).find(|text| !text.trim().is_empty());
+    let mut compiler = chosen.unwrap_or(language.compiler.into());
+    let mut abi = std::fs::read_to_string(prefix.join("etc/railmpi-abi")).unwrap_or("standard".into());
+    let (mut query, mut passed) = (None, Vec::new());
+    for arg in args {
+        let text = arg.to_str().unwrap_or_default();
+        let flag = text.strip_prefix("--").or(text.strip_prefix('-')).unwrap_or_default();
+        match flag.split_once(['=', ':']).unwrap_or((flag, "")) {
+            ("abi", value) => abi = value.into(),
+            ("cc" | "cxx" | "fc" | "f77" | "f90", value) if !value.is_empty() => compiler = value.into(),
+            ("show" | "showme", part) => query = Some(part.to_owned()),
+            ("link-info" | "link_info", _) => query = Some(String::new()),
+            ("compile-info" | "compile_info", _) => query = Some("compile-info".into()),
+            _ => passed.push(arg),
+        }
+    }
+    let (include, libraries) = match abi.trim().to_ascii_lowercase().as_str() {
+        "standard" => ("include", ["mpifort_abi", "mpi_abi"]),
+        "mpich" => ("include/mpich", ["mpifort", "mpi"]),
+        other => bail!("there is no ABI \"{other}\"; use --abi=standard or --abi=mpich"),
+    };
+    let libraries = &libraries[usize::from(language.variable != "FC")..];
+    let [include, lib] = [include, "lib"].map(|folder| prefix.join(folder).display().to_string());
+    let compile = vec![OsString::from(format!("-I{include}"))];
+    let search = [format!("-L{lib}"), format!("-Wl,-rpath,{lib}")];
+    let link: Vec<_> =
+        search.into_iter().chain(libraries.iter().map(|name| format!("-l{name}"))).map(Into::into).collect();
+
+    let compiler =
+        shlex::split(&compiler).filter(|words| !words.is_empty()).context("the compiler's name is malformed")?;
+    let mut line: Vec<OsString> = compiler.iter().map(Into::into).collect();
+    let among = |flags: &[&str], arg: &OsString| flags.iter().any(|flag| arg == flag);
+    let only_asks = query.is_none() && passed.iter().all(|arg| among(&QUESTIONS, arg));
+    let links = !only_asks && !passed.iter().any(|arg| among(&NO_LINKING, arg));
+    // Our folder comes first, so that another MPI's mpi.h in a folder of the user's cannot shadow ours.
+    line.extend(compile.iter().cloned().chain(passed));
+    if links && query.as_deref() != Some("compile-info") {
+        line.extend(link.iter().cloned());
+    }
+    let words = match query.as_deref() {
+        None => {
+            let error = Command::new(&line[0]).args(&line[1..]).exec();
+            bail!("cannot run {}: {error}; install it, or set RAILMPI_{}", compiler[0], language.variable)
+        }
+        Some("" | "compile-info") => line,
+        Some("compile") => compile,
+        Some("link") => link,
+        Some("command") => compiler.iter().map(Into::into).collect(),
+        Some("incdirs") => vec![include.into()],
+        Some("libdirs") => vec![lib.into()],
+        Some("libs") => libraries.iter().map(Into::into).collect(),
+        Some("version") => {
+            return Ok(format!("{name}: railmpi {} (Language: {})", env!("CARGO_PKG_VERSION"), language.name));
+        }
+        Some(other) => {
+            bail!("--showme:{other} is unknown; use compile, link, command, incdirs, libdirs, libs or version")
+        }
+    };
+    Ok(words.iter().map(|word| quote(&word.to_string_lossy())).collect::<Vec<_>>().join(" "))
+}
+
+/// Quotes only where it must, and after the flag's letters, since build systems read this text with patterns.
+fn quote(word: &str) -> String {
+    if !word.contains(char::is_whitespace) {
+        return word.into();
+    }
+    let flag = ["-I", "-L", "-Wl,-rpath,"].into_iter().find(|flag| word.starts_with(flag)).unwrap_or_default();
+    format!("{flag}\"{}\"", &word[flag.len()..])
+}

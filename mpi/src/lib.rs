@@ -1,1 +1,33 @@
 //! The objects and rules of MPI, for railmpi's language bindings.
+//!
+//! Everything hangs off one [`Mpi`] value; there is no global state. Counts have 64 bits, errors are values, and user
+//! memory comes as a [`Buffer`] whose maker has vouched for it. Programs should use the `railmpi` crate: this one
+//! serves it and the C libraries, and its interface follows their needs.
+
+#![warn(missing_docs)]
+
+mod collective;
+mod comm;
+mod dynamic;
+mod error;
+mod group;
+mod info;
+mod instance;
+mod p2p;
+mod progress;
+mod request;
+mod status;
+mod topology;
+
+pub use collective::{Collective, Root};
+pub use comm::{Comm, SplitType};
+pub use error::{Class, Error, Result};
+pub use group::{Group, Likeness};
+pub use info::Info;
+pub use instance::{Mpi, Options, Transport, all_params, survey};
+pub use p2p::{Message, Partitioned, SendBuffer, SendMode};
+pub use railmpi_collectives::{Blocks, Operands, Reduction};
+pub use railmpi_datatype::Buffer;
+pub use request::{Persistent, Request};
+pub use status::{Rank, Status, Tag};
+pub use topology::{Cartesian, DistGraph, Graph, Topology, balanced_dims};

@@ -138,7 +138,7 @@ impl State {
     fn keep(&mut self, message: Message) {
         let (context, label) = (message.context, Selector { source: message.summary.source, tag: message.summary.tag });
         match self.contexts.find(context) {
-            Some(queues) if !queues.retired => queues.unexpected.push(label, message),
+            Some(queues) if !queues.retired && !self.refusing => queues.unexpected.push(label, message),
             _ => return self.discard(message),
         }
         self.requests.stirred = true;

@@ -44,8 +44,6 @@ pub struct Identity {
     pub host: String,
     /// The NUMA node that it runs on.
     pub numa_node: Option<u32>,
-    /// Whether ranks outnumber cores there, so that a peer cannot be expected to run at the same time.
-    pub crowded: bool,
     /// Prints a warning.
     pub warn: fn(&str),
 }
@@ -75,6 +73,8 @@ pub(crate) struct State {
     pub spent: Vec<(usize, Region)>,
     /// Wakers of those who probe a context, by its number.
     pub watchers: Vec<(u32, std::task::Waker)>,
+    /// Whether messages that no posted receive takes are dropped.
+    pub refusing: bool,
     pub config: Config,
 }
 
@@ -113,6 +113,7 @@ impl Engine {
             matched: Vec::new(),
             spent: Vec::new(),
             watchers: Vec::new(),
+            refusing: false,
             config: Config::new(settings, identity.job_size),
         };
         Self {
@@ -249,6 +250,11 @@ impl Engine {
         self.rails.iter_mut().for_each(|rail| rail.btl.disarm());
     }
 
+    /// Makes the next steps poll every rail, since any of them may have rung.
+    pub fn wake_rails(&mut self) {
+        self.rails.iter_mut().for_each(|rail| rail.used = self.round.wrapping_sub(ACTIVE_ROUNDS - IDLE_INTERVAL));
+    }
+
     /// Wakes a peer if it is asleep, by sending it a frame that says nothing.
     ///
     /// # Errors
@@ -270,10 +276,11 @@ impl Engine {
             && self.state.lanes.iter().all(|(_, lane)| lane.held.is_empty())
     }
 
-    /// Whether a send is waiting for its receiver.
-    pub fn has_unfinished_sends(&self) -> bool {
+    /// Whether a send is waiting for its receiver, in a context whose number `counts`.
+    pub fn has_unfinished_sends(&self, counts: impl Fn(u32) -> bool) -> bool {
         use crate::request::Phase::{Offered, Queued, Sending};
-        self.state.requests.in_progress().any(|request| matches!(request.phase, Queued | Offered | Sending))
+        let mut requests = self.state.requests.in_progress();
+        requests.any(|request| matches!(request.phase, Queued | Offered | Sending) && counts(request.report.context))
     }
 }
 

@@ -68,6 +68,8 @@ pub(crate) struct Lanes {
     table: Slab<Lane>,
     /// The lanes that have a backlog.
     pub busy: Vec<LaneId>,
+    /// Whether one has joined them since a sleeping thread was last told.
+    pub fresh: bool,
 }
 
 impl Lanes {
@@ -88,6 +90,7 @@ impl Lanes {
         if !lane.down {
             if lane.backlog.is_empty() && !self.busy.contains(&id) {
                 self.busy.push(id);
+                self.fresh = true;
             }
             lane.backlog.push_back(op);
         }

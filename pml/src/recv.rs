@@ -26,11 +26,16 @@ impl Engine {
     /// Drops a context's unexpected messages, and all later ones that its posted receives do not take.
     pub fn retire_context(&mut self, context: Context) {
         self.state.contexts.of(context).retired = true;
-        while let Some(message) = self.state.contexts.of(context).unexpected.take(Selector { source: ANY, tag: ANY }) {
-            self.state.discard(message);
-        }
+        self.state.discard_unexpected(context.number());
         self.state.watchers.retain(|(number, _)| *number != context.number());
         self.state.drop_context_if_idle(context.number());
+    }
+
+    /// Does the same to the messages of every context, so that no sender waits for a receive that will not come.
+    pub fn refuse_messages(&mut self) {
+        self.state.refusing = true;
+        let numbers: Vec<u32> = self.state.contexts.iter().map(|queues| queues.number).collect();
+        numbers.into_iter().for_each(|number| self.state.discard_unexpected(number));
     }
 
     /// Starts a receive.
@@ -144,6 +149,13 @@ impl State {
         if let Some(request) = self.requests.unfinished(id) {
             (request.bulk.offer, request.bulk.unasked) = (offer, 0..fits);
             self.matched.push(id);
+        }
+    }
+
+    fn discard_unexpected(&mut self, context: u32) {
+        let anything = Selector { source: ANY, tag: ANY };
+        while let Some(message) = self.contexts.find(context).and_then(|queues| queues.unexpected.take(anything)) {
+            self.discard(message);
         }
     }
 

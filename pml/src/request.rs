@@ -241,6 +241,7 @@ impl Engine {
     /// Whether a request has completed, a message has been queued or a backlog has begun since the last call.
     #[inline]
     pub fn take_stirred(&mut self) -> bool {
-        std::mem::take(&mut self.state.requests.stirred)
+        let stuck = std::mem::take(&mut self.state.lanes.fresh) && !self.state.lanes.busy.is_empty();
+        std::mem::take(&mut self.state.requests.stirred) | stuck
     }
 }

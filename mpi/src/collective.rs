@@ -1,0 +1,173 @@
+//! A collective operation with its arguments, in its blocking, nonblocking and persistent form.
+
+use std::sync::Arc;
+
+use railmpi_collectives::{self as coll, Blocks, Channel, Operands, Reduction, inter};
+use railmpi_datatype::Buffer;
+
+pub use railmpi_collectives::Root;
+
+use crate::comm::{Team, Teams};
+use crate::{Comm, Persistent, Request, Result, Status, bail, ensure};
+
+/// What a rank brings to a collective. `None` is `MPI_IN_PLACE`; what is insignificant on a rank is empty there.
+///
+/// On an intracommunicator, a root is [`Root::Remote`] also on the root itself.
+#[derive(Clone)]
+#[allow(missing_docs, reason = "each variant is the MPI function of that name")]
+pub enum Collective {
+    Barrier,
+    Bcast(Buffer, Root),
+    Gather(Option<Buffer>, Blocks, Root),
+    Gatherv(Option<Buffer>, Blocks, Root),
+    Scatter(Blocks, Option<Buffer>, Root),
+    Scatterv(Blocks, Option<Buffer>, Root),
+    Allgather(Option<Buffer>, Blocks),
+    Allgatherv(Option<Buffer>, Blocks),
+    Alltoall(Option<Blocks>, Blocks),
+    Alltoallv(Option<Blocks>, Blocks),
+    Reduce(Operands, Reduction, Root),
+    Allreduce(Operands, Reduction),
+    Scan(Operands, Reduction),
+    Exscan(Operands, Reduction),
+    ReduceScatter(Operands, Vec<usize>, Reduction),
+    /// Any neighbourhood collective: the blocks to send, and those to receive.
+    Neighbors(Blocks, Blocks),
+}
+
+impl Collective {
+    fn call(&self) -> &'static str {
+        match self {
+            Self::Barrier => "MPI_Barrier",
+            Self::Bcast(..) => "MPI_Bcast",
+            Self::Gather(..) => "MPI_Gather",
+            Self::Gatherv(..) => "MPI_Gatherv",
+            Self::Scatter(..) => "MPI_Scatter",
+            Self::Scatterv(..) => "MPI_Scatterv",
+            Self::Allgather(..) => "MPI_Allgather",
+            Self::Allgatherv(..) => "MPI_Allgatherv",
+            Self::Alltoall(..) => "MPI_Alltoall",
+            Self::Alltoallv(..) => "MPI_Alltoallv",
+            Self::Reduce(..) => "MPI_Reduce",
+            Self::Allreduce(..) => "MPI_Allreduce",
+            Self::Scan(..) => "MPI_Scan",
+            Self::Exscan(..) => "MPI_Exscan",
+            Self::ReduceScatter(..) => "MPI_Reduce_scatter",
+            Self::Neighbors(..) => "a neighbourhood collective",
+        }
+    }
+
+    #[inline]
+    fn check(&self, comm: &Comm) -> Result<()> {
+        match self {
+            Self::Bcast(.., root) | Self::Gather(.., root) | Self::Gatherv(.., root) => comm.check_root(*root),
+            Self::Scatter(.., root) | Self::Scatterv(.., root) | Self::Reduce(.., root) => comm.check_root(*root),
+            Self::Scan(..) | Self::Exscan(..) => comm.require_intra(),
+            Self::Neighbors(..) => comm.neighbor_counts().map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    async fn run(&self, comm: &Comm, teams: &Teams<'_>) -> Result<()> {
+        let team = &teams.local;
+        if let Some(remote) = &teams.remote {
+            // On the heap, so that the common case keeps a small future.
+            return Ok(Box::pin(self.run_between(team, remote)).await?);
+        }
+        let rank = |root: &Root| if let Root::Remote(rank) = root { *rank } else { team.rank() };
+        Ok(match self {
+            Self::Barrier => coll::barrier(team).await,
+            Self::Bcast(data, root) => coll::bcast(team, data, rank(root)).await,
+            Self::Gather(send, recv, root) => coll::gather(team, send.as_ref(), recv, rank(root)).await,
+            Self::Gatherv(send, recv, root) => coll::gatherv(team, send.as_ref(), recv, rank(root)).await,
+            Self::Scatter(send, recv, root) => coll::scatter(team, send, recv.as_ref(), rank(root)).await,
+            Self::Scatterv(send, recv, root) => coll::scatterv(team, send, recv.as_ref(), rank(root)).await,
+            Self::Allgather(send, recv) => coll::allgather(team, send.as_ref(), recv).await,
+            Self::Allgatherv(send, recv) => coll::allgatherv(team, send.as_ref(), recv).await,
+            Self::Alltoall(send, recv) => coll::alltoall(team, send.as_ref(), recv).await,
+            Self::Alltoallv(send, recv) => coll::alltoallv(team, send.as_ref(), recv).await,
+            Self::Reduce(operands, op, root) => coll::reduce(team, operands, op, rank(root)).await,
+            Self::Allreduce(operands, op) => coll::allreduce(team, operands, op).await,
+            Self::Scan(operands, op) => coll::scan(team, operands, op).await,
+            Self::Exscan(operands, op) => coll::exscan(team, operands, op).await,
+            Self::ReduceScatter(operands, counts, op) => coll::reduce_scatter(team, operands, counts, op).await,
+            Self::Neighbors(send, recv) => {
+                let around = comm.neighborhood()?;
+                coll::neighbor::exchange(team, &around.sources, &around.destinations, send, recv, around.cartesian)
+                    .await
+            }
+        }?)
+    }
+
+    async fn run_between(&self, near: &Team<'_>, far: &Team<'_>) -> Result<(), coll::Error> {
+        match self {
+            Self::Barrier => inter::barrier(near, far).await,
+            Self::Bcast(data, root) => inter::bcast(near, far, data, *root).await,
+            Self::Gather(send, recv, root) | Self::Gatherv(send, recv, root) => {
+                inter::gather(near, far, send.as_ref(), recv, *root).await
+            }
+            Self::Scatter(send, recv, root) | Self::Scatterv(send, recv, root) => {
+                inter::scatter(near, far, send, recv.as_ref(), *root).await
+            }
+            Self::Allgather(send, recv) | Self::Allgatherv(send, recv) => {
+                inter::allgather(near, far, send.as_ref(), recv).await
+            }
+            Self::Alltoall(send, recv) | Self::Alltoallv(send, recv) => {
+                inter::alltoall(near, far, send.as_ref(), recv).await
+            }
+            Self::Reduce(operands, op, root) => inter::reduce(near, far, operands, op, *root).await,
+            Self::Allreduce(operands, op) => inter::allreduce(near, far, operands, op).await,
+            Self::ReduceScatter(operands, counts, op) => inter::reduce_scatter(near, far, operands, counts, op).await,
+            Self::Scan(..) | Self::Exscan(..) | Self::Neighbors(..) => unreachable!("they are refused beforehand"),
+        }
+    }
+}
+
+impl Comm {
+    /// Checks the root of a collective.
+    #[inline]
+    pub fn check_root(&self, root: Root) -> Result<()> {
+        match root {
+            Root::Remote(rank) => ensure!(
+                rank < self.peer_count(),
+                Root,
+                "root {rank} is not in {}, which has {} ranks",
+                self.label(),
+                self.peer_count()
+            ),
+            _ if self.is_inter() => {}
+            _ => bail!(Root, "MPI_ROOT and MPI_PROC_NULL are roots only on an intercommunicator"),
+        }
+        Ok(())
+    }
+
+    /// Runs a collective to its end.
+    pub fn collective(&self, operation: &Collective) -> Result<()> {
+        operation.check(self)?;
+        self.collectively(operation.call(), async |teams| operation.run(self, teams).await)
+    }
+
+    /// Returns once all ranks have called it.
+    pub fn barrier(&self) -> Result<()> {
+        self.collective(&Collective::Barrier)
+    }
+
+    fn start_tagged(self: &Arc<Self>, operation: Collective, tag: i32) -> Request {
+        let comm = Arc::clone(self);
+        self.mpi().request(async move { Status::of(operation.run(&comm, &comm.teams(tag)).await.map(|()| 0)) })
+    }
+
+    /// Starts a collective.
+    pub fn start_collective(self: &Arc<Self>, operation: Collective) -> Result<Request> {
+        operation.check(self)?;
+        Ok(self.start_tagged(operation, self.next_tag()))
+    }
+
+    /// Prepares a collective that can be started again and again. It takes its tag now, since ranks may start such
+    /// collectives in different orders.
+    pub fn persistent_collective(self: &Arc<Self>, operation: Collective) -> Result<Persistent> {
+        operation.check(self)?;
+        let (comm, tag) = (Arc::clone(self), self.next_persistent_tag());
+        Ok(Persistent::new(move || Ok(comm.start_tagged(operation.clone(), tag))))
+    }
+}

@@ -1,0 +1,89 @@
+//! The shared-memory area of a communicator's blocking collectives.
+//!
+//! It is made once the communicator has shown that it runs them, since most of the many that some programs create
+//! never do. All ranks count alike, so all make it in the same call.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use railmpi_btl_api::host::{self, SharedMemory, Ticket};
+use railmpi_collectives::{Area, Channel, Layout};
+
+use super::{Comm, Team, Teams};
+use crate::Result;
+use crate::progress::Rouser;
+
+/// How many blocking collectives a communicator runs with messages first.
+const TRIAL: u32 = 8;
+
+struct Agreed {
+    layout: Layout,
+    area: Option<(Area, SharedMemory)>,
+}
+
+#[derive(Default)]
+pub(super) struct Sharing {
+    calls: AtomicU32,
+    agreed: OnceLock<Box<Agreed>>,
+}
+
+impl Team<'_> {
+    /// Maps `len` bytes that the first rank of each host makes for all ranks there. If any rank fails, none has them.
+    pub(crate) async fn share_memory(&self, len: usize) -> Result<Option<SharedMemory>> {
+        let leader = self.layout.local_ranks().next().expect("this rank is on its host");
+        let willing = self.mpi.shares_memory() || self.layout.local_ranks().len() == 1;
+        let mut memory = (willing && leader == self.rank).then(|| SharedMemory::create(len).ok()).flatten();
+        let tickets = self.gather_all(memory.as_ref().map_or([0; 3], |memory| memory.ticket().to_words())).await?;
+        if willing && leader != self.rank {
+            memory = SharedMemory::open(Ticket::from_words(tickets[leader])).ok().filter(|memory| memory.size() == len);
+        }
+        let mapped = self.gather_all(u8::from(memory.is_some())).await?;
+        memory.iter_mut().for_each(SharedMemory::stop_sharing);
+        Ok(memory.filter(|_| !mapped.contains(&0)))
+    }
+}
+
+impl Comm {
+    /// Runs a blocking collective, with the area if there is one.
+    #[inline(always)]
+    pub(crate) fn collectively<T>(
+        &self,
+        call: &'static str,
+        run: impl AsyncFnOnce(&Teams<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let agreed = match self.sharing.agreed.get() {
+            None => self.consider_area(call)?,
+            Some(agreed) => Some(&**agreed),
+        };
+        let mut teams = self.teams(self.next_tag());
+        if let Some(agreed) = agreed {
+            (teams.local.layout, teams.local.area) = (&agreed.layout, agreed.area.as_ref().map(|(area, _)| area));
+        }
+        self.mpi().block_on(call, teams.local.area.map_or(Rouser::Engine, Rouser::Area), run(&teams))
+    }
+
+    #[inline(never)]
+    fn consider_area(&self, call: &'static str) -> Result<Option<&Agreed>> {
+        if self.is_inter() || self.size() == 1 || self.sharing.calls.fetch_add(1, Relaxed) != TRIAL {
+            return Ok(None);
+        }
+        let (mpi, team) = (self.mpi(), self.teams(self.next_tag()).local);
+        let agreed = mpi.block_on(call, Rouser::Engine, async {
+            let local_ranks = team.layout().local_ranks().len();
+            let memory = team.share_memory(Area::bytes_needed(local_ranks)).await?;
+            let traits = team.gather_all([mpi.is_crowded(), !host::join_fences()].map(u8::from)).await?;
+            let [crowded, needs_fences] = [0, 1].map(|which| traits.iter().any(|rank| rank[which] != 0));
+            let area = memory.filter(|_| local_ranks > 1).map(|memory| {
+                // SAFETY: the mapping is new, has the size that was asked for, and is kept beside the area.
+                let area = unsafe { Area::new(memory.base(), team.layout().local_rank(), local_ranks) };
+                if needs_fences {
+                    area.require_fences();
+                }
+                (area, memory)
+            });
+            Result::<_>::Ok(Agreed { layout: mpi.layout_of(self.group(), self.rank, crowded), area })
+        })?;
+        Ok(Some(self.sharing.agreed.get_or_init(|| Box::new(agreed))))
+    }
+}

@@ -1,0 +1,296 @@
+//! Communicators: one or two groups, and the context id that each member has picked.
+
+mod area;
+mod bridge;
+mod create;
+mod registry;
+mod team;
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use railmpi_collectives::Layout;
+use railmpi_pml::{Context, Envelope, PeerId};
+
+pub(crate) use bridge::Neighbours;
+pub use create::SplitType;
+pub(crate) use registry::{Registry, Traffic};
+pub(crate) use team::{Lane, Team, Teams, Transfer};
+
+use self::registry::Reservation;
+use crate::p2p::Pairings;
+use crate::{Group, Info, Likeness, Mpi, Rank, Result, SendBuffer, Topology, bail, ensure};
+
+/// The hints that a communicator keeps, and their defaults.
+const HINTS: [(&str, &str); 5] = [
+    ("mpi_assert_no_any_tag", "false"),
+    ("mpi_assert_no_any_source", "false"),
+    ("mpi_assert_exact_length", "false"),
+    ("mpi_assert_allow_overtaking", "false"),
+    ("mpi_memory_alloc_kinds", "mpi,system"),
+];
+
+/// A group, and the ids that its members have picked. Those are set once, before the communicator is used.
+pub(crate) struct Side {
+    pub group: Group,
+    common_id: AtomicU32,
+    /// Only where they differ.
+    ids: OnceLock<Box<[u32]>>,
+}
+
+impl Side {
+    const DIFFERENT: u32 = u32::MAX;
+
+    fn new(group: Group) -> Self {
+        Self { group, common_id: AtomicU32::new(Self::DIFFERENT), ids: OnceLock::new() }
+    }
+
+    fn with_ids(group: Group, ids: &[u32]) -> Self {
+        let side = Self::new(group);
+        side.set_ids(ids);
+        side
+    }
+
+    fn set_ids(&self, ids: &[u32]) {
+        if ids.iter().all(|id| *id == ids[0]) {
+            self.common_id.store(ids[0], Relaxed);
+        } else {
+            self.ids.get_or_init(|| ids.into());
+        }
+    }
+
+    #[inline(always)]
+    fn id_of(&self, rank: usize) -> u32 {
+        match self.common_id.load(Relaxed) {
+            Self::DIFFERENT => {
+                self.ids.get().expect("the communicator is used before MPI_Comm_idup has completed")[rank]
+            }
+            id => id,
+        }
+    }
+
+    /// Where a message to a member goes.
+    #[inline(always)]
+    fn address(&self, rank: usize, traffic: Traffic, source: i32, tag: i32) -> (PeerId, Envelope) {
+        (self.group.peer(rank), Envelope { context: traffic.context_number(self.id_of(rank)), source, tag })
+    }
+}
+
+/// What few calls need.
+#[derive(Default)]
+struct Extras {
+    name: String,
+    hints: Info,
+    buffer: Option<Arc<SendBuffer>>,
+    pairings: Pairings,
+}
+
+/// A communicator. It lives until its last operation has ended.
+pub struct Comm {
+    own: Reservation,
+    /// The side that ranks refer to: the remote one of an intercommunicator.
+    peers: Side,
+    /// The local side of an intercommunicator.
+    near: Option<Side>,
+    rank: usize,
+    /// How many collectives have been started, and how many persistent ones made.
+    sequence: [AtomicU32; 2],
+    layout: OnceLock<Layout>,
+    sharing: area::Sharing,
+    topology: OnceLock<Arc<Topology>>,
+    extras: Mutex<Extras>,
+    neighbours: Option<Arc<Neighbours>>,
+}
+
+impl Comm {
+    /// This process must be a member of `local`.
+    fn assemble(own: Reservation, local: Side, remote: Option<Side>, neighbours: Option<Arc<Neighbours>>) -> Arc<Self> {
+        let rank = local.group.rank_of(own.mpi.me()).expect("a process is a member of its communicators");
+        let (peers, near) = match remote {
+            Some(remote) => (remote, Some(local)),
+            None => (local, None),
+        };
+        let comm = Arc::new(Self {
+            own,
+            peers,
+            near,
+            rank,
+            sequence: Default::default(),
+            layout: OnceLock::new(),
+            sharing: area::Sharing::default(),
+            topology: OnceLock::new(),
+            extras: Mutex::default(),
+            neighbours,
+        });
+        comm.own.register(&comm);
+        comm
+    }
+
+    fn predefined(mpi: &Arc<Mpi>, id: u32, group: Group, name: &str) -> Arc<Self> {
+        let comm = Self::assemble(Reservation::predefined(mpi, id), Side::with_ids(group, &[id]), None, None);
+        comm.set_name(name);
+        comm
+    }
+
+    /// `MPI_COMM_WORLD`. Only one may be made for each `mpi`.
+    pub fn world(mpi: &Arc<Mpi>) -> Arc<Self> {
+        Self::predefined(mpi, registry::WORLD, mpi.world_group(), "MPI_COMM_WORLD")
+    }
+
+    /// `MPI_COMM_SELF`. Only one may be made for each `mpi`.
+    pub fn myself(mpi: &Arc<Mpi>) -> Arc<Self> {
+        Self::predefined(mpi, registry::SELF, mpi.self_group(), "MPI_COMM_SELF")
+    }
+
+    /// What it belongs to.
+    #[inline(always)]
+    pub fn mpi(&self) -> &Arc<Mpi> {
+        &self.own.mpi
+    }
+
+    /// This process's rank.
+    #[inline(always)]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The size of the local group.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.group().size()
+    }
+
+    /// The size of the group that ranks refer to.
+    #[inline(always)]
+    pub fn peer_count(&self) -> usize {
+        self.peers.group.size()
+    }
+
+    #[inline]
+    fn local(&self) -> &Side {
+        self.near.as_ref().unwrap_or(&self.peers)
+    }
+
+    /// The local group.
+    #[inline]
+    pub fn group(&self) -> &Group {
+        &self.local().group
+    }
+
+    /// Whether it joins two groups.
+    #[inline]
+    pub fn is_inter(&self) -> bool {
+        self.near.is_some()
+    }
+
+    /// The remote group of an intercommunicator.
+    pub fn remote_group(&self) -> Result<&Group> {
+        ensure!(self.is_inter(), Comm, "{} is no intercommunicator", self.label());
+        Ok(&self.peers.group)
+    }
+
+    pub(crate) fn require_intra(&self) -> Result<()> {
+        ensure!(!self.is_inter(), Comm, "{} is an intercommunicator, which this call does not take", self.label());
+        Ok(())
+    }
+
+    /// How alike two communicators are.
+    pub fn compare(&self, other: &Self) -> Likeness {
+        if std::ptr::eq(self, other) {
+            Likeness::Identical
+        } else if self.is_inter() != other.is_inter() {
+            Likeness::Unequal
+        } else {
+            Likeness::Congruent
+                .max(self.group().compare(other.group()))
+                .max(self.peers.group.compare(&other.peers.group))
+        }
+    }
+
+    /// Whether a request or message with this context is on this communicator.
+    pub fn owns_context(&self, context: u32) -> bool {
+        context >> 1 == self.own.id
+    }
+
+    #[inline(always)]
+    pub(crate) fn context(&self, traffic: Traffic) -> Context {
+        self.own.contexts[traffic as usize]
+    }
+
+    /// Checks a rank, which may be [`Rank::NULL`].
+    #[inline(always)]
+    pub(crate) fn checked(&self, rank: Rank) -> Result<Option<usize>> {
+        match rank.0 as u32 as usize {
+            index if index < self.peer_count() => Ok(Some(index)),
+            _ => self.no_member(rank),
+        }
+    }
+
+    #[cold]
+    fn no_member(&self, rank: Rank) -> Result<Option<usize>> {
+        match rank {
+            Rank::NULL => Ok(None),
+            Rank::ANY => bail!(Rank, "MPI_ANY_SOURCE is allowed only for the source of a receive or probe"),
+            _ => bail!(Rank, "rank {} is not in {}, which has {} ranks", rank.0, self.label(), self.peer_count()),
+        }
+    }
+
+    /// Where a message of the program goes.
+    #[inline(always)]
+    pub(crate) fn address(&self, to: usize, tag: i32) -> (PeerId, Envelope) {
+        self.peers.address(to, Traffic::Program, self.rank as i32, tag)
+    }
+
+    /// The process that the source field of an envelope names.
+    pub(crate) fn peer_at(&self, source: i32) -> Option<PeerId> {
+        (0..self.peer_count() as i32).contains(&source).then(|| self.peers.group.peer(source as usize))
+    }
+
+    /// The name that the program has given it.
+    pub fn name(&self) -> String {
+        self.extras.lock().name.clone()
+    }
+
+    /// Gives it a name.
+    pub fn set_name(&self, name: &str) {
+        self.extras.lock().name = name.into();
+    }
+
+    /// What messages call it.
+    pub fn label(&self) -> String {
+        Some(self.name())
+            .filter(|name| !name.is_empty())
+            .unwrap_or_else(|| format!("a communicator of {}", self.size()))
+    }
+
+    /// The hints in effect.
+    pub fn hints(&self) -> Info {
+        Info::overlay(&HINTS, &self.extras.lock().hints)
+    }
+
+    /// Changes the hints that `hints` has.
+    pub fn set_hints(&self, hints: &Info) {
+        self.extras.lock().hints.merge(hints);
+    }
+
+    /// The buffer that serves its buffered sends alone.
+    pub fn send_buffer(&self) -> Arc<SendBuffer> {
+        Arc::clone(self.extras.lock().buffer.get_or_insert_default())
+    }
+
+    pub(crate) fn with_pairings<R>(&self, update: impl FnOnce(&mut Pairings) -> R) -> R {
+        update(&mut self.extras.lock().pairings)
+    }
+
+    /// Its topology, if it has one.
+    pub fn topology(&self) -> Option<&Topology> {
+        self.topology.get().map(Arc::as_ref)
+    }
+
+    pub(crate) fn with_topology(self: Arc<Self>, topology: Topology) -> Arc<Self> {
+        self.topology.get_or_init(|| Arc::new(topology));
+        self
+    }
+}

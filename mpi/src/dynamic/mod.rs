@@ -1,0 +1,111 @@
+//! Joining jobs that were started apart: ports, spawning and published names.
+//!
+//! The two leaders meet on a socket of their own, where they trade what [`Comm::bridge`] needs. All other traffic keeps
+//! moving meanwhile, and everything afterwards goes over the rails.
+
+mod port;
+mod stream;
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use railmpi_runtime::launcher::Command;
+
+pub(crate) use port::Ports;
+
+use self::port::Reach;
+use self::stream::Stream;
+use crate::progress::Rouser;
+use crate::{Class, Comm, Error, Mpi, Rank, Result, bail, ensure};
+
+impl Comm {
+    /// Builds the intercommunicator over the stream that the root gets from `meet`.
+    fn bridge_over(&self, call: &'static str, root: Rank, meet: impl FnOnce() -> Result<Stream>) -> Result<Arc<Self>> {
+        self.require_intra()?;
+        let root = self.checked_root(root)?;
+        let mut stream = (root == self.rank()).then(meet);
+        self.bridge(call, root, &mut |bytes| {
+            let stream = stream.as_mut().expect("only the root trades").as_mut().map_err(|error| error.clone())?;
+            stream.trade(self.mpi(), call, &bytes)
+        })
+    }
+
+    /// Waits for a group to connect to a port, which only the root looks at.
+    pub fn accept(&self, port: Result<String>, root: Rank) -> Result<Arc<Self>> {
+        self.bridge_over("MPI_Comm_accept", root, || self.mpi().ports.accept(self.mpi(), "MPI_Comm_accept", &port?))
+    }
+
+    /// Connects to a port, which only the root looks at.
+    pub fn connect(&self, port: Result<String>, root: Rank) -> Result<Arc<Self>> {
+        self.bridge_over("MPI_Comm_connect", root, || port::connect(self.mpi(), &port?))
+    }
+
+    /// Joins this process, which must be alone in the communicator, to the one at the other end of a socket.
+    pub fn join(&self, socket: BorrowedFd<'_>) -> Result<Arc<Self>> {
+        let socket = socket
+            .try_clone_to_owned()
+            .map_err(|cause| Error::new(Class::Arg, format_args!("the socket is unusable: {cause}")));
+        self.bridge_over("MPI_Comm_join", Rank(0), || socket.map(Stream::new))
+    }
+
+    /// Starts the programs that the root gives, and connects to them.
+    pub fn spawn(&self, commands: Result<Vec<Command>>, root: Rank) -> Result<Arc<Self>> {
+        const CALL: &str = "MPI_Comm_spawn";
+        let mpi = self.mpi();
+        self.bridge_over(CALL, root, || {
+            let commands = commands?;
+            ensure!(commands.iter().any(|command| command.count != 0), Arg, "no process is asked for");
+            let port = mpi.ports.open(mpi, if mpi.job.hosts.count() == 1 { Reach::Host } else { Reach::Network })?;
+            let started = mpi.launcher.lock().spawn(&commands, &port, &mpi.mpiexec);
+            let stream = started
+                .map_err(|cause| Error::new(Class::Spawn, cause))
+                .and_then(|()| mpi.ports.accept(mpi, CALL, &port));
+            mpi.close_port(&port).and(stream)
+        })
+    }
+
+    /// Connects a world to the group that has spawned it, if one has.
+    pub fn connect_to_parent(&self) -> Result<Option<Arc<Self>>> {
+        let parent = self.mpi().job.parent_port.clone().map(|port| self.connect(Ok(port), Rank(0))).transpose()?;
+        Ok(parent.inspect(|parent| parent.set_name("MPI_COMM_PARENT")))
+    }
+
+    /// Waits until neither side needs the other any more.
+    pub fn disconnect(&self) -> Result<()> {
+        const CALL: &str = "MPI_Comm_disconnect";
+        let sending = || self.mpi().engine().has_unfinished_sends(|context| self.owns_context(context));
+        self.mpi().wait_for(CALL, Rouser::Engine, || (!sending()).then_some(()));
+        self.barrier()
+    }
+}
+
+impl Mpi {
+    /// Opens a port that processes of any host can connect to, and returns its name.
+    pub fn open_port(&self) -> Result<String> {
+        self.ports.open(self, Reach::Network)
+    }
+
+    /// Closes a port.
+    pub fn close_port(&self, name: &str) -> Result<()> {
+        self.ports.close(name)
+    }
+
+    /// Gives a port a name that all jobs of this launcher can look up.
+    pub fn publish_name(&self, service: &str, port: &str) -> Result<()> {
+        self.launcher.lock().publish_name(service, port).map_err(|cause| Error::new(Class::Service, cause))
+    }
+
+    /// Withdraws that name.
+    pub fn unpublish_name(&self, service: &str) -> Result<()> {
+        ensure!(self.launcher.lock().unpublish_name(service)?, Service, "no port is published as \"{service}\"");
+        Ok(())
+    }
+
+    /// The port with that name.
+    pub fn lookup_name(&self, service: &str) -> Result<String> {
+        let Some(port) = self.launcher.lock().lookup_name(service)? else {
+            bail!(Name, "no port is published as \"{service}\"")
+        };
+        Ok(port)
+    }
+}

@@ -1,0 +1,136 @@
+//! Ports. One is a listening abstract Unix socket, and for other hosts a TCP socket too.
+//!
+//! Its name is `railmpi:SOCKET:TOKEN:TCP-PORT:HOST`, short enough for the 256 bytes of the MPICH ABI. A caller must
+//! begin by showing the token.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, ToSocketAddrs};
+use std::os::fd::OwnedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use railmpi_btl_api::host;
+
+use super::stream::Stream;
+use crate::progress::Rouser;
+use crate::{Class, Error, Mpi, Result, bail, ensure};
+
+/// How many callers may be waiting to show the token. Beyond that the oldest is dropped.
+const MOST_CALLERS: usize = 64;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Where the callers of a port may be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    Host,
+    Network,
+}
+
+struct Port {
+    token: String,
+    unix: UnixListener,
+    tcp: Option<TcpListener>,
+    callers: VecDeque<Stream>,
+}
+
+fn socket_address(name: &str) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("railmpi-port-{name}"))
+}
+
+impl Port {
+    fn open(host_name: &str, reach: Reach) -> io::Result<(String, Self)> {
+        let [socket, token] = [(); 2].map(|()| format!("{:016x}", host::secret()));
+        let unix = UnixListener::bind_addr(&socket_address(&socket)?)?;
+        unix.set_nonblocking(true)?;
+        let anywhere = [(Ipv6Addr::UNSPECIFIED, 0).into(), std::net::SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0))];
+        let tcp = (reach == Reach::Network).then(|| TcpListener::bind(&anywhere[..])).transpose()?;
+        let number = tcp
+            .as_ref()
+            .map_or(Ok(0), |tcp| tcp.set_nonblocking(true).and(tcp.local_addr()).map(|address| address.port()))?;
+        Ok((
+            format!("railmpi:{socket}:{token}:{number}:{host_name}"),
+            Self { token, unix, tcp, callers: VecDeque::new() },
+        ))
+    }
+
+    /// A caller that has shown the token.
+    fn try_accept(&mut self) -> Option<Stream> {
+        let local = self.unix.accept().map(|(socket, _)| OwnedFd::from(socket));
+        let remote = self.tcp.iter().filter_map(|tcp| tcp.accept().ok()).map(|(socket, _)| OwnedFd::from(socket));
+        self.callers.extend(local.into_iter().chain(remote).map(Stream::new));
+        self.callers.drain(..self.callers.len().saturating_sub(MOST_CALLERS));
+        for _ in 0..self.callers.len() {
+            let mut caller = self.callers.pop_front()?;
+            match caller.try_receive(self.token.len()) {
+                Ok(Some(token)) if token == self.token.as_bytes() => return Some(caller),
+                Ok(None) => self.callers.push_back(caller),
+                _ => {}
+            }
+        }
+        None
+    }
+}
+
+/// The open ports of a process, by name.
+#[derive(Default)]
+pub(crate) struct Ports(Mutex<HashMap<String, Port>>);
+
+impl Ports {
+    pub(super) fn open(&self, mpi: &Mpi, reach: Reach) -> Result<String> {
+        let (name, port) =
+            Port::open(&mpi.host, reach).map_err(|cause| railmpi_btl_api::Error::os("open a port", cause))?;
+        self.0.lock().insert(name.clone(), port);
+        Ok(name)
+    }
+
+    pub(super) fn close(&self, name: &str) -> Result<()> {
+        ensure!(self.0.lock().remove(name).is_some(), Port, "this process has no open port \"{name}\"");
+        Ok(())
+    }
+
+    pub fn close_all(&self) {
+        self.0.lock().clear();
+    }
+
+    pub(super) fn accept(&self, mpi: &Mpi, call: &'static str, name: &str) -> Result<Stream> {
+        mpi.wait_for(call, Rouser::Clock, || match self.0.lock().get_mut(name) {
+            Some(port) => port.try_accept().map(Ok),
+            None => Some(Err(Error::new(Class::Port, format_args!("this process has no open port \"{name}\"")))),
+        })
+    }
+}
+
+pub(super) fn connect(mpi: &Mpi, name: &str) -> Result<Stream> {
+    let &["railmpi", socket, token, number, host_name] = name.trim().splitn(5, ':').collect::<Vec<_>>().as_slice()
+    else {
+        bail!(Port, "\"{name}\" is not the name of a port")
+    };
+    let over_tcp = |local_failure: io::Error| {
+        let Ok(number @ 1..) = number.parse::<u16>() else { return Err(local_failure) };
+        let host_name = if host_name == mpi.host { "localhost" } else { host_name };
+        let attempts =
+            (host_name, number).to_socket_addrs()?.map(|address| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+        let mut failure = local_failure;
+        attempts
+            .filter_map(|attempt| attempt.map_err(|cause| failure = cause).ok())
+            .next()
+            .map(OwnedFd::from)
+            .ok_or(failure)
+    };
+    let socket = socket_address(socket)
+        .and_then(|address| UnixStream::connect_addr(&address))
+        .map(OwnedFd::from)
+        .or_else(over_tcp);
+    let fail = |cause| {
+        Error::new(
+            Class::Port,
+            format_args!("cannot connect to the port on {host_name}, which may have been closed: {cause}"),
+        )
+    };
+    let mut stream = Stream::new(socket.map_err(fail)?);
+    stream.send(mpi, "MPI_Comm_connect", token.as_bytes())?;
+    Ok(stream)
+}

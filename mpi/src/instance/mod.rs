@@ -1,0 +1,301 @@
+//! One process's part in a job, from start-up to shutdown.
+
+mod params;
+mod shutdown;
+mod transports;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use railmpi_btl_api::{self as btl, Plugin, Scope, Settings};
+use railmpi_collectives::Tuning;
+use railmpi_pml::{Counters, Directory, Engine, Identity, PeerId};
+use railmpi_runtime::hang::Reporter;
+use railmpi_runtime::host;
+use railmpi_runtime::launcher::{self, Job, Launcher};
+
+pub use params::all_params;
+pub use transports::{Transport, survey};
+
+use crate::comm::Registry;
+use crate::dynamic::Ports;
+use crate::progress::{Lock, Rouser, Sleepers, Tasks};
+use crate::{Group, Result};
+
+/// The key under which each rank publishes its card.
+const CARD: &str = "railmpi";
+
+/// What an [`Mpi`] is made from.
+#[non_exhaustive]
+pub struct Options {
+    /// The transports besides `self`.
+    pub plugins: Vec<Plugin>,
+    /// The values of the parameters.
+    pub settings: Settings,
+    /// What has started the job.
+    pub launcher: Box<dyn Launcher>,
+    /// What spawns processes where the launcher cannot.
+    pub mpiexec: PathBuf,
+    /// Ends the job after the loss of a peer, which no call can report. It is given the message.
+    pub fatal: fn(&str) -> !,
+}
+
+impl Options {
+    /// Options for a launcher and settings that the caller has made.
+    pub fn new(plugins: Vec<Plugin>, settings: Settings, launcher: Box<dyn Launcher>) -> Self {
+        let fatal = |message: &str| {
+            // If the peer has died, the launcher knows more about it, and is about to end this process.
+            std::thread::sleep(Duration::from_secs(1));
+            eprintln!("railmpi: {message}");
+            launcher::abort(1)
+        };
+        Self { plugins, settings, launcher, mpiexec: "mpiexec".into(), fatal }
+    }
+
+    /// Reads the parameters, and connects to whatever has started this process.
+    pub fn from_environment(plugins: Vec<Plugin>) -> Result<Self> {
+        let launcher = launcher::connect()?;
+        let speaks = launcher.job().me.rank == 0;
+        let settings = railmpi_runtime::params::load(&all_params(&plugins), &mut |message| {
+            if speaks {
+                warn(message);
+            }
+        })?;
+        Ok(Self::new(plugins, settings, launcher))
+    }
+}
+
+fn warn(message: &str) {
+    eprintln!("railmpi: warning: {message}");
+}
+
+struct Cards(Arc<Mutex<Box<dyn Launcher>>>);
+
+impl Directory for Cards {
+    fn card(&mut self, rank: u32) -> Result<Vec<u8>, btl::Error> {
+        self.0.lock().lookup(rank, CARD)
+    }
+}
+
+/// One process's part in a job. All its methods may be called from any thread.
+pub struct Mpi {
+    pub(crate) engine: Lock<Engine>,
+    pub(crate) tasks: Tasks,
+    pub(crate) sleepers: Sleepers,
+    crowded: AtomicBool,
+    /// How long a wait yields before it sleeps.
+    pub(crate) patience: Duration,
+    pub(crate) hang_report_after: Option<Duration>,
+    pub(crate) tuning: Tuning,
+    pub(crate) comms: Mutex<Registry>,
+    pub(crate) job: Job,
+    pub(crate) host: String,
+    /// The processes of connected jobs on this host, and of this job.
+    neighbours: AtomicU32,
+    /// Whoever holds this must not lock the engine.
+    pub(crate) launcher: Arc<Mutex<Box<dyn Launcher>>>,
+    pub(crate) reporter: Option<Mutex<Reporter>>,
+    pub(crate) ports: Ports,
+    pub(crate) mpiexec: PathBuf,
+    settings: Settings,
+    plugins: Vec<Plugin>,
+    /// How far the open rails reach.
+    opened: Mutex<Option<Scope>>,
+    fatal: fn(&str) -> !,
+    stopping: AtomicBool,
+    progress_thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Mpi {
+    /// Opens the transports, and waits until all ranks of the job have.
+    pub fn start(options: Options) -> Result<Arc<Self>> {
+        let Options { plugins, settings, launcher, mpiexec, fatal } = options;
+        let (job, host) = (launcher.job().clone(), host::name());
+        let launcher = Arc::new(Mutex::new(launcher));
+        let numa_node = (job.hosts.count() > 1).then(host::numa_node).flatten();
+        let identity = Identity { me: job.me, job_size: job.size, host: host.clone(), numa_node, warn };
+        let mut engine = Engine::new(identity, &settings, Box::new(Cards(Arc::clone(&launcher))));
+        let hang_report_after = Some(settings.number(&params::HANG_REPORT)).filter(|&seconds| seconds != 0);
+        let mpi = Arc::new(Self {
+            comms: Mutex::new(Registry::new(&mut engine)),
+            engine: Lock::new(engine),
+            tasks: Tasks::default(),
+            sleepers: Sleepers::new()?,
+            crowded: AtomicBool::new(false),
+            patience: Duration::from_micros(settings.number(&params::SLEEP_AFTER)),
+            hang_report_after: hang_report_after.map(Duration::from_secs),
+            tuning: Tuning::new(&settings),
+            neighbours: AtomicU32::new(0),
+            reporter: Reporter::open(&job).map(Mutex::new),
+            ports: Ports::default(),
+            opened: Mutex::new(None),
+            stopping: AtomicBool::new(false),
+            progress_thread: Mutex::new(None),
+            job,
+            host,
+            launcher,
+            mpiexec,
+            settings,
+            plugins,
+            fatal,
+        });
+        mpi.join_job()?;
+        Ok(mpi)
+    }
+
+    fn join_job(self: &Arc<Self>) -> Result<()> {
+        let Job { me, size, hosts, .. } = &self.job;
+        self.count_neighbours(hosts.ranks_on(hosts.host_of(me.rank)) as i32);
+        self.open_rails(match (size, hosts.count()) {
+            (1, _) => Scope::Process,
+            (_, 1) => Scope::Host,
+            _ => Scope::Network,
+        })?;
+        if *size > 1 {
+            let card = self.engine().card().to_bytes();
+            self.launcher.lock().publish(CARD, &card)?;
+            self.fence("MPI_Init", Polling::LauncherOnly)?;
+        }
+        if self.settings.switch(&params::PROGRESS_THREAD) {
+            let mpi = Arc::clone(self);
+            let serve = move || mpi.wait_for("", Rouser::Background, || mpi.stopping.load(Relaxed).then_some(()));
+            let thread = std::thread::Builder::new().name("railmpi-progress".into()).spawn(serve);
+            *self.progress_thread.lock() =
+                Some(thread.map_err(|cause| btl::Error::os("start the progress thread", cause))?);
+        }
+        Ok(())
+    }
+
+    /// The launcher's barrier.
+    fn fence(&self, call: &'static str, polling: Polling) -> Result<(), btl::Error> {
+        let doorbell = {
+            let mut launcher = self.launcher.lock();
+            launcher.start_fence()?;
+            launcher.doorbell().map(|doorbell| doorbell.try_clone_to_owned()).transpose()
+        };
+        let doorbell = doorbell.map_err(|cause| btl::Error::os("watch the launcher", cause))?;
+        let done = || self.launcher.lock().fence_done().map(|done| done.then_some(())).transpose();
+        match (doorbell, polling) {
+            (None, _) => self.wait_for(call, Rouser::Clock, done),
+            // A peer that is through already may send, but its card cannot be fetched for the answer yet.
+            (Some(doorbell), Polling::LauncherOnly) => loop {
+                if let Some(result) = done() {
+                    return result;
+                }
+                let _ = rustix::event::poll(
+                    &mut [rustix::event::PollFd::new(&doorbell, rustix::event::PollFlags::IN)],
+                    None,
+                );
+            },
+            (Some(doorbell), Polling::RailsToo) => {
+                let doorbell = std::os::fd::AsFd::as_fd(&doorbell);
+                self.sleepers.watch(doorbell)?;
+                let result = self.wait_for(call, Rouser::Background, done);
+                self.sleepers.unwatch(doorbell);
+                result
+            }
+        }
+    }
+
+    /// Notes that processes have come to this host or have left, and decides anew whether to yield.
+    pub(crate) fn count_neighbours(&self, change: i32) {
+        let ranks = self.neighbours.fetch_add(change as u32, Relaxed).wrapping_add(change as u32);
+        let outnumbered = || ranks > 1 && host::usable_cores().is_none_or(|cores| ranks > cores);
+        self.crowded.store(self.settings.tristate(&params::YIELD).unwrap_or_else(outnumbered), Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.crowded.load(Relaxed)
+    }
+
+    /// Whether processes of one host may share memory, which the choice of transports decides.
+    pub(crate) fn shares_memory(&self) -> bool {
+        let rails = self.engine().rail_names();
+        let serves_host =
+            |plugin: &Plugin| plugin.scope == Scope::Host && rails.iter().any(|(name, _)| *name == plugin.name);
+        self.plugins.iter().any(serves_host)
+    }
+
+    #[cold]
+    pub(crate) fn fail(&self, cause: &btl::Error) -> ! {
+        (self.fatal)(&cause.to_string())
+    }
+
+    pub(crate) fn me(&self) -> PeerId {
+        PeerId(self.job.me.rank)
+    }
+
+    /// This process and its job.
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// The name of this host.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// This process, for the beginning of a message.
+    pub fn label(&self) -> String {
+        format!("{} on {}", self.job.me, self.host)
+    }
+
+    /// The values of the parameters.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// All ranks of this job.
+    pub fn world_group(&self) -> Group {
+        Group::consecutive(0, self.job.size)
+    }
+
+    /// This process alone.
+    pub fn self_group(&self) -> Group {
+        Group::consecutive(self.job.me.rank, 1)
+    }
+
+    /// This process's rank in a group.
+    pub fn rank_in(&self, group: &Group) -> Option<usize> {
+        group.rank_of(self.me())
+    }
+
+    /// The sizes of the engine's queues.
+    pub fn counters(&self) -> Counters {
+        self.engine().counters()
+    }
+
+    /// Each rail's plugin and port, and the payload bytes that this process has moved on it.
+    pub fn bytes_by_rail(&self) -> Vec<(String, u64)> {
+        let engine = self.engine();
+        let mut rails: Vec<_> =
+            engine.rail_names().into_iter().map(|(plugin, port)| (format!("{plugin}:{port}"), 0)).collect();
+        for used in engine.rail_use() {
+            let bytes: u64 = used.traffic.by_protocol().iter().map(|(_, tally)| tally.bytes).sum();
+            rails.get_mut(used.rail).into_iter().for_each(|(_, total)| *total += bytes);
+        }
+        rails
+    }
+
+    /// Says that memory stays mapped until [`Mpi::release_memory`], so that rails may keep it registered.
+    pub fn keep_memory(&self, base: *mut u8, len: usize) {
+        self.engine().keep(base, len);
+    }
+
+    /// Takes that promise back.
+    pub fn release_memory(&self, base: *mut u8, len: usize) {
+        self.engine().release(base, len);
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Polling {
+    LauncherOnly,
+    RailsToo,
+}

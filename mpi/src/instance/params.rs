@@ -1,0 +1,60 @@
+//! The parameters of the MPI layer, and the list of all.
+
+use railmpi_btl_api::{Kind, Param, Plugin};
+
+pub(super) static BTL: Param = Param::new(
+    "btl",
+    Kind::Text,
+    "",
+    "The transports that may be used, such as `self,tcp`, or after `^` those that may not. Each peer gets the best \
+     one that reaches it.",
+);
+
+pub(super) static YIELD: Param = Param::new(
+    "mpi_yield_when_idle",
+    Kind::Tristate,
+    "auto",
+    "Whether a waiting rank gives up its core at once. With auto it does when ranks outnumber the cores.",
+);
+
+pub(super) static SLEEP_AFTER: Param = Param::new(
+    "mpi_sleep_after_us",
+    Kind::Number(0, 1 << 40),
+    "2000",
+    "The microseconds for which a waiting rank yields before it sleeps in the kernel.",
+);
+
+pub(super) static PROGRESS_THREAD: Param = Param::new(
+    "mpi_progress_thread",
+    Kind::Switch,
+    "false",
+    "Whether a thread advances transfers, nonblocking collectives and windows while the program computes.",
+);
+
+pub(super) static HANG_REPORT: Param = Param::new(
+    "mpi_hang_report_seconds",
+    Kind::Number(0, 1 << 30),
+    "0",
+    "A rank that has waited this long prints what it is waiting for. With 0 it never does.",
+);
+
+pub(super) static SHOW_UNMATCHED: Param = Param::new(
+    "mpi_show_unmatched",
+    Kind::Switch,
+    "false",
+    "Whether MPI_Finalize lists the messages that were never received.",
+);
+
+pub(super) static SHOW_TRAFFIC: Param = Param::new(
+    "mpi_show_traffic",
+    Kind::Switch,
+    "false",
+    "Whether MPI_Finalize lists the rails used for each peer, with the messages and bytes of each protocol.",
+);
+
+/// Every parameter of a build with these plugins.
+pub fn all_params(plugins: &[Plugin]) -> Vec<&'static Param> {
+    let own = [&BTL, &YIELD, &SLEEP_AFTER, &PROGRESS_THREAD, &HANG_REPORT, &SHOW_UNMATCHED, &SHOW_TRAFFIC];
+    let layers = [railmpi_pml::PARAMS, railmpi_collectives::PARAMS].into_iter();
+    own.into_iter().chain(layers.chain(plugins.iter().map(|plugin| plugin.params)).flatten().copied()).collect()
+}

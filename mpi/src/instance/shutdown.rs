@@ -1,0 +1,65 @@
+//! The end of a process's part in a job.
+//!
+//! A rank first lets its sends leave, and then keeps polling until all ranks have come as far. After that nobody needs
+//! anything from anybody, so the rails may close in any order.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Polling, params};
+use crate::{Mpi, Result};
+
+impl Mpi {
+    /// Waits until all that has been sent has left this process.
+    pub fn drain(&self, call: &'static str) {
+        self.wait_for(call, crate::progress::Rouser::Clock, || self.engine().is_drained().then_some(()));
+    }
+
+    /// Ends this process's part in the job. It returns once all ranks have called it.
+    pub fn shut_down(&self) -> Result<()> {
+        const CALL: &str = "MPI_Finalize";
+        self.stopping.store(true, Relaxed);
+        self.stir();
+        if let Some(thread) = self.progress_thread.lock().take() {
+            thread.join().expect("the progress thread does not panic");
+        }
+        if self.settings.switch(&params::SHOW_UNMATCHED) {
+            self.progress();
+            for message in self.wait_state(CALL, usize::MAX).unmatched {
+                let (me, source, bytes) = (self.label(), message.source, message.bytes);
+                eprintln!(
+                    "railmpi: {me} never received {bytes} bytes from rank {source} with tag {} on {}",
+                    message.tag, message.comm
+                );
+            }
+        }
+        // Peers whose sends nobody will receive must not wait for this rank any longer.
+        self.engine().refuse_messages();
+        self.wait(CALL, || (!self.engine().has_unfinished_sends(|_| true)).then_some(()));
+        self.drain(CALL);
+        self.engine().begin_closing();
+        self.drain(CALL);
+        if self.job.size > 1 {
+            self.fence(CALL, Polling::RailsToo)?;
+        }
+        if self.settings.switch(&params::SHOW_TRAFFIC) {
+            self.show_traffic();
+        }
+        self.engine().close();
+        self.ports.close_all();
+        Ok(self.launcher.lock().finalize()?)
+    }
+
+    fn show_traffic(&self) {
+        let engine = self.engine();
+        let rails = engine.rail_names();
+        for used in engine.rail_use() {
+            let protocols = used.traffic.by_protocol().into_iter().filter(|(_, tally)| tally.count != 0);
+            let tallies: Vec<_> =
+                protocols.map(|(name, tally)| format!("{name} {} ({} bytes)", tally.count, tally.bytes)).collect();
+            if !tallies.is_empty() {
+                let ((plugin, port), peer) = (&rails[used.rail], engine.process(used.peer));
+                eprintln!("railmpi: {} with {peer} on {plugin} rail {port}: {}", self.label(), tallies.join(", "));
+            }
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Describes what this rank waits for, in the program's terms.
+
+use std::time::Duration;
+
+use railmpi_pml::{ANY, PeerId, Pending};
+use railmpi_runtime::hang::{Envelope, Wait, WaitKind, WaitState};
+
+use crate::Mpi;
+use crate::comm::Traffic;
+
+/// The most entries of one kind in a description.
+const LISTED: usize = 32;
+
+impl Mpi {
+    pub(crate) fn wait_state(&self, call: &str, most: usize) -> WaitState {
+        let pending: Vec<Pending> = self.engine().pending().collect();
+        let mut state = WaitState { call: call.into(), ..WaitState::default() };
+        for item in pending {
+            let (Pending::Receive(context, _) | Pending::Send(context, ..) | Pending::Message(context, _)) = item;
+            let Some((comm, traffic)) = self.comm_of(context) else { continue };
+            let in_world = |peer: PeerId| Some(peer.0).filter(|&rank| rank < self.job.size);
+            let rank_in_world = |rank: i32| comm.peer_at(rank).and_then(in_world);
+            let wait = |kind, peer, tag: i32| match traffic {
+                Traffic::Program => Wait { kind, peer, tag: (tag != ANY).then_some(tag), comm: comm.label() },
+                Traffic::Library => Wait { kind: WaitKind::Collective, peer, tag: None, comm: comm.label() },
+            };
+            match item {
+                Pending::Message(_, message) if traffic == Traffic::Program && state.unmatched.len() < most => {
+                    let (tag, bytes) = (message.tag, message.len as u64);
+                    let envelope = |source| Envelope { source, tag, comm: comm.label(), bytes };
+                    state.unmatched.extend(rank_in_world(message.source).map(envelope));
+                }
+                _ if state.waits.len() >= most => {}
+                Pending::Receive(_, wanted) => {
+                    state.waits.push(wait(WaitKind::Receive, rank_in_world(wanted.source), wanted.tag))
+                }
+                Pending::Send(_, peer, tag) => state.waits.push(wait(WaitKind::Send, in_world(peer), tag)),
+                Pending::Message(..) => {}
+            }
+        }
+        state
+    }
+
+    /// Posts the description for `mpiexec`, or with the time that has passed prints it.
+    pub(super) fn report_blocked(&self, call: &str, print: Option<Duration>) {
+        if let Some(waited) = print {
+            eprintln!(
+                "railmpi: {} has waited for {} s: {}",
+                self.label(),
+                waited.as_secs(),
+                self.wait_state(call, LISTED)
+            );
+        } else if let Some(reporter) = &self.reporter {
+            let state = self.wait_state(call, LISTED);
+            reporter.lock().blocked(&state);
+        }
+    }
+
+    pub(super) fn report_running(&self) {
+        self.reporter.iter().for_each(|reporter| reporter.lock().running());
+    }
+}

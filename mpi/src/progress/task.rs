@@ -1,0 +1,49 @@
+//! Operations that go on while the program does something else: futures that the wait loop runs when they are woken.
+
+use std::sync::Arc;
+
+use async_task::Runnable;
+use crossbeam_queue::SegQueue;
+
+use crate::Mpi;
+
+/// Dropping it cancels the future; `detach` lets that run to its end.
+pub(crate) type Task<T> = async_task::Task<T>;
+
+/// The tasks that have been woken, by whichever thread.
+#[derive(Default)]
+pub(crate) struct Tasks(Arc<SegQueue<Runnable>>);
+
+impl Tasks {
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Mpi {
+    /// Starts a task, which runs here until it first has to wait.
+    pub(crate) fn spawn<T: Send + 'static>(&self, future: impl Future<Output = T> + Send + 'static) -> Task<T> {
+        let woken = Arc::clone(&self.tasks.0);
+        let (runnable, task) = async_task::spawn(future, move |runnable| woken.push(runnable));
+        runnable.run();
+        self.end_burst();
+        task
+    }
+
+    #[inline(always)]
+    pub(super) fn run_tasks(&self) -> bool {
+        !self.tasks.is_idle() && self.run_woken_tasks()
+    }
+
+    #[inline(never)]
+    fn run_woken_tasks(&self) -> bool {
+        // Only those that are there now, so that a task which wakes itself cannot hold the turn.
+        for runnable in (0..self.tasks.0.len()).map_while(|_| self.tasks.0.pop()) {
+            runnable.run();
+        }
+        self.end_burst();
+        self.stir();
+        true
+    }
+}

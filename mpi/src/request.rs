@@ -1,0 +1,151 @@
+//! Operations that have been started, and those that can be started again and again.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use railmpi_pml::{RequestId, Started};
+
+use crate::progress::Task;
+use crate::{Mpi, Result, Status};
+
+/// An operation that has been started. It must be finished or released.
+#[must_use]
+pub enum Request {
+    /// It is complete.
+    Complete(Status),
+    /// It is one send or receive.
+    Message(RequestId),
+    /// It has several steps.
+    Task(Task<Status>),
+}
+
+impl From<Started> for Request {
+    #[inline(always)]
+    fn from(started: Started) -> Self {
+        match started {
+            Started::Done => Self::Complete(Status::EMPTY),
+            Started::Pending(id) => Self::Message(id),
+        }
+    }
+}
+
+impl Request {
+    /// The status, if the operation is complete. This makes no progress.
+    #[inline]
+    pub fn status(&mut self, mpi: &Mpi) -> Option<&Status> {
+        let status = match self {
+            Self::Complete(status) => return Some(status),
+            Self::Message(id) => mpi.collect(*id)?,
+            Self::Task(task) if !task.is_finished() => return None,
+            Self::Task(task) => match Pin::new(task).poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(status) => status,
+                Poll::Pending => return None,
+            },
+        };
+        *self = Self::Complete(status);
+        self.status(mpi)
+    }
+
+    /// The same, and otherwise has the waker woken on completion. Somebody must still make progress.
+    pub fn poll(&mut self, mpi: &Mpi, context: &mut Context<'_>) -> Poll<Status> {
+        let status = match self {
+            Self::Complete(status) => return Poll::Ready(status.clone()),
+            Self::Task(task) => std::task::ready!(Pin::new(task).poll(context)),
+            Self::Message(id) => {
+                let mut engine = mpi.engine();
+                let Some(done) = engine.collect(*id) else {
+                    engine.wake_on_completion(*id, context.waker());
+                    return Poll::Pending;
+                };
+                done.into()
+            }
+        };
+        *self = Self::Complete(status);
+        self.poll(mpi, context)
+    }
+
+    /// Waits for the operation within a task.
+    pub(crate) async fn completion(mut self, mpi: &Mpi) -> Status {
+        std::future::poll_fn(|context| self.poll(mpi, context)).await
+    }
+
+    /// Waits for the operation.
+    #[inline]
+    pub fn wait(mut self, mpi: &Mpi, call: &'static str) -> Status {
+        match self {
+            Self::Message(id) => mpi.wait_message(call, id),
+            _ => {
+                mpi.end_burst();
+                mpi.wait(call, || self.status(mpi).cloned())
+            }
+        }
+    }
+
+    /// Tries to take back a send or receive that has not been matched. It must still be finished.
+    pub fn cancel(&self, mpi: &Mpi) {
+        if let Self::Message(id) = self {
+            mpi.engine().cancel(*id);
+        }
+    }
+
+    /// Lets the operation finish by itself.
+    pub fn release(self, mpi: &Mpi) {
+        match self {
+            Self::Complete(_) => {}
+            Self::Message(id) => mpi.engine().detach(id),
+            Self::Task(task) => task.detach(),
+        }
+    }
+}
+
+/// An operation whose arguments have been checked, and which can be started again and again.
+pub struct Persistent(Box<dyn Fn() -> Result<Request> + Send + Sync>);
+
+impl Persistent {
+    /// An operation that `start` starts.
+    pub fn new(start: impl Fn() -> Result<Request> + Send + Sync + 'static) -> Self {
+        Self(Box::new(start))
+    }
+
+    /// Starts it. The request of the last start must be complete.
+    pub fn start(&self) -> Result<Request> {
+        self.0()
+    }
+}
+
+/// The C libraries use the id of a send or receive as its handle, with no [`Request`] in between.
+impl Mpi {
+    pub(crate) fn request(&self, steps: impl Future<Output = Status> + Send + 'static) -> Request {
+        Request::Task(self.spawn(steps))
+    }
+
+    /// The send or receive whose id has this short form, and the number of its context.
+    #[inline]
+    pub fn find_message(&self, short: u32) -> Option<(RequestId, u32)> {
+        let engine = self.engine();
+        engine.request(short).map(|id| (id, engine.context_of(id)))
+    }
+
+    /// Whether a send or receive is complete.
+    #[inline]
+    pub fn is_complete(&self, id: RequestId) -> bool {
+        self.engine().peek(id).is_some()
+    }
+
+    /// The status of a send or receive that is complete.
+    pub fn peek(&self, id: RequestId) -> Option<Status> {
+        self.engine().peek(id).map(Status::from)
+    }
+
+    /// The same, and its end.
+    #[inline]
+    pub fn collect(&self, id: RequestId) -> Option<Status> {
+        self.engine().collect(id).map(Status::from)
+    }
+
+    /// Waits for a send or receive, and ends it.
+    #[inline]
+    pub fn wait_message(&self, call: &'static str, id: RequestId) -> Status {
+        self.finish(call, self.engine(), id).into()
+    }
+}

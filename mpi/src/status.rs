@@ -1,0 +1,99 @@
+//! Ranks and tags as programs give them, and what a completed operation reports.
+
+use railmpi_pml::{ANY, Completion, Outcome, Summary};
+
+use crate::{Class, Error, Result};
+
+/// A rank in a communicator, or one of the constants that stand in for one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rank(pub i32);
+
+impl Rank {
+    /// `MPI_ANY_SOURCE`.
+    pub const ANY: Self = Self(ANY);
+    /// `MPI_PROC_NULL`.
+    pub const NULL: Self = Self(-3);
+
+    pub(crate) fn or_null(rank: Option<usize>) -> Self {
+        rank.map_or(Self::NULL, |rank| Self(rank as i32))
+    }
+}
+
+/// The label of a message. Every value that is not negative is valid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag(pub i32);
+
+impl Tag {
+    /// `MPI_ANY_TAG`.
+    pub const ANY: Self = Self(ANY);
+}
+
+/// How an operation has ended. A receive that fails still says what it has met.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// Who sent the message.
+    pub source: Rank,
+    /// Its tag.
+    pub tag: Tag,
+    /// How many bytes were moved.
+    pub len: usize,
+    /// Whether the operation was cancelled.
+    pub cancelled: bool,
+    /// Why it has failed.
+    pub error: Option<Error>,
+}
+
+impl Status {
+    /// The status of an operation that has nothing to report.
+    pub const EMPTY: Self = Self { source: Rank::ANY, tag: Tag::ANY, len: 0, cancelled: false, error: None };
+    /// The status of a receive from [`Rank::NULL`].
+    pub const NULL: Self = Self { source: Rank::NULL, tag: Tag::ANY, len: 0, cancelled: false, error: None };
+
+    /// The status of an operation that has moved this many bytes, or has failed.
+    pub fn of(result: Result<usize>) -> Self {
+        match result {
+            Ok(len) => Self { len, ..Self::EMPTY },
+            Err(error) => Self { error: Some(error), ..Self::EMPTY },
+        }
+    }
+
+    /// The error, or else the status.
+    #[inline]
+    pub fn checked(mut self) -> Result<Self> {
+        self.error.take().map_or(Ok(self), Err)
+    }
+}
+
+#[cold]
+fn error_of(done: &Completion) -> Option<Error> {
+    let Completion { source, tag, len, .. } = done;
+    match done.outcome {
+        Outcome::Done | Outcome::Cancelled => None,
+        Outcome::Failed => Some(Error::new(Class::ProcAborted, "the peer has gone")),
+        Outcome::Truncated => Some(Error::new(
+            Class::Truncate,
+            format_args!("the message from rank {source} with tag {tag} is longer than the buffer of {len} bytes"),
+        )),
+    }
+}
+
+impl From<Completion> for Status {
+    #[inline(always)]
+    fn from(done: Completion) -> Self {
+        let error = if done.outcome == Outcome::Done { None } else { error_of(&done) };
+        let cancelled = done.outcome == Outcome::Cancelled;
+        Self {
+            source: Rank(done.source),
+            tag: Tag(done.tag),
+            len: if cancelled { 0 } else { done.len },
+            cancelled,
+            error,
+        }
+    }
+}
+
+impl From<Summary> for Status {
+    fn from(summary: Summary) -> Self {
+        Self { source: Rank(summary.source), tag: Tag(summary.tag), len: summary.len, ..Self::EMPTY }
+    }
+}

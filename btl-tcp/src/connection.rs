@@ -1,0 +1,341 @@
+//! Making and ending connections.
+//!
+//! No frame is written before the call is welcomed, so a call can be dropped without loss. When two calls cross, that
+//! of the lower process stands. Waiting for the welcome has no limit, since the peer may be computing.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::net::{Shutdown, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use railmpi_btl_api::{Endpoint, Error, Event};
+use rustix::event::epoll::{self, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::time::{Itimerspec, TimerfdTimerFlags, timerfd_settime};
+use socket2::{Domain, Socket, Type};
+
+use crate::outbox::Outbox;
+use crate::rail::{Rail, event_data, source};
+use crate::wire::{Greeting, Word};
+
+/// Callers that have not yet identified themselves. One more pushes the oldest out; a real peer then calls again.
+const MAX_CALLERS: usize = 64;
+const MAX_REDIALS: u32 = 20;
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+/// How long a dropped rail waits for its peers to close too.
+const FAREWELL: Duration = Duration::from_millis(100);
+
+pub enum Link {
+    /// Nothing has been sent yet.
+    Idle,
+    /// The peer's host has not answered yet.
+    Dialing(Greeter),
+    /// Our greeting has left.
+    Calling(Greeter),
+    /// We call again at the next tick, unless the peer's own call comes first.
+    Redial,
+    Open(Arc<Socket>),
+    Down,
+}
+
+/// A socket on which a greeting is awaited.
+pub struct Greeter {
+    pub socket: Socket,
+    since: Instant,
+    bytes: [u8; Greeting::LEN],
+    len: usize,
+}
+
+enum Heard {
+    Nothing,
+    HungUp,
+    Whole(Result<Greeting, &'static str>),
+}
+
+impl Greeter {
+    fn new(socket: Socket) -> Self {
+        Self { socket, since: Instant::now(), bytes: [0; Greeting::LEN], len: 0 }
+    }
+
+    fn hear(&mut self) -> Heard {
+        match recv(&self.socket, &mut self.bytes[self.len..], RecvFlags::empty()) {
+            Ok((count @ 1.., _)) => self.len += count,
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            _ => return Heard::HungUp,
+        }
+        if self.len == Greeting::LEN { Heard::Whole(Greeting::parse(&self.bytes)) } else { Heard::Nothing }
+    }
+
+    /// A new socket has room for a whole greeting.
+    fn say(&self, greeting: Greeting) -> Result<usize, Errno> {
+        send(&self.socket, &greeting.encode(), SendFlags::NOSIGNAL)
+    }
+}
+
+/// A connection that is read to its end, since closing with unread data resets it and loses what was sent.
+pub struct Closing {
+    socket: Arc<Socket>,
+    outbox: Arc<Mutex<Outbox>>,
+    since: Instant,
+}
+
+impl Closing {
+    /// Whether both sides have finished.
+    fn advance(&self) -> bool {
+        let mut outbox = self.outbox.lock();
+        outbox.write(&[]);
+        if outbox.waiting() == 0 && outbox.socket.take().is_some() {
+            _ = self.socket.shutdown(Shutdown::Write);
+        }
+        let mut discarded = [0; 16 << 10];
+        let mut reads =
+            (0..256).map(|_| recv(&self.socket, &mut discarded, RecvFlags::empty()).map(|(count, _)| count));
+        reads.find(|read| !matches!(read, Ok(1..))).is_some_and(|last| last != Err(Errno::AGAIN))
+    }
+}
+
+impl Rail {
+    fn set_ticking(&mut self, ticking: bool) {
+        if std::mem::replace(&mut self.ticking, ticking) != ticking {
+            let period = if ticking { TICK } else { Timespec::default() };
+            _ = timerfd_settime(
+                &self.clock,
+                TimerfdTimerFlags::empty(),
+                &Itimerspec { it_interval: period, it_value: period },
+            );
+        }
+    }
+
+    /// Takes a peer's socket out of the epoll set, where a forked child's copy would otherwise keep it.
+    fn unlink(&mut self, index: usize, next: Link) -> Link {
+        let peer = &mut self.peers[index];
+        peer.watched = EventFlags::empty();
+        match &peer.link {
+            Link::Dialing(greeter) | Link::Calling(greeter) => _ = epoll::delete(&self.epoll, &greeter.socket),
+            Link::Open(socket) => _ = epoll::delete(&self.epoll, socket),
+            _ => {}
+        }
+        std::mem::replace(&mut peer.link, next)
+    }
+
+    fn relink(&mut self, index: usize, next: Link) {
+        self.unlink(index, next);
+        self.rewatch(index);
+    }
+
+    pub fn dial(&mut self, index: usize) {
+        let target = self.peers[index].address.expect("a peer that has not called has an address").socket;
+        let own = self.own.socket.ip();
+        let dial = || {
+            let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
+            if !own.is_loopback() {
+                socket.bind(&SocketAddr::new(own, 0).into())?;
+            }
+            match socket.connect(&target.into()) {
+                Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+                _ => Ok(socket),
+            }
+        };
+        match dial() {
+            Ok(socket) => {
+                self.relink(index, Link::Dialing(Greeter::new(socket)));
+                self.set_ticking(true);
+                self.continue_call(index);
+            }
+            Err(error) => self.unreachable(index, error),
+        }
+    }
+
+    fn unreachable(&mut self, index: usize, error: io::Error) {
+        let advice = "if it is still running, check the firewall, or choose an interface with --mca btl_tcp_if_include";
+        self.fail(index, &format_args!("{}; {advice}", Error::os("connect", error)));
+    }
+
+    pub fn continue_call(&mut self, index: usize) {
+        let peer = &mut self.peers[index];
+        let token = peer.address.map_or(0, |address| address.token);
+        match &mut peer.link {
+            Link::Dialing(greeter) => match greeter.say(Greeting { word: Word::Call, token, from: self.me }) {
+                Ok(_) => {
+                    if let Link::Dialing(greeter) = self.unlink(index, Link::Idle) {
+                        self.relink(index, Link::Calling(greeter));
+                    }
+                }
+                Err(Errno::AGAIN | Errno::INTR) if greeter.since.elapsed() < self.patience => {}
+                Err(Errno::AGAIN) => self.unreachable(index, Errno::TIMEDOUT.into()),
+                Err(Errno::PIPE | Errno::CONNRESET) => self.redial(index),
+                Err(error) => self.unreachable(index, error.into()),
+            },
+            Link::Calling(greeter) => match greeter.hear() {
+                Heard::Nothing => {}
+                Heard::HungUp => self.redial(index),
+                Heard::Whole(Ok(Greeting { word: Word::Welcome, from, .. })) if from == peer.process => {
+                    if let Link::Calling(greeter) = self.unlink(index, Link::Idle) {
+                        self.establish(index, greeter.socket);
+                    }
+                }
+                Heard::Whole(Ok(Greeting { word: Word::Crossed, .. })) => {
+                    peer.redials = 0;
+                    self.redial(index);
+                }
+                Heard::Whole(Ok(_)) => self.fail(index, &"another process answers there, and refuses the token"),
+                Heard::Whole(Err(fault)) => self.fail(index, &fault),
+            },
+            _ => {}
+        }
+    }
+
+    fn redial(&mut self, index: usize) {
+        self.peers[index].redials += 1;
+        if self.peers[index].redials > MAX_REDIALS {
+            return self.fail(index, &"it hangs up on every call");
+        }
+        self.relink(index, Link::Redial);
+        self.set_ticking(true);
+    }
+
+    fn establish(&mut self, index: usize, socket: Socket) {
+        _ = socket.set_tcp_nodelay(true);
+        let socket = Arc::new(socket);
+        self.peers[index].outbox.lock().socket = Some(Arc::clone(&socket));
+        self.relink(index, Link::Open(socket));
+        self.push(index);
+    }
+
+    pub fn accept(&mut self) {
+        for _ in 0..MAX_CALLERS {
+            let socket = match self.listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
+                Ok((socket, _)) => socket,
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => return,
+                Err(error) => {
+                    if !self.evict_oldest_caller()
+                        && let Some(warn) = self.warn.take()
+                    {
+                        warn(&Error::os(format_args!("accept a connection on {}", self.caps.port), error).to_string());
+                    }
+                    return;
+                }
+            };
+            if self.callers.len() >= MAX_CALLERS {
+                self.evict_oldest_caller();
+            }
+            let data = event_data(source::CALLER, self.callers.vacant_key());
+            if epoll::add(&self.epoll, &socket, data, EventFlags::IN).is_ok() {
+                let key = self.callers.insert(Greeter::new(socket));
+                self.hear_caller(key);
+                self.set_ticking(true);
+            }
+        }
+    }
+
+    fn evict_oldest_caller(&mut self) -> bool {
+        let oldest = self.callers.iter().min_by_key(|(_, caller)| caller.since).map(|(key, _)| key);
+        oldest.map(|key| self.take_caller(key)).is_some()
+    }
+
+    fn take_caller(&mut self, key: usize) -> Greeter {
+        let caller = self.callers.remove(key);
+        _ = epoll::delete(&self.epoll, &caller.socket);
+        caller
+    }
+
+    pub fn hear_caller(&mut self, key: usize) {
+        let greeting = match self.callers.get_mut(key).map(Greeter::hear) {
+            None | Some(Heard::Nothing) => return,
+            Some(Heard::HungUp) => return drop(self.take_caller(key)),
+            Some(Heard::Whole(greeting)) => greeting.ok(),
+        };
+        let (caller, me) = (self.take_caller(key), self.me);
+        let Some(Greeting { from, .. }) = greeting.filter(|it| it.word == Word::Call && it.token == self.own.token)
+        else {
+            let nobody = railmpi_btl_api::Process { job: 0, rank: 0 };
+            _ = caller.say(Greeting { word: Word::Refused, token: 0, from: nobody });
+            return;
+        };
+        let known = self.endpoints.get(&from).copied();
+        let welcome = known.is_none_or(|index| match self.peers[index].link {
+            Link::Idle | Link::Redial => true,
+            Link::Dialing(_) | Link::Calling(_) => from < me,
+            Link::Open(_) | Link::Down => false,
+        });
+        let word = if welcome { Word::Welcome } else { Word::Crossed };
+        if caller.say(Greeting { word, token: 0, from: me }).is_ok() && welcome {
+            let index = known.unwrap_or_else(|| {
+                let index = self.add_peer(from, None);
+                self.events.push_back((index, Event::Accepted(Endpoint(index as u32), from)));
+                index
+            });
+            self.establish(index, caller.socket);
+        }
+    }
+
+    pub fn tick(&mut self) {
+        _ = rustix::io::read(&self.clock, &mut [0; 8]);
+        let patience = self.patience;
+        self.closing.retain(|closing| !closing.advance() && closing.since.elapsed() < patience);
+        let late = self.callers.iter().filter(|(_, caller)| caller.since.elapsed() > patience);
+        for key in late.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.hear_caller(key);
+            if self.callers.contains(key) {
+                self.take_caller(key);
+            }
+        }
+        let mut busy = !self.closing.is_empty() || !self.callers.is_empty();
+        for index in 0..self.peers.capacity() {
+            match self.peers.get(index).map(|peer| &peer.link) {
+                Some(Link::Dialing(_)) => self.continue_call(index),
+                Some(Link::Redial) => self.dial(index),
+                _ => continue,
+            }
+            busy = true;
+        }
+        self.set_ticking(busy);
+    }
+
+    /// Ends a peer's connection in good order. Nothing more is taken from it, or from registered memory for it.
+    pub fn hang_up(&mut self, index: usize) {
+        let link = self.unlink(index, Link::Down);
+        self.set_stalled(index, false);
+        self.inbox.forget(index);
+        let outbox = std::mem::take(&mut self.peers[index].outbox);
+        outbox.lock().drop_payload();
+        if let Link::Open(socket) = link {
+            let closing = Closing { socket, outbox, since: Instant::now() };
+            if closing.advance() {
+                closing.outbox.lock().socket = None;
+            } else {
+                self.closing.push(closing);
+                self.set_ticking(true);
+            }
+        }
+    }
+
+    #[cold]
+    pub fn fail(&mut self, index: usize, cause: &dyn Display) {
+        let peer = &self.peers[index];
+        let place = peer.address.map(|address| format!(" at {}", address.socket)).unwrap_or_default();
+        let route = format!("tcp from {} ({}) to {}{place}", self.caps.port, self.caps.details, peer.process);
+        self.events.push_back((index, Event::Down(Endpoint(index as u32), Error::new(format!("{route}: {cause}")))));
+        self.hang_up(index);
+    }
+}
+
+impl Drop for Rail {
+    fn drop(&mut self) {
+        for index in self.endpoints.values().copied().collect::<Vec<_>>() {
+            self.hang_up(index);
+        }
+        let start = Instant::now();
+        let limit = |closing: &Closing| if closing.outbox.lock().waiting() > 0 { 10 * FAREWELL } else { FAREWELL };
+        while !self.closing.is_empty() {
+            let mut sockets: Vec<_> =
+                self.closing.iter().map(|closing| PollFd::new(&closing.socket, PollFlags::IN)).collect();
+            _ = poll(&mut sockets, Some(&TICK));
+            self.closing.retain(|closing| !closing.advance() && start.elapsed() < limit(closing));
+        }
+    }
+}

@@ -2,9 +2,13 @@
 //!
 //! It is loaded into every process under `mpiexec`, in a namespace of its own, so it must not need the C library.
 //! Hence no code here can panic, and bytes are read one volatile load at a time, lest loops become `memcpy` calls.
+//! Build it with `cargo rustc --release -p railmpi-audit -- -C panic=abort`: with unwinding it works too, but brings
+//! the standard library and a second C library along.
 
-use std::ffi::{c_int, c_uint};
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, Ordering::Relaxed};
+#![cfg_attr(panic = "abort", no_std)]
+
+use core::ffi::{c_int, c_uint};
+use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 const REDIRECTED: [&[u8]; 7] = [
     b"libmpi.so",
@@ -25,7 +29,15 @@ const LA_SER_ORIG: c_uint = 1;
 /// The folder of this library, followed by the last name that was redirected. The loader's lock guards it.
 static PATH: [AtomicU8; 4096] = [const { AtomicU8::new(0) }; 4096];
 static FOLDER_LEN: AtomicUsize = AtomicUsize::new(0);
-static ENVIRONMENT: AtomicPtr<Text> = AtomicPtr::new(std::ptr::null_mut());
+static ENVIRONMENT: AtomicPtr<Text> = AtomicPtr::new(core::ptr::null_mut());
+
+#[cfg(panic = "abort")]
+#[panic_handler]
+fn unreachable(_: &core::panic::PanicInfo<'_>) -> ! {
+    loop {
+        core::hint::spin_loop();
+    }
+}
 
 /// A place within a C string.
 #[derive(Clone, Copy)]

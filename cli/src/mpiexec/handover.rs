@@ -86,7 +86,7 @@ pub fn if_needed(options: &Options, programs: &[Program]) -> Result<()> {
 
 fn command_line(options: &Options, program: &Program) -> Vec<OsString> {
     let mut line = vec![OsString::from("env")];
-    for (name, value) in options.env.iter().chain(&program.env).chain(&start::audit_variable()) {
+    for (name, value) in start::redirection(program).iter().chain(&options.env).chain(&program.env) {
         line.push([name.as_os_str(), value].join("=".as_ref()));
     }
     // The program may exist only on the other hosts.

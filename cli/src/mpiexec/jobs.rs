@@ -84,7 +84,7 @@ impl Supervisor {
         let plan = if first { self.options.binding.plan(size as usize, &self.allowed, Unit::of)? } else { None };
         let together = plan.as_ref().map(|plan| plan.iter().flatten().collect::<std::collections::BTreeSet<_>>().len());
         let together = together.map_or(self.cores, |together| self.cores.min(together as u32));
-        let audit = start::audit_variable();
+        let redirections: Vec<_> = programs.iter().map(start::redirection).collect();
         let mut paths = Vec::new();
         for program in programs {
             if let Some(folder) = &program.wdir {
@@ -108,7 +108,10 @@ impl Supervisor {
             if let Some(folder) = &program.wdir {
                 command.current_dir(folder).env("PWD", std::path::absolute(folder)?);
             }
-            command.envs(audit.clone()).envs(job.env[appnum].iter().cloned()).env_remove(variables::SERVE_PARENT);
+            command
+                .envs(redirections[appnum].clone())
+                .envs(job.env[appnum].iter().cloned())
+                .env_remove(variables::SERVE_PARENT);
             let ranks = ["PMI_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"];
             let sizes = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
             command.envs(ranks.map(|name| (name, rank.to_string()))).envs(sizes.map(|name| (name, size.to_string())));

@@ -13,7 +13,7 @@ use rustix::io::FdFlags;
 use rustix::process::{self, Resource, Rlimit, Signal};
 use rustix::thread::CpuSet;
 
-use super::options::Program;
+use super::options::{Program, Variables};
 use super::{output, signals};
 
 #[derive(Debug)]
@@ -40,14 +40,27 @@ pub fn locate(program: &Program) -> Result<PathBuf, NotFound> {
         .ok_or_else(|| NotFound(program.name.clone()))
 }
 
-/// The variable that makes programs built for MPICH load our libraries, if its library is installed.
-pub fn audit_variable() -> Option<(OsString, OsString)> {
-    let ours = crate::prefix::find().ok()?.join("lib/librailmpi_audit.so");
-    let inherited = std::env::var_os("LD_AUDIT").unwrap_or_default();
-    let others = std::env::split_paths(&inherited)
-        .filter(|path| path.file_name().is_some_and(|name| Some(name) != ours.file_name()));
-    let list = std::env::join_paths([ours.clone()].into_iter().chain(others)).ok()?;
-    ours.is_file().then(|| ("LD_AUDIT".into(), list))
+/// The variables that make a program built for MPICH load our libraries, if the audit library is installed.
+pub fn redirection(program: &Program) -> Variables {
+    let Ok(lib) = crate::prefix::find().map(|prefix| prefix.join("lib")) else { return Vec::new() };
+    let audit = lib.join("librailmpi_audit.so");
+    if !audit.is_file() {
+        return Vec::new();
+    }
+    let prepend = |name: &str, mut value: OsString, divider: &str| {
+        let inherited = std::env::var_os(name).unwrap_or_default();
+        if inherited.as_encoded_bytes().starts_with(value.as_encoded_bytes()) {
+            value = inherited;
+        } else if !inherited.is_empty() {
+            value.extend([divider.into(), inherited]);
+        }
+        (name.into(), value)
+    };
+    // With any audit library, the clean-up that valgrind asks of glibc makes invalid frees.
+    if std::path::Path::new(&program.name).ends_with("valgrind") {
+        return vec![prepend("LD_LIBRARY_PATH", lib.into(), ":")];
+    }
+    vec![prepend("LD_AUDIT", audit.into(), ":"), prepend("VALGRIND_OPTS", "--run-libc-freeres=no".into(), " ")]
 }
 
 /// A pipe that the ranks inherit. When our end closes, even through SIGKILL, the kernel kills their process group.

@@ -3,7 +3,7 @@
 //! One request is outstanding at a time, except that the end of a barrier may arrive before any reply.
 
 use std::fmt::Write;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use railmpi_btl_api::Error;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -59,6 +59,12 @@ impl Channel {
         _ = poll(&mut [PollFd::new(&self.fd, flags)], None);
     }
 
+    fn has_unread_requests(&self) -> bool {
+        let mut bytes: std::ffi::c_int = 0;
+        // SAFETY: this request writes one integer.
+        unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) == 0 && bytes > 0 }
+    }
+
     fn send(&mut self, request: &str) -> Result<(), Error> {
         let mut rest = request.as_bytes();
         while !rest.is_empty() {
@@ -101,6 +107,10 @@ impl Channel {
     pub fn ask(&mut self, request: &str) -> Result<Message, Error> {
         if !self.ours && request.lines().any(|line| line.len() >= FOREIGN_LINE) {
             return Err(Error::new(format!("this launcher takes no request of {FOREIGN_LINE} bytes or more")));
+        }
+        // Slurm takes all that one read gives it for one request, so it must have read `barrier_in` first.
+        while !self.ours && self.in_barrier && self.has_unread_requests() {
+            std::thread::sleep(std::time::Duration::from_micros(50));
         }
         self.send(request)?;
         self.reply()

@@ -13,6 +13,7 @@ mod param;
 mod plugin;
 mod rail;
 mod rdma;
+pub mod registration;
 #[cfg(feature = "testkit")]
 pub mod testkit;
 

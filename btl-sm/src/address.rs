@@ -10,11 +10,12 @@ pub struct Address {
     rank: u32,
     /// The owner's descriptor of its doorbell pipe.
     pub doorbell: u32,
-    ticket: [u64; 3],
     /// Where the owner has mapped the cookie, so that cross-memory attach can be checked.
     pub cookie_at: u64,
     /// Names the owner's abstract socket. Socket names are public, so this is not the cookie.
     pub socket: u64,
+    /// It ends with the cookie, as an address must end with its token.
+    ticket: [u64; 3],
 }
 
 impl Address {

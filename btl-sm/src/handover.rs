@@ -18,6 +18,8 @@ use crate::address::Address;
 #[repr(C)]
 struct Datagram {
     cookie: u64,
+    /// Zero, or the socket of a process that refuses a request. It does not say who it is, since that shows its cookie.
+    refused_by: u64,
     sender: Address,
 }
 
@@ -26,6 +28,8 @@ pub enum Letter {
     Request(Address),
     /// This process's segment and doorbell.
     Reply(Address, OwnedFd, OwnedFd),
+    /// The process with this socket has another cookie than the one that we showed.
+    Refusal(u64),
 }
 
 pub struct Handover {
@@ -55,12 +59,15 @@ impl Handover {
 
     /// Sends a request, or with `descriptors` a reply. Either may be lost, so the requester repeats its request.
     pub fn send(&self, to: &Address, descriptors: &[BorrowedFd<'_>]) -> Result<(), Errno> {
+        self.post(to, Datagram { cookie: to.ticket().cookie(), refused_by: 0, sender: self.me }, descriptors)
+    }
+
+    fn post(&self, to: &Address, datagram: Datagram, descriptors: &[BorrowedFd<'_>]) -> Result<(), Errno> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !descriptors.is_empty() {
             control.push(SendAncillaryMessage::ScmRights(descriptors));
         }
-        let datagram = Datagram { cookie: to.ticket().cookie(), sender: self.me };
         let data = [IoSlice::new(bytemuck::bytes_of(&datagram))];
         match net::sendmsg_addr(&self.socket, &name_of(to), &data, &mut control, SendFlags::NOSIGNAL) {
             Ok(_) | Err(Errno::AGAIN) => Ok(()),
@@ -83,12 +90,21 @@ impl Handover {
                 _ => {}
             }
         }
-        if !same_user || received.bytes != size_of::<Datagram>() || datagram.cookie != self.me.ticket().cookie() {
+        if !same_user || received.bytes != size_of::<Datagram>() {
+            return None;
+        }
+        let Datagram { cookie, refused_by, sender } = datagram;
+        if refused_by != 0 {
+            return (cookie == self.me.ticket().cookie()).then_some(Letter::Refusal(refused_by));
+        }
+        if cookie != self.me.ticket().cookie() {
+            let refusal = Datagram { cookie: sender.ticket().cookie(), refused_by: self.me.socket, sender };
+            _ = self.post(&sender, refusal, &[]);
             return None;
         }
         Some(match <[OwnedFd; 2]>::try_from(descriptors) {
-            Ok([segment, doorbell]) => Letter::Reply(datagram.sender, segment, doorbell),
-            Err(_) => Letter::Request(datagram.sender),
+            Ok([segment, doorbell]) => Letter::Reply(sender, segment, doorbell),
+            Err(_) => Letter::Request(sender),
         })
     }
 }

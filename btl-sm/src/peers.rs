@@ -147,6 +147,10 @@ impl Peers {
             match letter {
                 // If the answer cannot be sent, the requester has gone.
                 Letter::Request(peer) => _ = self.handover.send(&peer, &descriptors),
+                Letter::Refusal(socket) => {
+                    let Some((endpoint, _)) = self.asked().find(|(_, asked)| asked.socket == socket) else { continue };
+                    self.fail(endpoint, Error::new("the peer does not accept the token in its shared-memory address"));
+                }
                 Letter::Reply(peer, segment, doorbell) => {
                     let Some((endpoint, _)) = self.asked().find(|(_, asked)| *asked == peer) else { continue };
                     let outbox = SharedMemory::from_descriptor(segment, peer.ticket())

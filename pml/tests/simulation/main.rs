@@ -1,0 +1,10 @@
+//! Real engines in one thread, on the simulated fabric. `RAILMPI_TEST_SEEDS` sets how many seeds the random tests
+//! try, and `RAILMPI_TEST_SEED` repeats one.
+
+mod cluster;
+mod malformed;
+mod memory;
+mod model;
+mod random;
+mod rules;
+mod tap;

@@ -1,0 +1,86 @@
+//! Single promises of the engine, each on the smallest cluster that shows it.
+
+use railmpi_btl_api::Features;
+use railmpi_btl_api::testkit::fabric::Config;
+use railmpi_pml::{ANY, Mode, Outcome, Selector};
+
+use crate::cluster::{Cluster, PROTOCOLS};
+use crate::memory::{Memory, payload};
+
+#[test]
+fn probe_never_sees_a_message_owed_to_a_posted_receive() {
+    for (seed, len) in (0..60).zip([0, 100, 20_000].into_iter().cycle()) {
+        let mut cluster = Cluster::new(seed, 2, 2, Config { queue_depth: 1, ..Config::default() }, &[]);
+        let mut buffers: Vec<_> = (0..5).map(|_| (Memory::blank(len, 1), Memory::blank(len, 1))).collect();
+        let receives: Vec<_> = buffers.iter_mut().map(|(_, into)| cluster.recv(7, into)).collect();
+        buffers.iter_mut().for_each(|(data, _)| _ = cluster.send(7, data, Mode::NONBLOCKING));
+        cluster.until(|cluster| {
+            let receiver = &mut cluster.ranks[1];
+            assert_eq!(receiver.engine.probe(receiver.contexts[0], Selector { source: ANY, tag: ANY }), None);
+            receives.iter().all(|id| receiver.engine.peek(*id).is_some())
+        });
+    }
+}
+
+#[test]
+fn a_truncated_receive_writes_nothing_past_its_buffer() {
+    for protocol in PROTOCOLS {
+        let mut cluster = Cluster::new(1, 2, 1, Config::default(), &[("pml_rendezvous_protocol", protocol)]);
+        for (len, room) in [(1, 0), (40, 39), (100, 41), (500, 0), (500, 499), (5000, 1), (5000, 4097)] {
+            for stride in [1, 2] {
+                let (mut data, mut into) = (Memory::holding(&payload(1, len), 1), Memory::blank(room, stride));
+                let (send, receive) = (cluster.send(0, &mut data, Mode::BLOCKING), cluster.recv(0, &mut into));
+                let report = cluster.wait(1, receive);
+                assert_eq!((report.outcome, report.len), (Outcome::Truncated, room));
+                assert!(send.is_none_or(|send| cluster.wait(0, send).outcome == Outcome::Done));
+                cluster.assert_nothing_is_left();
+                assert!(into.holds(&payload(1, room)), "{protocol}: {len} bytes into {room}");
+            }
+        }
+    }
+}
+
+/// Sends one message, and returns the bytes that were put on each of three rails for it.
+fn bytes_put(cluster: &mut Cluster, len: usize) -> Vec<u64> {
+    let totals = |cluster: &Cluster| -> Vec<_> {
+        cluster.ranks[0].engine.rail_use().map(|lane| lane.traffic.put.bytes).chain([0; 3]).take(3).collect()
+    };
+    let (before, mut data, mut into) = (totals(cluster), Memory::holding(&payload(2, len), 1), Memory::blank(len, 1));
+    let (send, receive) = (cluster.send(0, &mut data, Mode::BLOCKING), cluster.recv(0, &mut into));
+    cluster.wait(1, receive);
+    cluster.wait(0, send.unwrap());
+    assert!(into.holds(&payload(2, len)));
+    totals(cluster).iter().zip(before).map(|(after, before)| after - before).collect()
+}
+
+#[test]
+fn striping_loads_all_rails_and_rotates_the_first() {
+    let mut cluster = Cluster::new(1, 2, 3, Config::default(), &[]);
+    let shares = bytes_put(&mut cluster, 300_000);
+    assert!(shares.iter().all(|share| (60_000..140_000).contains(share)), "{shares:?}");
+    let mut rails: Vec<_> = (0..3).map(|_| bytes_put(&mut cluster, 400).iter().position(|put| *put == 400)).collect();
+    rails.sort();
+    assert_eq!(rails, [Some(0), Some(1), Some(2)]);
+    cluster.assert_nothing_is_left();
+}
+
+#[test]
+fn a_flood_stays_within_the_budget() {
+    const BUDGET: usize = 16 << 10;
+    let config = Config { features: Features::empty(), ..Config::default() };
+    let mut cluster = Cluster::new(1, 2, 1, config, &[("pml_eager_budget", &BUDGET.to_string())]);
+    let mut flood: Vec<_> = (0..2000).map(|number| Memory::holding(&payload(number, 128), 1)).collect();
+    let sends: Vec<_> = flood.iter_mut().filter_map(|data| cluster.send(0, data, Mode::NONBLOCKING)).collect();
+    cluster.until(|cluster| cluster.ranks[1].engine.counters().unexpected == 2000);
+    // Beyond the budget comes only what the sender had credit for.
+    let buffered = cluster.ranks[1].engine.counters().buffered_bytes;
+    assert!((BUDGET / 2..=BUDGET + BUDGET / 4).contains(&buffered), "{buffered} bytes are buffered");
+    for number in 0..2000 {
+        let mut into = Memory::blank(128, 1);
+        let receive = cluster.recv(0, &mut into);
+        cluster.wait(1, receive);
+        assert!(into.holds(&payload(number, 128)));
+    }
+    sends.into_iter().for_each(|send| _ = cluster.wait(0, send));
+    cluster.assert_nothing_is_left();
+}

@@ -31,13 +31,13 @@ impl Comm {
     }
 
     /// Waits for a group to connect to a port, which only the root looks at.
-    pub fn accept(&self, port: Result<String>, root: Rank) -> Result<Arc<Self>> {
-        self.bridge_over("MPI_Comm_accept", root, || self.mpi().ports.accept(self.mpi(), "MPI_Comm_accept", &port?))
+    pub fn accept(&self, port: &dyn Fn() -> Result<String>, root: Rank) -> Result<Arc<Self>> {
+        self.bridge_over("MPI_Comm_accept", root, || self.mpi().ports.accept(self.mpi(), "MPI_Comm_accept", &port()?))
     }
 
     /// Connects to a port, which only the root looks at.
-    pub fn connect(&self, port: Result<String>, root: Rank) -> Result<Arc<Self>> {
-        self.bridge_over("MPI_Comm_connect", root, || port::connect(self.mpi(), &port?))
+    pub fn connect(&self, port: &dyn Fn() -> Result<String>, root: Rank) -> Result<Arc<Self>> {
+        self.bridge_over("MPI_Comm_connect", root, || port::connect(self.mpi(), &port()?))
     }
 
     /// Joins this process, which must be alone in the communicator, to the one at the other end of a socket.
@@ -49,11 +49,11 @@ impl Comm {
     }
 
     /// Starts the programs that the root gives, and connects to them.
-    pub fn spawn(&self, commands: Result<Vec<Command>>, root: Rank) -> Result<Arc<Self>> {
+    pub fn spawn(&self, commands: impl FnOnce() -> Result<Vec<Command>>, root: Rank) -> Result<Arc<Self>> {
         const CALL: &str = "MPI_Comm_spawn";
         let mpi = self.mpi();
         self.bridge_over(CALL, root, || {
-            let commands = commands?;
+            let commands = commands()?;
             ensure!(commands.iter().any(|command| command.count != 0), Arg, "no process is asked for");
             let port = mpi.ports.open(mpi, if mpi.job.hosts.count() == 1 { Reach::Host } else { Reach::Network })?;
             let started = mpi.launcher.lock().spawn(&commands, &port, &mpi.mpiexec);
@@ -66,7 +66,8 @@ impl Comm {
 
     /// Connects a world to the group that has spawned it, if one has.
     pub fn connect_to_parent(&self) -> Result<Option<Arc<Self>>> {
-        let parent = self.mpi().job.parent_port.clone().map(|port| self.connect(Ok(port), Rank(0))).transpose()?;
+        let parent =
+            self.mpi().job.parent_port.clone().map(|port| self.connect(&|| Ok(port.clone()), Rank(0))).transpose()?;
         Ok(parent.inspect(|parent| parent.set_name("MPI_COMM_PARENT")))
     }
 

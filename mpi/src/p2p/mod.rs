@@ -125,24 +125,26 @@ impl Comm {
         sent.checked().map(|_| received)
     }
 
-    /// Starts that. With `copy`, the bytes to send are taken now, so that both buffers may be the same.
-    pub fn start_exchange(
-        &self,
-        mut send: (Buffer, Rank, Tag),
-        recv: (Buffer, Rank, Tag),
-        copy: bool,
-    ) -> Result<Request> {
-        let mut copied = copy.then(|| send.0.to_vec());
-        if let Some(bytes) = &mut copied {
-            // SAFETY: the task keeps the bytes until the send is complete.
-            send.0 = unsafe { Buffer::bytes(bytes.as_mut_ptr(), bytes.len()) };
-        }
-        let ([sending, receiving], mpi) = (self.start_both(send, recv)?, Arc::clone(self.mpi()));
-        Ok(self.mpi().request(async move {
+    /// Starts that.
+    pub fn start_exchange(&self, send: (Buffer, Rank, Tag), recv: (Buffer, Rank, Tag)) -> Result<Request> {
+        Ok(self.both_of(self.start_both(send, recv)?, Vec::new()))
+    }
+
+    /// Starts sending what a buffer holds now, and receiving into it.
+    pub fn start_replace(&self, (data, to, send_tag): (Buffer, Rank, Tag), from: Rank, tag: Tag) -> Result<Request> {
+        let mut copy = data.to_vec();
+        // SAFETY: the request keeps the copy until the send is complete.
+        let copied = unsafe { Buffer::bytes(copy.as_mut_ptr(), copy.len()) };
+        Ok(self.both_of(self.start_both((copied, to, send_tag), (data, from, tag))?, copy))
+    }
+
+    fn both_of(&self, [sending, receiving]: [Request; 2], kept: Vec<u8>) -> Request {
+        let mpi = Arc::clone(self.mpi());
+        self.mpi().request(async move {
             let (sent, received) = (sending.completion(&mpi).await, receiving.completion(&mpi).await);
-            drop(copied);
+            drop(kept);
             if sent.error.is_some() { sent } else { received }
-        }))
+        })
     }
 
     /// Prepares a send that can be started again and again.

@@ -86,6 +86,11 @@ impl Mpi {
         }
     }
 
+    /// The same, for a call that has other things to do than to give way.
+    pub fn catch_up(&self) {
+        self.turn(Engine::progress);
+    }
+
     /// Asks `check` before and after making progress.
     #[inline]
     pub fn test<T>(&self, mut check: impl FnMut() -> Option<T>) -> Option<T> {

@@ -1,0 +1,223 @@
+//! Communicators.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use railmpi_mpi::{Class, Comm, Group, Info, Likeness, Rank, Result, SplitType, bail};
+
+use super::attributes::{self, Attributes};
+use super::requests::Handle;
+use super::{CommRef, GroupRef, MAX_NAME, lifecycle, with_length};
+use crate::abi::Abi;
+use crate::handle::{Object, tabled};
+use crate::kind::{Text, fitted};
+use crate::raise::{Errhandler, Failure, HandlerSlot, Holder, Raising, Subject};
+use crate::state::mpi;
+
+pub struct Communicator {
+    comm: Arc<Comm>,
+    handler: HandlerSlot,
+    pub attributes: Attributes,
+    /// Whether it descends from a group, and not from the world.
+    pub of_session: bool,
+}
+tabled!(Communicator, 12);
+
+pub type NewComm = Arc<Object<Communicator>>;
+
+impl Deref for Communicator {
+    type Target = Arc<Comm>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Arc<Comm> {
+        &self.comm
+    }
+}
+
+impl Raising for Communicator {
+    const HOLDER: Holder = Holder::Comm;
+
+    fn handler(&self) -> &HandlerSlot {
+        &self.handler
+    }
+}
+
+impl Communicator {
+    pub fn new(comm: Arc<Comm>) -> Self {
+        Self { comm, handler: HandlerSlot::default(), attributes: Attributes::default(), of_session: false }
+    }
+
+    /// A communicator that was made from this one, and inherits its error handler.
+    pub fn child(&self, comm: Arc<Comm>) -> NewComm {
+        Object::new(Self {
+            handler: self.handler.lock().clone().into(),
+            of_session: self.of_session,
+            ..Self::new(comm)
+        })
+    }
+
+    pub fn maybe_child(&self, comm: Result<Option<Arc<Comm>>>) -> Result<Option<NewComm>> {
+        Ok(comm?.map(|comm| self.child(comm)))
+    }
+}
+
+/// The communicator of a request or message, unless the program has freed it.
+#[cold]
+pub fn subject_of_context(context: u32) -> Option<Subject> {
+    let predefined = lifecycle::predefined_comms().into_iter().flatten().find(|comm| comm.owns_context(context));
+    predefined
+        .map(Subject::from)
+        .or_else(|| Object::<Communicator>::search(|comm| comm.owns_context(context)).map(|comm| (&*comm).into()))
+}
+
+#[inline(always)]
+pub fn size(comm: CommRef) -> Result<usize> {
+    Ok(comm.size())
+}
+
+#[inline(always)]
+pub fn rank(comm: CommRef) -> Result<usize> {
+    Ok(comm.rank())
+}
+
+pub fn group(comm: CommRef) -> Result<Group> {
+    Ok(comm.group().clone())
+}
+
+pub fn is_inter(comm: CommRef) -> Result<bool> {
+    Ok(comm.is_inter())
+}
+
+pub fn remote_size(comm: CommRef) -> Result<usize> {
+    comm.remote_group().map(Group::size)
+}
+
+pub fn remote_group(comm: CommRef) -> Result<Group> {
+    comm.remote_group().cloned()
+}
+
+pub fn compare(one: CommRef, other: CommRef) -> Result<Likeness> {
+    Ok(one.compare(other))
+}
+
+pub fn name(comm: CommRef) -> Result<(String, usize)> {
+    with_length(comm.name(), MAX_NAME)
+}
+
+pub fn set_name(comm: CommRef, name: Text) -> Result<()> {
+    comm.set_name(fitted(name.string(), MAX_NAME as usize).trim_end_matches(' '));
+    Ok(())
+}
+
+pub fn hints(comm: CommRef) -> Result<Info> {
+    Ok(comm.hints())
+}
+
+pub fn set_hints(comm: CommRef, hints: Info) -> Result<()> {
+    comm.set_hints(&hints);
+    Ok(())
+}
+
+fn copy_of(comm: CommRef, twin: Arc<Comm>, hints: &Info) -> Result<NewComm> {
+    twin.set_hints(hints);
+    let copy = comm.child(twin);
+    attributes::copy_all(comm, &copy).map(|()| copy)
+}
+
+pub fn duplicate(comm: CommRef) -> Result<NewComm> {
+    duplicate_with(comm, Info::default())
+}
+
+pub fn duplicate_with(comm: CommRef, hints: Info) -> Result<NewComm> {
+    copy_of(comm, comm.duplicate()?, &hints)
+}
+
+pub fn start_duplicate(comm: CommRef) -> Result<(NewComm, Handle)> {
+    start_duplicate_with(comm, Info::default())
+}
+
+pub fn start_duplicate_with(comm: CommRef, hints: Info) -> Result<(NewComm, Handle)> {
+    let (twin, request) = comm.start_duplicate();
+    match copy_of(comm, twin, &hints) {
+        Ok(copy) => Ok((copy, Handle::of(request, comm))),
+        Err(error) => {
+            request.release(comm.mpi());
+            Err(error)
+        }
+    }
+}
+
+pub fn split(comm: CommRef, color: Option<usize>, key: i32) -> Result<Option<NewComm>> {
+    comm.maybe_child(comm.split(color.map(|color| color as u64), key))
+}
+
+pub fn split_by_type<A: Abi>(comm: CommRef, kind: i32, key: i32, hints: Info) -> Result<Option<NewComm>> {
+    let kind = match kind {
+        _ if kind == A::UNDEFINED => None,
+        _ if kind == A::COMM_TYPE_SHARED => Some(SplitType::Shared),
+        _ if kind == A::COMM_TYPE_HW_UNGUIDED => Some(SplitType::Unguided),
+        _ if kind == A::COMM_TYPE_HW_GUIDED || kind == A::COMM_TYPE_RESOURCE_GUIDED => Some(SplitType::Guided),
+        _ => bail!(Arg, "{kind} is not a way to split"),
+    };
+    comm.maybe_child(comm.split_by_type(kind, key, &hints))
+}
+
+pub fn create(comm: CommRef, group: GroupRef) -> Result<Option<NewComm>> {
+    comm.maybe_child(comm.create(&group.0))
+}
+
+pub fn create_for_group(comm: CommRef, group: GroupRef, tag: i32) -> Result<Option<NewComm>> {
+    comm.maybe_child(comm.create_for_group(&group.0, tag))
+}
+
+/// A communicator with no parent, whose errors go to `handler` from the start.
+fn orphan(comm: Result<Option<Arc<Comm>>>, hints: &Info, handler: Errhandler) -> Result<Option<NewComm>, Failure> {
+    super::errors::check_suits(&handler, Holder::Comm)?;
+    let comm = comm.map_err(|error| Failure::on(Some(Subject::Unborn(Holder::Comm, handler.clone())), error))?;
+    let adopt =
+        |comm| Object::new(Communicator { handler: Some(handler).into(), of_session: true, ..Communicator::new(comm) });
+    Ok(comm.inspect(|comm| comm.set_hints(hints)).map(adopt))
+}
+
+pub fn from_group(group: GroupRef, label: Text, hints: Info, handler: Errhandler) -> Result<Option<NewComm>, Failure> {
+    orphan(mpi().and_then(|mpi| Comm::from_group(mpi, &group.0, &label.string())), &hints, handler)
+}
+
+pub fn inter_from_groups(
+    local: (&Group, Rank),
+    remote: (&Group, Rank),
+    label: Text,
+    hints: Info,
+    handler: Errhandler,
+) -> Result<Option<NewComm>, Failure> {
+    let make = |mpi| {
+        (local.0.size() != 0 && remote.0.size() != 0)
+            .then(|| Comm::inter_from_groups(mpi, local, remote, &label.string()))
+            .transpose()
+    };
+    orphan(mpi().and_then(make), &hints, handler)
+}
+
+pub fn create_inter(
+    comm: CommRef,
+    leader: Rank,
+    peers: Result<CommRef>,
+    other: Result<Rank>,
+    tag: i32,
+) -> Result<NewComm> {
+    let through = peers.and_then(|peers| Ok((&*peers.comm, other?)));
+    Ok(comm.child(comm.create_inter(leader, through, tag)?))
+}
+
+pub fn merge(comm: CommRef, high: bool) -> Result<NewComm> {
+    Ok(comm.child(comm.merge(high)?))
+}
+
+pub fn free(comm: CommRef) -> Result<()> {
+    if comm.users() != 0 {
+        attributes::delete_all(comm)?;
+        super::processes::forget_parent(comm);
+        comm.send_buffer().detach(comm.mpi());
+    }
+    super::retract(comm, Class::Comm).map(drop)
+}

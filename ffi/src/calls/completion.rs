@@ -1,0 +1,211 @@
+//! Waiting for, testing and inspecting one, any, some or all of an array of requests.
+
+use railmpi_mpi::{Class, Error, Mpi, Result};
+
+use super::requests::{Found, Handle};
+use crate::kind::Ints;
+use crate::kind::status::StatusRef;
+use crate::raise::Failure;
+use crate::state::mpi;
+
+type Outcome<T = ()> = Result<T, Failure>;
+
+/// What a call does about requests that are not settled, and then about those that are.
+#[derive(Clone, Copy)]
+enum Manner {
+    Wait(&'static str),
+    Test,
+    /// Tests, and leaves them as they are.
+    Inspect,
+}
+
+impl Manner {
+    fn until<T>(self, mpi: &Mpi, mut check: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+        let check = || check().transpose();
+        mpi.end_burst();
+        if let Self::Wait(call) = self { Some(mpi.wait(call, check)) } else { mpi.test(check) }.transpose()
+    }
+
+    #[inline(always)]
+    fn conclude(self, mpi: &Mpi, request: &mut Handle, status: StatusRef) -> Outcome {
+        match self {
+            Self::Wait(call) => request.find(mpi)?.finish(mpi, call, request, status),
+            Self::Test => request.find(mpi)?.finish(mpi, "MPI_Test", request, status),
+            Self::Inspect => request.find(mpi)?.inspect(mpi, status),
+        }
+    }
+
+    /// Concludes several requests. If any has failed, each status gets an error code; otherwise none is touched.
+    #[inline(always)]
+    fn conclude_each(
+        self,
+        mpi: &Mpi,
+        requests: &mut [Handle],
+        chosen: impl Iterator<Item = usize>,
+        statuses: StatusRef,
+    ) -> Outcome {
+        let mut first_failure = None;
+        for (place, index) in chosen.enumerate() {
+            let outcome = self.conclude(mpi, &mut requests[index], statuses.at(place));
+            if outcome.is_err() || first_failure.is_some() {
+                note(&mut first_failure, outcome, statuses, place);
+            }
+        }
+        first_failure.map_or(Ok(()), Err)
+    }
+}
+
+#[cold]
+fn note(first_failure: &mut Option<Failure>, outcome: Outcome, statuses: StatusRef, place: usize) {
+    statuses.at(place).set_error(outcome.as_ref().err().map(Failure::error));
+    if let (None, Err(failure)) = (&first_failure, outcome) {
+        (0..place).for_each(|earlier| statuses.at(earlier).set_error(None));
+        let summary =
+            Error::new(Class::InStatus, format_args!("the request of status {place} has failed: {}", failure.error()));
+        *first_failure = Some(failure.replace(summary));
+    }
+}
+
+fn all(manner: Manner, requests: &mut [Handle], statuses: StatusRef) -> Outcome<bool> {
+    let (mpi, mut settled) = (mpi()?, 0);
+    let check = || {
+        while settled < requests.len() && requests[settled].find(mpi)?.is_settled(mpi) {
+            settled += 1;
+        }
+        Ok((settled == requests.len()).then_some(()))
+    };
+    if manner.until(mpi, check)?.is_none() {
+        return Ok(false);
+    }
+    manner.conclude_each(mpi, requests, 0..requests.len(), statuses).map(|()| true)
+}
+
+/// Up to `most` active requests that are settled, once there is one. An empty list means that none is active.
+fn some_settled(
+    manner: Manner,
+    mpi: &Mpi,
+    requests: &[Handle],
+    most: usize,
+) -> Result<Option<crate::kind::Few<usize>>> {
+    manner.until(mpi, || {
+        let (mut settled, mut any_active) = (crate::kind::Few::new(), false);
+        for (index, request) in requests.iter().enumerate() {
+            let found: Found = request.find(mpi)?;
+            any_active |= found.is_active();
+            if found.is_active() && found.is_settled(mpi) {
+                settled.push(index);
+                if settled.len() == most {
+                    break;
+                }
+            }
+        }
+        Ok((!settled.is_empty() || !any_active).then_some(settled))
+    })
+}
+
+fn any(
+    manner: Manner,
+    requests: &mut [Handle],
+    index: &mut Option<usize>,
+    flag: &mut bool,
+    status: StatusRef,
+) -> Outcome {
+    let mpi = mpi()?;
+    let Some(settled) = some_settled(manner, mpi, requests, 1)? else { return Ok(()) };
+    (*index, *flag) = (settled.first().copied(), true);
+    manner.conclude(mpi, index.map_or(&mut { Handle::NULL }, |index| &mut requests[index]), status)
+}
+
+fn some(
+    manner: Manner,
+    requests: &mut [Handle],
+    count: &mut Option<usize>,
+    indices: Ints,
+    statuses: StatusRef,
+) -> Outcome {
+    let mpi = mpi()?;
+    // A caller that serves many requests wants all that have arrived, not the first alone.
+    mpi.catch_up();
+    let settled = some_settled(manner, mpi, requests, usize::MAX)?;
+    *count = settled.as_ref().map_or(Some(0), |settled| Some(settled.len()).filter(|&len| len != 0));
+    let settled = settled.unwrap_or_default();
+    settled.iter().enumerate().try_for_each(|(place, &index)| indices.write(place, index as i32))?;
+    manner.conclude_each(mpi, requests, settled.into_iter(), statuses)
+}
+
+#[inline(always)]
+pub fn wait(request: &mut Handle, status: StatusRef) -> Outcome {
+    let mpi = mpi()?;
+    mpi.end_burst();
+    Manner::Wait("MPI_Wait").conclude(mpi, request, status)
+}
+
+#[inline(always)]
+pub fn wait_all(requests: &mut [Handle], statuses: StatusRef) -> Outcome {
+    let mpi = mpi()?;
+    mpi.end_burst();
+    Manner::Wait("MPI_Waitall").conclude_each(mpi, requests, 0..requests.len(), statuses)
+}
+
+fn one(manner: Manner, request: &mut Handle, status: StatusRef) -> Outcome<bool> {
+    let mpi = mpi()?;
+    let found = request.find(mpi)?;
+    match mpi.test(|| found.is_settled(mpi).then_some(())) {
+        Some(()) => manner.conclude(mpi, request, status).map(|()| true),
+        None => Ok(false),
+    }
+}
+
+pub fn test(request: &mut Handle, flag: &mut bool, status: StatusRef) -> Outcome {
+    let outcome = one(Manner::Test, request, status);
+    *flag = !matches!(outcome, Ok(false));
+    outcome.map(drop)
+}
+
+pub fn inspect(mut request: Handle, status: StatusRef) -> Outcome<bool> {
+    one(Manner::Inspect, &mut request, status)
+}
+
+pub fn test_all(requests: &mut [Handle], flag: &mut bool, statuses: StatusRef) -> Outcome {
+    let outcome = all(Manner::Test, requests, statuses);
+    *flag = !matches!(outcome, Ok(false));
+    outcome.map(drop)
+}
+
+pub fn inspect_all(mut requests: Vec<Handle>, statuses: StatusRef) -> Outcome<bool> {
+    all(Manner::Inspect, &mut requests, statuses)
+}
+
+pub fn wait_any(requests: &mut [Handle], index: &mut Option<usize>, status: StatusRef) -> Outcome {
+    any(Manner::Wait("MPI_Waitany"), requests, index, &mut false, status)
+}
+
+pub fn test_any(requests: &mut [Handle], index: &mut Option<usize>, flag: &mut bool, status: StatusRef) -> Outcome {
+    any(Manner::Test, requests, index, flag, status)
+}
+
+pub fn inspect_any(
+    mut requests: Vec<Handle>,
+    index: &mut Option<usize>,
+    flag: &mut bool,
+    status: StatusRef,
+) -> Outcome {
+    any(Manner::Inspect, &mut requests, index, flag, status)
+}
+
+pub fn wait_some(requests: &mut [Handle], count: &mut Option<usize>, indices: Ints, statuses: StatusRef) -> Outcome {
+    some(Manner::Wait("MPI_Waitsome"), requests, count, indices, statuses)
+}
+
+pub fn test_some(requests: &mut [Handle], count: &mut Option<usize>, indices: Ints, statuses: StatusRef) -> Outcome {
+    some(Manner::Test, requests, count, indices, statuses)
+}
+
+pub fn inspect_some(
+    mut requests: Vec<Handle>,
+    count: &mut Option<usize>,
+    indices: Ints,
+    statuses: StatusRef,
+) -> Outcome {
+    some(Manner::Inspect, &mut requests, count, indices, statuses)
+}

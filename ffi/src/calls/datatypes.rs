@@ -1,0 +1,237 @@
+//! Datatypes as the program knows them: with a name, attributes, and the call that made them.
+
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use railmpi_datatype::{Basic, Datatype};
+use railmpi_mpi::{Class, Result, bail, ensure};
+
+use super::attributes::{self, Attributes};
+use super::{MAX_NAME, TypeRef, with_length};
+use crate::abi::{Abi, Combiner};
+use crate::handle::{Object, tabled};
+use crate::kind::{Address, Text, fitted};
+
+pub type NewType = Arc<Object<Type>>;
+
+/// A constructor's arguments, as `MPI_Type_get_contents` gives them back.
+#[derive(Clone)]
+pub struct Recipe {
+    pub combiner: Combiner,
+    pub integers: Vec<i32>,
+    pub addresses: Vec<i64>,
+    pub large_counts: Vec<i64>,
+    pub types: Vec<NewType>,
+}
+
+impl Recipe {
+    pub fn new(combiner: Combiner) -> Self {
+        Self { combiner, integers: Vec::new(), addresses: Vec::new(), large_counts: Vec::new(), types: Vec::new() }
+    }
+}
+
+const UNCOMMITTED: u8 = 0;
+const COMMITTED: u8 = 1;
+/// Committed, and so small that no count of 31 bits overflows.
+const PLAIN: u8 = 2;
+
+pub struct Type {
+    pub layout: Datatype,
+    readiness: AtomicU8,
+    recipe: Recipe,
+    name: Mutex<String>,
+    pub attributes: Attributes,
+}
+tabled!(Type, 20);
+
+impl Type {
+    pub fn new(layout: Datatype, recipe: Recipe) -> Self {
+        Self {
+            layout,
+            readiness: AtomicU8::new(UNCOMMITTED),
+            recipe,
+            name: Mutex::default(),
+            attributes: Attributes::default(),
+        }
+    }
+
+    pub fn commit(&self) {
+        self.readiness.store(if self.layout.size() <= u32::MAX as usize { PLAIN } else { COMMITTED }, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.readiness.load(Relaxed) == PLAIN
+    }
+
+    pub fn committed(&self) -> Result<&Datatype> {
+        ensure!(self.readiness.load(Relaxed) != UNCOMMITTED, Type, "the datatype needs MPI_Type_commit first");
+        Ok(&self.layout)
+    }
+
+    /// Whether the standard counts it as predefined, which those of `MPI_Type_create_f90_*` are too.
+    pub fn is_named(&self) -> bool {
+        use Combiner::{F90Complex, F90Integer, F90Real, Named, ValueIndex};
+        matches!(self.recipe.combiner, Named | F90Real | F90Complex | F90Integer | ValueIndex)
+    }
+}
+
+/// A datatype on its way to the program.
+pub enum TypeResult {
+    Null,
+    Basic(Basic),
+    /// A handle that the program has already.
+    Same(u32),
+    New(NewType),
+}
+
+impl From<NewType> for TypeResult {
+    fn from(object: NewType) -> Self {
+        Self::New(object)
+    }
+}
+
+impl From<TypeRef> for TypeResult {
+    fn from(object: TypeRef) -> Self {
+        Self::Same(object.handle())
+    }
+}
+
+#[inline(always)]
+pub fn predefined<A: Abi>(basic: Basic) -> TypeRef {
+    static TYPES: [OnceLock<NewType>; Basic::ALL.len()] = [const { OnceLock::new() }; Basic::ALL.len()];
+    TYPES[basic as usize].get_or_init(|| {
+        let ty = Type {
+            name: Mutex::new(basic.name().into()),
+            ..Type::new(Datatype::basic(basic).clone(), Recipe::new(Combiner::Named))
+        };
+        ty.commit();
+        Object::predefined(ty, A::encode_basic(basic))
+    })
+}
+
+pub fn commit(ty: &mut TypeRef) -> Result<()> {
+    ty.commit();
+    Ok(())
+}
+
+pub fn free(ty: TypeRef) -> Result<()> {
+    ensure!(!ty.is_named(), Type, "a predefined datatype cannot be freed");
+    if ty.users() == 1 {
+        attributes::delete_all(ty)?;
+    }
+    super::retract(ty, Class::Type).map(drop)
+}
+
+pub fn size(ty: TypeRef) -> Result<usize> {
+    Ok(ty.layout.size())
+}
+
+pub fn bounds(ty: TypeRef) -> Result<(i64, i64)> {
+    Ok((ty.layout.lb() as i64, ty.layout.extent() as i64))
+}
+
+pub fn true_bounds(ty: TypeRef) -> Result<(i64, i64)> {
+    Ok((ty.layout.true_lb() as i64, ty.layout.true_extent() as i64))
+}
+
+pub fn extent(ty: TypeRef) -> Result<i64> {
+    bounds(ty).map(|(_, extent)| extent)
+}
+
+pub fn lower_bound(ty: TypeRef) -> Result<i64> {
+    bounds(ty).map(|(lb, _)| lb)
+}
+
+pub fn upper_bound(ty: TypeRef) -> Result<i64> {
+    bounds(ty).map(|(lb, extent)| lb + extent)
+}
+
+pub fn address(of: Address) -> Result<i64> {
+    Ok(of.pointer().expose_provenance() as i64)
+}
+
+pub fn name(ty: TypeRef) -> Result<(String, usize)> {
+    with_length(ty.name.lock().clone(), MAX_NAME)
+}
+
+pub fn set_name(ty: TypeRef, name: Text) -> Result<()> {
+    *ty.name.lock() = fitted(name.string(), MAX_NAME as usize).trim_end_matches(' ').into();
+    Ok(())
+}
+
+pub fn large_envelope(ty: TypeRef) -> Result<(usize, usize, usize, usize, Combiner)> {
+    let Recipe { combiner, integers, addresses, large_counts, types } = &ty.recipe;
+    Ok((integers.len(), addresses.len(), large_counts.len(), types.len(), *combiner))
+}
+
+pub fn envelope(ty: TypeRef) -> Result<(usize, usize, usize, Combiner)> {
+    let (integers, addresses, large_counts, types, combiner) = large_envelope(ty)?;
+    ensure!(
+        large_counts == 0,
+        Type,
+        "a datatype that was made with large counts needs the large-count form of this call"
+    );
+    Ok((integers, addresses, types, combiner))
+}
+
+type Contents = (Vec<i32>, Vec<i64>, Vec<i64>, Vec<NewType>);
+
+pub fn large_contents(
+    ty: TypeRef,
+    integers: usize,
+    addresses: usize,
+    large_counts: usize,
+    types: usize,
+) -> Result<Contents> {
+    let needed = large_envelope(ty)?;
+    ensure!(needed.4 != Combiner::Named, Type, "a named datatype has no contents");
+    let fits = needed.0 <= integers && needed.1 <= addresses && needed.2 <= large_counts && needed.3 <= types;
+    ensure!(fits, Arg, "the arrays are shorter than MPI_Type_get_envelope says");
+    let recipe = ty.recipe.clone();
+    Ok((recipe.integers, recipe.addresses, recipe.large_counts, recipe.types))
+}
+
+pub fn contents(
+    ty: TypeRef,
+    integers: usize,
+    addresses: usize,
+    types: usize,
+) -> Result<(Vec<i32>, Vec<i64>, Vec<NewType>)> {
+    envelope(ty)?;
+    large_contents(ty, integers, addresses, 0, types)
+        .map(|(integers, addresses, _, types)| (integers, addresses, types))
+}
+
+pub fn match_size<A: Abi>(class: i32, size: i32) -> Result<TypeResult> {
+    use Basic::*;
+    let candidates: &[Basic] = match class {
+        _ if class == A::TYPECLASS_INTEGER => &[Integer1, Integer2, Integer4, Integer8, Integer16],
+        _ if class == A::TYPECLASS_REAL => &[Real2, Real4, Real8, Real16],
+        _ if class == A::TYPECLASS_COMPLEX => &[Complex4, Complex8, Complex16, Complex32],
+        _ if class == A::TYPECLASS_LOGICAL => &[Logical1, Logical2, Logical4, Logical8, Logical16],
+        _ => bail!(Arg, "{class} is not a class of types"),
+    };
+    let Some(basic) = candidates.iter().find(|basic| basic.size() == size as usize) else {
+        bail!(Arg, "no type of that class has {size} bytes")
+    };
+    Ok(TypeResult::Basic(*basic))
+}
+
+pub fn pair_of<A: Abi>(value: TypeRef, index: TypeRef) -> Result<TypeResult> {
+    use Basic::*;
+    Ok(TypeResult::Basic(match [value, index].map(|ty| A::decode_basic(ty.handle())) {
+        [Some(Float), Some(Int)] => FloatInt,
+        [Some(Double), Some(Int)] => DoubleInt,
+        [Some(Long), Some(Int)] => LongInt,
+        [Some(Int), Some(Int)] => TwoInt,
+        [Some(Short), Some(Int)] => ShortInt,
+        [Some(LongDouble), Some(Int)] => LongDoubleInt,
+        [Some(Real), Some(Real)] => TwoReal,
+        [Some(DoublePrecision), Some(DoublePrecision)] => TwoDoublePrecision,
+        [Some(Integer), Some(Integer)] => TwoInteger,
+        _ => return Ok(TypeResult::Null),
+    }))
+}

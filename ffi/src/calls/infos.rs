@@ -1,0 +1,124 @@
+//! Info objects. They work before `MPI_Init` and after `MPI_Finalize`.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use railmpi_mpi::{Class, Info, Result, bail, ensure};
+
+use crate::abi::Abi;
+use crate::handle::{Object, tabled};
+use crate::kind::{Argv, Text, fitted};
+use crate::state;
+
+pub struct InfoObject(pub Mutex<Info>);
+tabled!(InfoObject, 16);
+
+type InfoRef = &'static Object<InfoObject>;
+
+/// `MPI_INFO_ENV`, which has this handle.
+pub fn environment(handle: u32) -> InfoRef {
+    static ENVIRONMENT: OnceLock<Arc<Object<InfoObject>>> = OnceLock::new();
+    ENVIRONMENT.get_or_init(|| Object::predefined(InfoObject(describe(Vec::new()).into()), handle))
+}
+
+fn describe(mut words: Vec<String>) -> Info {
+    if words.is_empty() {
+        words = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    }
+    let facts = [
+        ("command", words.first().cloned()),
+        ("argv", words.get(1..).map(|rest| rest.join(" "))),
+        ("maxprocs", state::started().map(|mpi| mpi.job().size.to_string())),
+        ("host", Some(railmpi_runtime::host::name())),
+        ("arch", Some(std::env::consts::ARCH.into())),
+        ("wdir", std::env::current_dir().ok().map(|folder| folder.display().to_string())),
+    ];
+    facts
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, fitted(value.filter(|value| !value.is_empty())?, 1024))))
+        .collect()
+}
+
+pub fn create() -> Result<Info> {
+    Ok(Info::default())
+}
+
+pub fn of_environment(argc: i32, argv: Argv) -> Result<Info> {
+    Ok(describe(argv.read(argc.max(0) as usize)?.iter().map(Text::string).collect()))
+}
+
+pub fn duplicate(info: InfoRef) -> Result<Info> {
+    Ok(info.0.lock().clone())
+}
+
+pub fn free(info: InfoRef) -> Result<()> {
+    super::retract(info, Class::Info).map(drop)
+}
+
+fn checked_key<A: Abi>(key: &Text) -> Result<String> {
+    let key = key.string();
+    ensure!(
+        (1..A::MAX_INFO_KEY as usize).contains(&key.len()),
+        InfoKey,
+        "a key has 1 to {} bytes, not {}",
+        A::MAX_INFO_KEY - 1,
+        key.len()
+    );
+    Ok(key)
+}
+
+fn value_of<A: Abi>(info: InfoRef, key: &Text) -> Result<Option<String>> {
+    Ok(info.0.lock().get(&checked_key::<A>(key)?).map(String::from))
+}
+
+pub fn set<A: Abi>(info: InfoRef, key: Text, value: Text) -> Result<()> {
+    let (key, value) = (checked_key::<A>(&key)?, value.string());
+    ensure!(
+        value.len() <= A::MAX_INFO_VAL as usize,
+        InfoValue,
+        "a value has at most {} bytes, not {}",
+        A::MAX_INFO_VAL,
+        value.len()
+    );
+    info.0.lock().set(&key, value);
+    Ok(())
+}
+
+pub fn delete<A: Abi>(info: InfoRef, key: Text) -> Result<()> {
+    let key = checked_key::<A>(&key)?;
+    ensure!(info.0.lock().remove(&key), InfoNokey, "the info object has no key \"{key}\"");
+    Ok(())
+}
+
+pub fn get<A: Abi>(info: InfoRef, key: Text, most: usize) -> Result<(Option<String>, bool)> {
+    let value = value_of::<A>(info, &key)?;
+    let found = value.is_some();
+    Ok((value.map(|value| fitted(value, most + 1)), found))
+}
+
+/// What fits of a string into `room` bytes, which then becomes the room that all of it needs.
+pub fn negotiate(text: String, room: &mut i32) -> Result<Option<String>> {
+    let Ok(given) = usize::try_from(*room) else { bail!(Arg, "a length of {room} is negative") };
+    *room = text.len() as i32 + 1;
+    Ok((given != 0).then(|| fitted(text, given)))
+}
+
+pub fn get_string<A: Abi>(info: InfoRef, key: Text, room: &mut i32) -> Result<(Option<String>, bool)> {
+    value_of::<A>(info, &key)?.map_or(Ok((None, false)), |value| Ok((negotiate(value, room)?, true)))
+}
+
+pub fn value_length<A: Abi>(info: InfoRef, key: Text) -> Result<(Option<i32>, bool)> {
+    let len = value_of::<A>(info, &key)?.map(|value| value.len() as i32);
+    Ok((len, len.is_some()))
+}
+
+pub fn count(info: InfoRef) -> Result<usize> {
+    Ok(info.0.lock().iter().len())
+}
+
+pub fn key(info: InfoRef, index: usize) -> Result<String> {
+    let Some(key) = info.0.lock().iter().nth(index).map(|(key, _)| key.to_owned()) else {
+        bail!(Arg, "the info object has no key number {index}")
+    };
+    Ok(key)
+}

@@ -1,0 +1,68 @@
+//! `MPI_Pack` and its kin. The native packed form is the bytes of the elements and nothing else.
+
+use railmpi_datatype::{pack_external32, unpack_external32};
+use railmpi_mpi::{Buffer, Result, bail, ensure};
+
+use super::bundle::Typed;
+use super::{CommRef, TypeRef};
+use crate::kind::{Address, Text};
+
+/// The next `len` bytes of a packed buffer of `size`.
+fn advance(packed: Address, size: i64, position: &mut i64, len: usize) -> Result<*mut [u8]> {
+    ensure!(size >= 0 && *position >= 0, Arg, "the size or the position of the packed buffer is negative");
+    ensure!(len == 0 || !packed.pointer().is_null(), Arg, "the packed buffer is a null pointer");
+    ensure!(
+        len as i64 <= (size - *position).max(0),
+        Truncate,
+        "{len} bytes do not fit at position {position} of a buffer of {size}"
+    );
+    let start = if len == 0 { std::ptr::dangling_mut() } else { packed.pointer().wrapping_add(*position as usize) };
+    *position += len as i64;
+    Ok(std::ptr::slice_from_raw_parts_mut(start, len))
+}
+
+fn next_buffer(packed: Address, size: i64, position: &mut i64, len: usize) -> Result<Buffer> {
+    // SAFETY: the program vouches for `size` bytes.
+    advance(packed, size, position, len).map(|bytes| unsafe { Buffer::bytes(bytes.cast(), len) })
+}
+
+pub fn pack(data: Buffer, packed: Address, size: i64, position: &mut i64, _: CommRef) -> Result<()> {
+    next_buffer(packed, size, position, data.len()).map(|next| next.copy_from(&data))
+}
+
+pub fn unpack(packed: Address, size: i64, position: &mut i64, into: Buffer, _: CommRef) -> Result<()> {
+    next_buffer(packed, size, position, into.len()).map(|next| into.copy_from(&next))
+}
+
+pub fn size(count: usize, ty: TypeRef, _: CommRef) -> Result<Option<usize>> {
+    Ok(ty.layout.size().checked_mul(count))
+}
+
+pub fn external_size(representation: Text, count: usize, ty: TypeRef) -> Result<i64> {
+    let name = representation.string();
+    ensure!(name.eq_ignore_ascii_case("external32"), UnsupportedDatarep, "\"{name}\" is not external32");
+    let Some(len) = (ty.layout.external32_size() as i64).checked_mul(count as i64) else {
+        bail!(Count, "{count} elements are more than memory holds")
+    };
+    Ok(len)
+}
+
+pub fn pack_external(representation: Text, data: Typed, packed: Address, size: i64, position: &mut i64) -> Result<()> {
+    let next = advance(packed, size, position, external_size(representation, data.count, data.ty)? as usize)?;
+    // SAFETY: the program vouches for both buffers.
+    unsafe { pack_external32(&data.buffer, &data.ty.layout, &mut *next) };
+    Ok(())
+}
+
+pub fn unpack_external(
+    representation: Text,
+    packed: Address,
+    size: i64,
+    position: &mut i64,
+    into: Typed,
+) -> Result<()> {
+    let next = advance(packed, size, position, external_size(representation, into.count, into.ty)? as usize)?;
+    // SAFETY: the program vouches for both buffers.
+    unsafe { unpack_external32(&into.buffer, &into.ty.layout, &*next) };
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Ports, names and spawning.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use railmpi_mpi::{Comm, Info, Rank, Result, ensure};
+
+use super::bundle::Programs;
+use super::comms::{self, Communicator, NewComm};
+use super::{CommRef, codes, lifecycle};
+use crate::abi::Abi;
+use crate::handle::Object;
+use crate::kind::{Address, Ints, Text};
+use crate::state::mpi;
+
+/// The communicator to the processes that have spawned this one, until the program frees it.
+static PARENT: Mutex<Option<NewComm>> = Mutex::new(None);
+
+pub fn meet_parent(world: &Communicator) -> Result<()> {
+    *PARENT.lock() = world.connect_to_parent()?.map(|parent| Object::new(Communicator::new(parent)));
+    Ok(())
+}
+
+pub fn forget_parent(comm: CommRef) {
+    let parent = PARENT.lock().take_if(|parent| parent.handle() == comm.handle());
+    // Every `MPI_Comm_get_parent` has given out the same handle, and one free ends them all.
+    while parent.is_some() && comm.users() > 1 {
+        comm.retract();
+    }
+}
+
+pub fn parent() -> Result<Option<NewComm>> {
+    Ok(PARENT.lock().clone())
+}
+
+pub fn open_port(_: Info) -> Result<String> {
+    mpi()?.open_port()
+}
+
+pub fn close_port(port: Text) -> Result<()> {
+    mpi()?.close_port(&port.string())
+}
+
+pub fn publish(service: Text, _: Info, port: Text) -> Result<()> {
+    mpi()?.publish_name(&service.string(), &port.string())
+}
+
+pub fn unpublish(service: Text, _: Info, _port: Text) -> Result<()> {
+    mpi()?.unpublish_name(&service.string())
+}
+
+pub fn look_up(service: Text, _: Info) -> Result<String> {
+    mpi()?.lookup_name(&service.string())
+}
+
+type Meeting = fn(&Comm, &dyn Fn() -> Result<String>, Rank) -> Result<Arc<Comm>>;
+
+pub fn meet(how: Meeting, port: Address, _: Result<Info>, root: Rank, comm: CommRef) -> Result<NewComm> {
+    Ok(comm.child(how(comm, &|| port.text().map(|port| port.string()), root)?))
+}
+
+pub fn join(socket: i32) -> Result<NewComm> {
+    ensure!(socket >= 0, Arg, "{socket} is not a descriptor");
+    let myself = lifecycle::myself()?;
+    // SAFETY: the program keeps the socket open during the call.
+    Ok(myself.child(myself.join(unsafe { BorrowedFd::borrow_raw(socket) })?))
+}
+
+pub fn spawn<A: Abi>(programs: Programs<'_>, root: Rank, comm: CommRef, codes: Ints) -> Result<NewComm> {
+    let mut asked = 0;
+    let count = |commands: &Vec<railmpi_runtime::launcher::Command>| {
+        asked = commands.iter().map(|command| command.count as usize).sum()
+    };
+    let children = comm.spawn(|| programs().inspect(count), root);
+    let (count, code) = children
+        .as_ref()
+        .map_or_else(|error| (asked, codes::of::<A>(error)), |children| (children.peer_count(), A::SUCCESS));
+    (0..count).take_while(|_| !codes.is_null()).try_for_each(|index| codes.write(index, code))?;
+    Ok(comm.child(children?))
+}
+
+pub fn disconnect(comm: CommRef) -> Result<()> {
+    if !comm.is_predefined() {
+        comm.disconnect()?;
+    }
+    comms::free(comm)
+}

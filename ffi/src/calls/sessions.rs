@@ -1,0 +1,70 @@
+//! Sessions, and their process sets.
+
+use std::sync::Arc;
+
+use railmpi_mpi::{Class, Group, Info, Mpi, Result, SendBuffer, bail};
+
+use super::{errors, infos};
+use crate::abi::Abi;
+use crate::handle::{Object, tabled};
+use crate::kind::Text;
+use crate::raise::{Errhandler, Failure, HandlerSlot, Holder, Raising, Subject};
+use crate::state::{self, User, mpi};
+
+const SETS: [(&str, fn(&Mpi) -> Group); 2] = [("mpi://WORLD", Mpi::world_group), ("mpi://SELF", Mpi::self_group)];
+
+pub struct Session {
+    handler: HandlerSlot,
+    hints: Info,
+    pub buffer: Arc<SendBuffer>,
+}
+tabled!(Session, 18);
+
+type SessionRef = &'static Object<Session>;
+
+impl Raising for Session {
+    const HOLDER: Holder = Holder::Session;
+
+    fn handler(&self) -> &HandlerSlot {
+        &self.handler
+    }
+}
+
+pub fn open<A: Abi>(hints: Info, handler: Errhandler) -> Result<Arc<Object<Session>>, Failure> {
+    errors::check_suits(&handler, Holder::Session)?;
+    state::enter::<A>().map_err(|error| Failure::on(Some(Subject::Unborn(Holder::Session, handler.clone())), error))?;
+    let level = hints.get("thread_level").unwrap_or("MPI_THREAD_MULTIPLE");
+    let hints = [("thread_level", level), ("mpi_memory_alloc_kinds", "mpi,system")].into_iter().collect();
+    Ok(Object::new(Session { handler: Some(handler).into(), hints, buffer: Arc::default() }))
+}
+
+pub fn close(session: SessionRef) -> Result<()> {
+    session.buffer.detach(mpi()?);
+    super::retract(session, Class::Session)?;
+    state::leave(User::Session)
+}
+
+pub fn hints(session: SessionRef) -> Result<Info> {
+    Ok(session.hints.clone())
+}
+
+pub fn count_sets(_: SessionRef, _: Info) -> Result<usize> {
+    Ok(SETS.len())
+}
+
+pub fn set_name(_: SessionRef, _: Info, index: usize, room: &mut i32) -> Result<Option<String>> {
+    let Some((name, _)) = SETS.get(index) else { bail!(Arg, "there is no process set number {index}") };
+    infos::negotiate((*name).into(), room)
+}
+
+pub fn group(_: SessionRef, name: Text) -> Result<Group> {
+    let name = name.string();
+    let Some((_, members)) = SETS.iter().find(|(known, _)| known.eq_ignore_ascii_case(&name)) else {
+        bail!(Arg, "there is no process set \"{name}\"; there are mpi://WORLD and mpi://SELF")
+    };
+    Ok(members(mpi()?))
+}
+
+pub fn set_info(session: SessionRef, name: Text) -> Result<Info> {
+    Ok([("mpi_size", group(session, name)?.size())].into_iter().collect())
+}

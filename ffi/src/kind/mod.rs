@@ -1,0 +1,94 @@
+//! One module for each kind of argument. `Raw` is its C type, `load` checks and converts it, and `store` writes a result.
+
+mod numbers;
+mod objects;
+mod pointers;
+pub mod status;
+
+use railmpi_mpi::{Class, Error, Result};
+
+pub use self::numbers::*;
+pub use self::objects::*;
+pub use self::pointers::*;
+pub use self::status::real as real_status;
+
+/// An array that is usually short.
+pub type Few<T> = smallvec::SmallVec<[T; 64]>;
+
+/// An array whose length only the called function knows. It reads that many elements.
+pub type Array<'a, T> = &'a dyn Fn(usize) -> Result<Vec<T>>;
+
+/// Defines the module of one kind.
+macro_rules! kind {
+    ($(#[$doc:meta])* $name:ident: $raw:ty { $($item:item)* }) => {
+        $(#[$doc])*
+        #[allow(clippy::extra_unused_type_parameters, reason = "all kinds are called alike")]
+        pub mod $name {
+            #[allow(unused_imports, reason = "some kinds need nothing")]
+            use super::*;
+
+            pub type Raw<A> = <(A, $raw) as $crate::kind::Second>::Type;
+
+            $(#[inline(always)] $item)*
+        }
+    };
+}
+use kind;
+
+/// Lets a type alias have a parameter that it may not use.
+pub trait Second {
+    type Type;
+}
+
+impl<A, T> Second for (A, T) {
+    type Type = T;
+}
+
+#[cold]
+fn null(name: &str) -> Error {
+    Error::new(Class::Arg, format_args!("the argument {name} is a null pointer"))
+}
+
+/// Checks the place of a result.
+#[inline(always)]
+pub fn place<T>(pointer: *mut T, name: &'static str) -> Result<*mut T> {
+    if pointer.is_null() { Err(null(name)) } else { Ok(pointer) }
+}
+
+#[inline(always)]
+pub unsafe fn load_all<R: Copy, T, C: FromIterator<T>>(
+    array: *mut R,
+    name: &'static str,
+    len: usize,
+    load: impl Fn(R) -> Result<T>,
+) -> Result<C> {
+    // SAFETY: the program vouches for `len` elements.
+    let raw = if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(place(array, name)?, len) } };
+    // Collecting a `Result` would hide the length, and grow the collection step by step.
+    let mut failure = None;
+    let values = raw.iter().map_while(|&raw| load(raw).map_err(|error| failure = Some(error)).ok()).collect();
+    failure.map_or(Ok(values), Err)
+}
+
+#[inline(always)]
+pub fn store_all<R, T>(
+    array: *mut R,
+    name: &'static str,
+    most: usize,
+    values: impl IntoIterator<Item = T>,
+    store: impl Fn(*mut R, T) -> Result<()>,
+) -> Result<()> {
+    values
+        .into_iter()
+        .take(most)
+        .enumerate()
+        .try_for_each(|(index, value)| store(place(array, name)?.wrapping_add(index), value))
+}
+
+/// The last step of every `store`.
+#[inline(always)]
+unsafe fn put<T>(at: *mut T, value: T) -> Result<()> {
+    // SAFETY: the program vouches for the place.
+    unsafe { at.write(value) };
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! The Rust source of the entry points: convert the arguments, call, store the results, raise the error.
+
+use crate::function::{Function, Mode, Param, functions};
+use crate::kind::snake_case;
+
+/// The kinds of argument whose error handler gets the errors of a call.
+const SUBJECTS: [&str; 4] = ["Comm", "Win", "File", "Session"];
+
+fn is_result(param: &Param) -> bool {
+    matches!(param.mode, Mode::Out | Mode::OptionalOut)
+}
+
+fn raw_type(param: &Param, large: bool) -> String {
+    let raw = format!("{}::Raw<A>", param.kind.module(large));
+    let by_value = param.array.is_none() && matches!(param.mode, Mode::In | Mode::Insignificant | Mode::Raw);
+    if by_value { raw } else { format!("*mut {raw}") }
+}
+
+/// The statement that makes `NAME_` of the argument `NAME`.
+fn conversion(param: &Param, large: bool) -> String {
+    let (name, module) = (&param.name, param.kind.module(large));
+    let load = format!("{module}::load::<A>");
+    match (param.mode, &param.array) {
+        (Mode::In, None) => format!("let {name}_ = {load}({name})?;"),
+        (Mode::Insignificant, None) => format!("let {name}_ = {load}({name});"),
+        (Mode::Raw, None) => format!("let {name}_ = Bits::to_bits({name});"),
+        (Mode::Free, None) => format!("let {name}_ = {load}(*place({name}, \"{name}\")?)?;"),
+        (Mode::InOut, None) => format!("let mut {name}_ = {load}(*place({name}, \"{name}\")?)?;"),
+        (Mode::Set, None) => format!("place({name}, \"{name}\")?; let mut {name}_ = Default::default();"),
+        (Mode::Out, None) => format!("place({name}, \"{name}\")?;"),
+        (Mode::In, Some(Some(len))) => {
+            format!("let {name}_: Vec<_> = load_all({name}, \"{name}\", {len}_, |raw| {load}(raw))?;")
+        }
+        (Mode::InOut, Some(Some(len))) => {
+            format!("let mut {name}_: Few<_> = load_all({name}, \"{name}\", {len}_, |raw| {load}(raw))?;")
+        }
+        (Mode::In, Some(None)) => format!("let {name}_ = |len| load_all({name}, \"{name}\", len, |raw| {load}(raw));"),
+        (Mode::Out | Mode::OptionalOut, _) => String::new(),
+        _ => panic!("the argument {name} has a mode that arrays cannot have"),
+    }
+}
+
+/// What the called function gets for each argument or bundle.
+fn arguments(params: &[Param], all: &[Param]) -> Vec<String> {
+    let is_length =
+        |param: &Param| all.iter().any(|other| !is_result(other) && other.array == Some(Some(param.name.clone())));
+    let value = |param: &Param| match (param.mode, &param.array) {
+        (Mode::InOut | Mode::Set, _) => format!("&mut {}_", param.name),
+        (Mode::In, Some(None)) => format!("&{}_", param.name),
+        _ => format!("{}_", param.name),
+    };
+    let passed: Vec<&Param> = params.iter().filter(|param| !is_result(param) && !is_length(param)).collect();
+    let argument = |members: &[&Param]| {
+        let values = members.iter().map(|param| value(param)).collect::<Vec<_>>().join(", ");
+        members[0]
+            .bundle
+            .as_ref()
+            .map_or(values.clone(), |(name, _)| format!("bundle::{}({values})?", snake_case(name)))
+    };
+    passed.chunk_by(|one, other| one.bundle.is_some() && one.bundle == other.bundle).map(argument).collect()
+}
+
+fn call(function: &Function) -> String {
+    let (params, own) = (&function.params, function.params.len() - function.runner.map_or(0, |(_, extra)| extra));
+    let target = function.target.replace("WIDTH", if function.large { "Width::Large" } else { "Width::Small" });
+    let (path, leading) = target.strip_suffix(')').and_then(|target| target.split_once('(')).unwrap_or((&target, ""));
+    let values: Vec<String> =
+        (!leading.is_empty()).then(|| leading.into()).into_iter().chain(arguments(&params[..own], params)).collect();
+    let call = format!("{path}({})", values.join(", "));
+    match function.runner {
+        Some((runner, _)) => format!("{runner}({call}?, comm_, {})", arguments(&params[own..], params).join(", ")),
+        None => call,
+    }
+}
+
+fn storing(param: &Param, large: bool) -> String {
+    let (name, module) = (&param.name, param.kind.module(large));
+    let store = format!("{module}::store::<A>");
+    match (param.mode, &param.array) {
+        (Mode::Free, _) => format!("*{name} = Bits::from_bits({module}::null::<A>());"),
+        (Mode::Out | Mode::InOut | Mode::Set, None) => format!("{store}({name}, {name}_)?;"),
+        (Mode::OptionalOut, None) => format!("if !{name}.is_null() {{ {store}({name}, {name}_)?; }}"),
+        (_, None) | (Mode::In, _) => String::new(),
+        (_, Some(len)) => {
+            let most = len.as_ref().map_or("usize::MAX".into(), |len| format!("{len}_"));
+            format!("store_all({name}, \"{name}\", {most}, {name}_, |at, value| {store}(at, value))?;")
+        }
+    }
+}
+
+fn subject(function: &Function) -> String {
+    let candidates = function.params.iter().filter(|param| SUBJECTS.contains(&param.kind.name) && !is_result(param));
+    let find = |param: &Param| {
+        let (name, module) = (&param.name, param.kind.module(false));
+        let raw = if param.mode == Mode::Free { format!("*{name}.as_ref()?") } else { name.clone() };
+        format!("{module}::load::<A>({raw}).ok().map(Subject::from)")
+    };
+    let found = candidates.map(find).next();
+    match (found, function.is("file") || function.params.iter().any(|param| param.kind.name == "File")) {
+        (Some(found), true) => format!("(|| {found})().or(Some(Subject::NoFile))"),
+        (None, true) => "Some(Subject::NoFile)".into(),
+        (found, false) => found.unwrap_or("None".into()),
+    }
+}
+
+fn body(function: &Function) -> String {
+    let (params, large) = (&function.params, function.large);
+    // Arrays come last, since their lengths may be any of the other arguments.
+    let ordered =
+        params.iter().filter(|param| param.array.is_none()).chain(params.iter().filter(|param| param.array.is_some()));
+    let conversions: String = ordered.map(|param| conversion(param, large)).collect();
+    if let Some(result) = &function.returns {
+        let value =
+            if result.mode == Mode::Raw { format!("Bits::from_bits({})", call(function)) } else { call(function) };
+        return format!("{} {value}", conversions.replace(")?;", ").expect(\"every value is valid\");"));
+    }
+    let stores = |wanted: fn(&Param) -> bool| -> String {
+        params.iter().filter(|param| wanted(param)).map(|param| storing(param, large)).collect()
+    };
+    let results: Vec<String> =
+        params.iter().filter(|param| is_result(param)).map(|param| format!("{}_", param.name)).collect();
+    let steps = format!(
+        "{conversions} let outcome = {}; {} let ({}) = outcome?; {} Ok(())",
+        call(function),
+        stores(|param| matches!(param.mode, Mode::InOut | Mode::Set)),
+        results.join(", "),
+        stores(|param| !matches!(param.mode, Mode::InOut | Mode::Set)),
+    );
+    if function.is("tool") {
+        return format!("tools::conclude::<A>((|| {{ {steps} }})())");
+    }
+    format!("conclude::<A>(\"{}\", (|| {{ {steps} }})(), move || {})", function.name, subject(function))
+}
+
+pub(crate) fn exports() -> String {
+    let export = |function: &Function| {
+        let (name, large) = (&function.name, function.large);
+        let declared: Vec<_> =
+            function.params.iter().map(|param| format!("{}: {}", param.name, raw_type(param, large))).collect();
+        let passed: Vec<_> = function.params.iter().map(|param| param.name.as_str()).collect();
+        let returns = function.returns.as_ref().map_or("i32".into(), |result| raw_type(result, large));
+        let signature = format!("({}) -> {returns}", declared.join(", "));
+        format!(
+            "#[unsafe(no_mangle)] #[inline(never)] unsafe extern \"C\" fn P{name}{signature} {{ {} }}\n\
+             #[unsafe(no_mangle)] unsafe extern \"C\" fn {name}{signature} {{ P{name}({}) }}\n",
+            body(function),
+            passed.join(", "),
+        )
+    };
+    let exports: String = functions().iter().map(export).collect();
+    format!(
+        "use railmpi_ffi::prelude::*;\n\
+         #[allow(clippy::all, non_snake_case, unsafe_op_in_unsafe_fn, unused_parens, unused_variables)]\n\
+         mod exports {{ use super::*;\n{exports}}}\n"
+    )
+}

@@ -1,0 +1,190 @@
+//! The rows of `api/*.api`. A row may go on in indented lines, and `#` begins a comment.
+//!
+//! ```text
+//! Send(Buffer{buf: InBuf, count: Count, datatype: Datatype}, dest: Rank, tag: Tag, comm: Comm) => p2p::send(Standard)
+//! ```
+//!
+//! After the arrow comes the function of `railmpi_ffi::calls` that does the work, with any arguments that go before the
+//! converted ones. `A` stands for the ABI, and `WIDTH` says whether this is the large-count form. A row with an
+//! argument that grows gets such a form.
+//!
+//! | Argument | The function gets |
+//! |---|---|
+//! | `Kind` | its checked value |
+//! | `Kind?` | a `Result`, since on some ranks it is insignificant |
+//! | `raw Kind` | the bits of a handle, unchecked |
+//! | `[Kind; n]` | a `Vec`, whose length is the argument `n` |
+//! | `[Kind]` | an `Array`, which it reads as far as it needs |
+//! | `inout Kind`, `inout [Kind; n]` | a mutable reference |
+//! | `set Kind` | a mutable reference to a result that is stored even when the call fails |
+//! | `free Kind` | the object; the handle becomes null on success |
+//! | `out Kind` | nothing: it returns the results in their order |
+//! | `out? Kind` | the same, and the pointer may be null |
+//! | `out [Kind]`, `out [Kind; n]` | nothing: it returns a `Vec`, of which at most `n` are stored |
+//! | `Name{..}` | what `calls::bundle::name` makes of these arguments |
+//!
+//! `-> Kind` before the arrow is for a function that returns a value and cannot fail. Marks in brackets may begin a
+//! row: `collective` (it also has a nonblocking and a persistent form), `small` or `large` (it has only that form),
+//! `file` (its errors go to the handler of `MPI_FILE_NULL`), `tool` (it returns a code of the tool interface and calls no
+//! handler), `c` (Fortran does not have it), `extension` (it is an `MPIX_` function) and `variadic`.
+
+use crate::kind::Kind;
+
+const SOURCES: &[&str] = &[
+    include_str!("../api/attributes.api"),
+    include_str!("../api/collectives.api"),
+    include_str!("../api/communicators.api"),
+    include_str!("../api/conversions.api"),
+    include_str!("../api/datatypes.api"),
+    include_str!("../api/environment.api"),
+    include_str!("../api/p2p.api"),
+    include_str!("../api/processes.api"),
+];
+
+/// Which way an argument goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the module describes them")]
+pub enum Mode {
+    In,
+    Insignificant,
+    Raw,
+    InOut,
+    Set,
+    Free,
+    Out,
+    OptionalOut,
+}
+
+/// One argument.
+#[derive(Clone, Debug)]
+pub struct Param {
+    /// Its name in the standard.
+    pub name: String,
+    /// What it means.
+    pub kind: &'static Kind,
+    /// Which way it goes.
+    pub mode: Mode,
+    /// For an array, the argument that is its length, if one is.
+    pub array: Option<Option<String>>,
+    /// The name and number of the bundle that it is in.
+    pub(crate) bundle: Option<(String, usize)>,
+}
+
+/// One entry point, with its `P` twin.
+#[derive(Clone, Debug)]
+pub struct Function {
+    /// Its name in C.
+    pub name: String,
+    /// Its arguments.
+    pub params: Vec<Param>,
+    /// What it returns, unless that is an error code, and whether that is raw.
+    pub returns: Option<Param>,
+    /// Whether it is a large-count form.
+    pub large: bool,
+    marks: Vec<String>,
+    pub(crate) target: String,
+    /// For a collective, what runs the operation that `target` describes, and how many arguments are for it alone.
+    pub(crate) runner: Option<(&'static str, usize)>,
+}
+
+impl Function {
+    /// Whether its row has a mark.
+    pub fn is(&self, mark: &str) -> bool {
+        self.marks.iter().any(|known| known == mark)
+    }
+}
+
+fn parse_param(text: &str, bundle: Option<(String, usize)>) -> Param {
+    let (name, rest) = text.trim().split_once(": ").unwrap_or_else(|| panic!("the argument `{text}` has no kind"));
+    let prefixes = [
+        ("raw ", Mode::Raw),
+        ("inout ", Mode::InOut),
+        ("set ", Mode::Set),
+        ("free ", Mode::Free),
+        ("out ", Mode::Out),
+        ("out? ", Mode::OptionalOut),
+    ];
+    let (rest, mode) = prefixes
+        .iter()
+        .find_map(|(prefix, mode)| Some((rest.strip_prefix(prefix)?, *mode)))
+        .unwrap_or((rest, Mode::In));
+    let (rest, mode) = rest.strip_suffix('?').map_or((rest, mode), |rest| (rest, Mode::Insignificant));
+    let (kind, array) = match rest.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(inner) => inner.split_once("; ").map_or((inner, Some(None)), |(kind, len)| (kind, Some(Some(len.into())))),
+        None => (rest, None),
+    };
+    Param { name: name.into(), kind: Kind::named(kind), mode, array, bundle }
+}
+
+fn parse_params(text: &str) -> Vec<Param> {
+    let mut bundle = None;
+    let parse = |(place, text): (usize, &str)| {
+        let text = text.split_once('{').map_or(text, |(name, first)| {
+            bundle = Some((name.trim().to_owned(), place));
+            first
+        });
+        let within = if text.ends_with('}') { bundle.take() } else { bundle.clone() };
+        parse_param(text.trim_end_matches('}'), within)
+    };
+    text.split(',').filter(|text| !text.is_empty()).enumerate().map(parse).collect()
+}
+
+fn parse_row(row: &str) -> Function {
+    let (marks, row) = row.strip_prefix('[').and_then(|row| row.split_once("] ")).unwrap_or(("", row));
+    let parts = row.split_once("=>").and_then(|(signature, target)| {
+        let (name, rest) = signature.split_once('(')?;
+        Some((name, rest.rsplit_once(')')?, target))
+    });
+    let (name, (params, returns), target) = parts.unwrap_or_else(|| panic!("the row `{row}` is malformed"));
+    let marks: Vec<String> = marks.split_whitespace().map(String::from).collect();
+    Function {
+        name: format!("{}_{name}", if marks.iter().any(|mark| mark == "extension") { "MPIX" } else { "MPI" }),
+        params: parse_params(params),
+        returns: returns.trim().strip_prefix("-> ").map(|kind| parse_param(&format!("result: {kind}"), None)),
+        large: false,
+        target: target.trim().into(),
+        runner: None,
+        marks,
+    }
+}
+
+fn collective_forms(row: Function) -> Vec<Function> {
+    if !row.is("collective") {
+        return vec![row];
+    }
+    let name = row.name.trim_start_matches("MPI_");
+    let forms = [
+        (format!("MPI_{name}"), "collectives::run", ""),
+        (format!("MPI_I{}", name.to_ascii_lowercase()), "collectives::start", "request: out Request"),
+        (format!("MPI_{name}_init"), "collectives::prepare", "info: Hints, request: out Request"),
+    ];
+    let form = |(name, runner, extra): (String, _, _)| {
+        let extra = parse_params(extra);
+        Function {
+            name,
+            runner: Some((runner, extra.len())),
+            params: [row.params.clone(), extra].concat(),
+            ..row.clone()
+        }
+    };
+    forms.map(form).into()
+}
+
+fn count_forms(row: Function) -> impl Iterator<Item = Function> {
+    let grows = row.is("large") || (!row.is("small") && row.params.iter().any(|param| param.kind.grows()));
+    let large = grows.then(|| Function { name: format!("{}_c", row.name), large: true, ..row.clone() });
+    (!row.is("large")).then_some(row).into_iter().chain(large)
+}
+
+/// Every entry point.
+pub fn functions() -> Vec<Function> {
+    let mut rows: Vec<String> = Vec::new();
+    let lines = SOURCES.iter().flat_map(|source| source.lines());
+    for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        match rows.last_mut().filter(|_| line.starts_with(' ')) {
+            Some(row) => *row = format!("{row} {}", line.trim()),
+            None => rows.push(line.into()),
+        }
+    }
+    rows.iter().map(|row| parse_row(row)).flat_map(collective_forms).flat_map(count_forms).collect()
+}

@@ -1,0 +1,101 @@
+//! `cargo xtask install`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use railmpi_ffi_table::{Abi, header};
+use xshell::{Shell, cmd};
+
+/// The other names of a file, in its own folder.
+const LINKS: &[(&str, &[&str])] = &[
+    ("bin/mpiexec", &["mpirun"]),
+    ("bin/mpicc", &["mpicxx", "mpic++"]),
+    ("lib/libmpi_abi.so.1", &["libmpi_abi.so"]),
+    ("lib/libmpi.so.12", &["libmpi.so", "libmpich.so.12"]),
+    ("lib/libmpicxx.so.12", &["libmpichcxx.so.12"]),
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where the tree goes.
+    #[arg(long, value_name = "DIR")]
+    pub prefix: PathBuf,
+    /// The transports to build, such as `sm,tcp`. By default, all.
+    #[arg(long, value_delimiter = ',')]
+    pub features: Option<Vec<String>>,
+    /// The cargo profile. `dev` builds much sooner, and runs slower.
+    #[arg(long, default_value = "release")]
+    pub profile: String,
+}
+
+/// Where cargo puts what it builds with a profile.
+pub fn output_folder(profile: &str) -> PathBuf {
+    let target = crate::workspace().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
+    target.join(if profile == "dev" { "debug" } else { profile })
+}
+
+fn build(shell: &Shell, options: &Options) -> Result<()> {
+    let profile = &options.profile;
+    let chosen = options.features.iter().flatten().map(|feature| format!("--features=railmpi/{feature}"));
+    let features: Vec<String> =
+        options.features.as_ref().map(|_| "--no-default-features".into()).into_iter().chain(chosen).collect();
+    cmd!(
+        shell,
+        "cargo build --profile {profile} -p railmpi-cli -p railmpi-ffi-standard -p railmpi-ffi-mpich {features...}"
+    )
+    .run()?;
+    // With unwinding it would need a C library of its own, which every program would then have to load.
+    cmd!(shell, "cargo rustc --release -p railmpi-audit -- -C panic=abort").run()?;
+    Ok(())
+}
+
+/// Makes way for a file. Writing over one in place would break the jobs that are running from it.
+pub fn vacated(path: PathBuf) -> Result<PathBuf> {
+    std::fs::create_dir_all(path.parent().expect("the path is inside the prefix"))
+        .with_context(|| format!("cannot make the folder of {}", path.display()))?;
+    if path.symlink_metadata().is_ok() {
+        std::fs::remove_file(&path).with_context(|| format!("cannot replace {}", path.display()))?;
+    }
+    Ok(path)
+}
+
+pub fn link(prefix: &Path, file: &str, names: &[&str]) -> Result<()> {
+    let file = prefix.join(file);
+    let target = file.file_name().expect("a file has a name");
+    names.iter().try_for_each(|name| Ok(std::os::unix::fs::symlink(target, vacated(file.with_file_name(name))?)?))
+}
+
+fn package_description(library: &str, headers: &str) -> String {
+    format!(
+        "prefix=${{pcfiledir}}/../..\nlibdir=${{prefix}}/lib\nincludedir=${{prefix}}/{headers}\n\n\
+         Name: railmpi\nDescription: The Message Passing Interface\nVersion: {}\n\
+         Cflags: -I${{includedir}}\nLibs: -L${{libdir}} -Wl,-rpath,${{libdir}} -l{library}\n",
+        env!("CARGO_PKG_VERSION")
+    )
+}
+
+pub fn run(shell: &Shell, options: &Options) -> Result<()> {
+    let prefix = &std::path::absolute(&options.prefix)?;
+    build(shell, options)?;
+    let (built, place) = (output_folder(&options.profile), |file: &str| vacated(prefix.join(file)));
+    for (file, destination) in [
+        (built.join("mpiexec"), "bin/mpiexec"),
+        (built.join("mpicc"), "bin/mpicc"),
+        (built.join("libmpi_abi.so"), "lib/libmpi_abi.so.1"),
+        (built.join("libmpi.so"), "lib/libmpi.so.12"),
+        (output_folder("release").join("librailmpi_audit.so"), "lib/librailmpi_audit.so"),
+    ] {
+        shell.copy_file(file, place(destination)?)?;
+    }
+    // MPI has removed its C++ bindings, but programs that were linked by MPICH's mpicxx still ask for the library.
+    let empty = place("lib/libmpicxx.so.12")?;
+    cmd!(shell, "cc -shared -Wl,-soname,libmpicxx.so.12 -lc -o {empty}").quiet().run()?;
+    shell.write_file(place("include/mpi.h")?, header(Abi::Standard))?;
+    shell.write_file(place("include/mpich/mpi.h")?, header(Abi::Mpich))?;
+    shell.write_file(place("lib/pkgconfig/railmpi.pc")?, package_description("mpi_abi", "include"))?;
+    shell.write_file(place("lib/pkgconfig/mpich.pc")?, package_description("mpi", "include/mpich"))?;
+    link(prefix, "lib/pkgconfig/railmpi.pc", &["mpi.pc", "mpi-c.pc", "mpi-cxx.pc"])?;
+    LINKS.iter().try_for_each(|(file, names)| link(prefix, file, names))?;
+    println!("railmpi is installed; put {} on your PATH", prefix.join("bin").display());
+    Ok(())
+}

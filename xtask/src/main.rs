@@ -1,0 +1,27 @@
+//! Builds, installs and tests railmpi.
+
+mod install;
+
+use std::path::Path;
+
+use clap::Parser;
+use xshell::Shell;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Builds railmpi, and lays out a tree that still works after it is moved.
+    Install(install::Options),
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace")
+}
+
+fn main() -> anyhow::Result<()> {
+    let (task, shell) = (Task::parse(), Shell::new()?);
+    shell.change_dir(workspace());
+    match task {
+        Task::Install(options) => install::run(&shell, &options),
+    }
+}

@@ -1,0 +1,12 @@
+//! Bindings to the part of libibverbs that railmpi uses. [`Verbs`] loads the library at run time.
+//!
+//! Posting and polling are inline functions in C. Call them through [`ibv_context::ops`].
+
+#[allow(non_camel_case_types, non_upper_case_globals, clippy::all)]
+#[rustfmt::skip]
+mod bindings;
+
+pub use bindings::*;
+
+/// The name that the library is loaded by.
+pub const SONAME: &str = "libibverbs.so.1";

@@ -1,0 +1,106 @@
+//! Eager RDMA: a ring of slots that one peer writes and this process polls.
+//!
+//! A frame ends where its slot ends, so its last byte is always at the same place. The reader clears that byte, and
+//! returns the slot with a later frame of its own.
+
+use railmpi_btl_api::{Error, Remote};
+
+use crate::hardware::{Device, Slots};
+use crate::wire::Footer;
+
+pub const SLOT: usize = 1024;
+
+pub struct Reader {
+    pub slots: Slots,
+    count: usize,
+    next: usize,
+    /// The slots that were read and not yet returned.
+    pub owed: u16,
+}
+
+impl Reader {
+    pub fn new(device: &Device, count: usize) -> Result<Self, Error> {
+        Ok(Self { slots: Slots::exposed(device, count, SLOT)?, count, next: 0, owed: 0 })
+    }
+
+    /// The header of the frame that grants this ring.
+    pub fn grant(&self) -> [u64; 2] {
+        let Remote { address, key } = self.slots.remote();
+        [address, (self.count as u64) << 32 | key]
+    }
+
+    /// Whether the next slot holds the frame with this sequence number, or one that is malformed.
+    #[inline]
+    pub fn holds(&self, sequence: u16) -> bool {
+        self.slots.is_marked(self.next)
+            && Footer::parse(self.peek()).is_none_or(|(footer, ..)| footer.sequence == sequence)
+    }
+
+    #[inline]
+    pub fn peek(&self) -> &[u8] {
+        self.slots.get(self.next)
+    }
+
+    /// Moves on, and returns the slot. Its body stays intact until `owed` has been sent.
+    #[inline]
+    pub fn advance(&mut self) -> usize {
+        let slot = self.next;
+        self.slots.get_mut(slot)[SLOT - 1] = 0;
+        self.next = if slot + 1 == self.count { 0 } else { slot + 1 };
+        self.owed = self.owed.saturating_add(1);
+        slot
+    }
+
+    #[inline]
+    pub fn is_half_owed(&self) -> bool {
+        usize::from(self.owed) * 2 >= self.count
+    }
+}
+
+/// The peer's ring. By default it has no slots.
+#[derive(Default)]
+pub struct Writer {
+    first: Remote,
+    count: u16,
+    next: u16,
+    free: u16,
+}
+
+impl Writer {
+    pub fn granted([address, rest]: [u64; 2]) -> Self {
+        let count = (rest >> 32) as u16;
+        Self { first: Remote { address, key: rest & u64::from(u32::MAX) }, count, next: 0, free: count }
+    }
+
+    /// Takes slots back. `None` if they are more than were used.
+    #[inline]
+    pub fn credit(&mut self, slots: u16) -> Option<()> {
+        self.free = self.free.checked_add(slots).filter(|free| *free <= self.count)?;
+        Some(())
+    }
+
+    /// Takes a slot if the frame fits and one is free, and says where to write.
+    #[inline]
+    pub fn claim(&mut self, len: usize) -> Option<Remote> {
+        if self.free == 0 || len > SLOT {
+            return None;
+        }
+        let end = (usize::from(self.next) + 1) * SLOT;
+        (self.free, self.next) = (self.free - 1, if self.next + 1 == self.count { 0 } else { self.next + 1 });
+        Some(Remote { address: self.first.address.wrapping_add((end - len) as u64), ..self.first })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_writer_never_passes_its_reader_or_believes_false_credit() {
+        let mut writer = Writer::granted([0, 2 << 32]);
+        let claim = |writer: &mut Writer, len| writer.claim(len).map(|remote| remote.address);
+        assert_eq!([SLOT + 1, 24, SLOT, 24].map(|len| claim(&mut writer, len)), [None, Some(1000), Some(1024), None]);
+        assert_eq!((writer.credit(3), writer.credit(1)), (None, Some(())));
+        assert_eq!([24, 24].map(|len| claim(&mut writer, len)), [Some(1000), None]);
+    }
+}

@@ -1,0 +1,7 @@
+//! The tests that need an RDMA device.
+
+mod conformance;
+mod memory;
+mod pair;
+mod paths;
+mod ports;

@@ -7,6 +7,8 @@ pub fn plugins() -> Vec<Plugin> {
     vec![
         #[cfg(feature = "sm")]
         railmpi_btl_sm::PLUGIN,
+        #[cfg(feature = "verbs")]
+        railmpi_btl_verbs::PLUGIN,
         #[cfg(feature = "tcp")]
         railmpi_btl_tcp::PLUGIN,
     ]

@@ -55,6 +55,6 @@ pub(super) static SHOW_TRAFFIC: Param = Param::new(
 /// Every parameter of a build with these plugins.
 pub fn all_params(plugins: &[Plugin]) -> Vec<&'static Param> {
     let own = [&BTL, &YIELD, &SLEEP_AFTER, &PROGRESS_THREAD, &HANG_REPORT, &SHOW_UNMATCHED, &SHOW_TRAFFIC];
-    let layers = [railmpi_pml::PARAMS, railmpi_collectives::PARAMS].into_iter();
+    let layers = [railmpi_pml::PARAMS, railmpi_collectives::PARAMS, railmpi_btl_api::registration::PARAMS].into_iter();
     own.into_iter().chain(layers.chain(plugins.iter().map(|plugin| plugin.params)).flatten().copied()).collect()
 }

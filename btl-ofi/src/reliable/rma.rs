@@ -1,0 +1,58 @@
+//! Puts and gets. A put completes only on delivery, and its notice is sent after that, so neither needs any ordering.
+
+use railmpi_btl_api::{Access, Error, Header, Posted, Rdma, Region, Sent, Transfer};
+
+use super::Rail;
+use super::send::Task;
+use crate::libfabric::{Direction, Taken};
+
+impl Rail {
+    /// # Safety
+    /// As for [`Rdma::put`].
+    unsafe fn start(&mut self, direction: Direction, transfer: Transfer, notice: Option<Header>) -> Posted {
+        let slot = match self.reserve(transfer.peer, Task::Transfer(transfer.token, notice)) {
+            Ok(slot) => slot,
+            Err(Sent::Down) => return Posted::Down,
+            Err(_) => return Posted::Full,
+        };
+        let route = self.peers[transfer.peer].route.expect("an open peer has a route");
+        // SAFETY: the caller's promise is passed on.
+        let posted = match unsafe { self.port.transfer(slot, route.destination, direction, &transfer) } {
+            Ok(Taken::Yes) => return Posted::Started,
+            Ok(Taken::NotNow) => Posted::Full,
+            // If the peer is gone, the frames that are sent instead will show it.
+            Err(_) => Posted::Refused,
+        };
+        self.turned_away = true;
+        self.free(slot);
+        posted
+    }
+}
+
+impl Rdma for Rail {
+    unsafe fn register(&mut self, base: *mut u8, len: usize, access: Access) -> Result<Region, Error> {
+        self.port.register(base, len, access)
+    }
+
+    fn deregister(&mut self, region: Region) {
+        self.port.cache().deregister(region.id);
+    }
+
+    fn keep(&mut self, base: *mut u8, len: usize) {
+        self.port.cache().keep(base, len);
+    }
+
+    fn release(&mut self, base: *mut u8, len: usize) {
+        self.port.cache().release(base, len);
+    }
+
+    unsafe fn put(&mut self, transfer: Transfer, notice: Option<Header>) -> Posted {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.start(Direction::Put, transfer, notice) }
+    }
+
+    unsafe fn get(&mut self, transfer: Transfer) -> Posted {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.start(Direction::Get, transfer, None) }
+    }
+}

@@ -1,0 +1,148 @@
+//! The bytes that ofi rails exchange, and their parsers, which are pure functions of untrusted input.
+//!
+//! Every message is a [`Preamble`] and a body. Numbers are in the sender's byte order, which the engine has compared.
+
+use bytemuck::{Pod, Zeroable};
+use railmpi_btl_api::{Header, Process, Remote};
+
+/// The longest name that a provider may give an endpoint.
+pub const LONGEST_NAME: usize = 128;
+/// The length of a [`Preamble`].
+pub const PREAMBLE: usize = size_of::<Raw>();
+/// The length of a frame's header, and of the destination before the bytes of a put.
+pub const HEAD: usize = 16;
+
+/// What a message is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// The first numbered message in each direction. Its body is the sender's [`Address`].
+    #[default]
+    Hello,
+    /// A frame, or the last piece of one: its header and then its body.
+    Frame,
+    /// A piece of a frame that more follow.
+    Piece,
+    /// A destination in registered memory, and bytes for it.
+    Put,
+    /// No body and no number: only the acknowledgement that every datagram carries.
+    Ack,
+    /// No body and no number: the token of a `Hello` was wrong.
+    Refusal,
+}
+
+/// A message's place in its stream, and what its sender has of the opposite stream. Numbers wrap around.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Numbers {
+    /// Its own number.
+    pub sequence: u32,
+    /// The first datagram that its sender has not consumed.
+    pub consumed: u32,
+    /// One bit for that datagram and each later one, set if it has arrived.
+    pub arrived: u64,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Raw {
+    token: u64,
+    job: u64,
+    rank: u32,
+    kind: u32,
+    numbers: Numbers,
+}
+
+/// What begins every message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Preamble {
+    /// The receiver's token.
+    pub token: u64,
+    /// The sender.
+    pub from: Process,
+    /// What follows.
+    pub kind: Kind,
+    /// Its place in the stream.
+    pub numbers: Numbers,
+}
+
+impl Preamble {
+    /// The preamble as it is sent.
+    pub fn to_bytes(self) -> [u8; PREAMBLE] {
+        let Self { token, from: Process { job, rank }, kind, numbers } = self;
+        bytemuck::cast(Raw { token, job, rank, kind: kind as u32, numbers })
+    }
+
+    /// The preamble and the body of a message.
+    pub fn parse(message: &[u8]) -> Option<(Self, &[u8])> {
+        const KINDS: [Kind; 6] = [Kind::Hello, Kind::Frame, Kind::Piece, Kind::Put, Kind::Ack, Kind::Refusal];
+        let (raw, body) = message.split_first_chunk::<PREAMBLE>()?;
+        let Raw { token, job, rank, kind, numbers } = bytemuck::cast(*raw);
+        Some((Self { token, from: Process { job, rank }, kind: *KINDS.get(kind as usize)?, numbers }, body))
+    }
+}
+
+/// A frame's header as it is sent.
+pub fn frame_head(head: Header) -> [u8; HEAD] {
+    bytemuck::cast([head.0, head.1])
+}
+
+/// The header and the body of a whole frame.
+pub fn parse_frame(bytes: &[u8]) -> Option<(Header, &[u8])> {
+    let (head, body) = bytes.split_first_chunk::<HEAD>()?;
+    let [first, second] = bytemuck::cast(*head);
+    Some((Header(first, second), body))
+}
+
+/// A put's destination as it is sent.
+pub fn put_head(remote: Remote) -> [u8; HEAD] {
+    frame_head(Header(remote.address, remote.key))
+}
+
+/// The destination and the bytes of a put.
+pub fn parse_put(bytes: &[u8]) -> Option<(Remote, &[u8])> {
+    parse_frame(bytes).map(|(Header(address, key), bytes)| (Remote { address, key }, bytes))
+}
+
+/// How to reach a rail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address<'a> {
+    /// What must be alike at both ends, as a hash.
+    pub dialect: u64,
+    /// The provider's name of the endpoint.
+    pub name: &'a [u8],
+    /// What callers must show.
+    pub token: u64,
+}
+
+impl<'a> Address<'a> {
+    /// The address as it is published.
+    pub fn to_bytes(self) -> Vec<u8> {
+        [&self.dialect.to_ne_bytes(), self.name, &self.token.to_ne_bytes()].concat()
+    }
+
+    /// Reads a published address.
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (dialect, rest) = bytes.split_first_chunk()?;
+        let (name, token) = rest.split_last_chunk().filter(|(name, _)| (1..=LONGEST_NAME).contains(&name.len()))?;
+        Some(Self { dialect: u64::from_ne_bytes(*dialect), name, token: u64::from_ne_bytes(*token) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_parses_is_written_back_alike() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let bytes: Vec<_> = (0..rng.usize(..200)).map(|_| rng.u8(..8).saturating_sub(rng.u8(..40))).collect();
+            let written = [
+                Preamble::parse(&bytes).map(|(preamble, body)| [&preamble.to_bytes(), body].concat()),
+                parse_put(&bytes).map(|(remote, body)| [&put_head(remote), body].concat()),
+                Address::parse(&bytes).map(Address::to_bytes),
+            ];
+            assert!(written.iter().flatten().all(|written| *written == bytes));
+        }
+    }
+}

@@ -9,6 +9,8 @@ pub fn plugins() -> Vec<Plugin> {
         railmpi_btl_sm::PLUGIN,
         #[cfg(feature = "verbs")]
         railmpi_btl_verbs::PLUGIN,
+        #[cfg(feature = "ofi")]
+        railmpi_btl_ofi::PLUGIN,
         #[cfg(feature = "tcp")]
         railmpi_btl_tcp::PLUGIN,
     ]

@@ -2,6 +2,7 @@
 //!
 //!     cargo run --manifest-path xtask/bindgen/Cargo.toml [LIBRARY...]
 
+mod fabric;
 mod verbs;
 
 use std::path::Path;
@@ -20,7 +21,7 @@ struct Library {
     select: fn(Builder) -> Builder,
 }
 
-const LIBRARIES: &[Library] = &[verbs::LIBRARY];
+const LIBRARIES: &[Library] = &[fabric::LIBRARY, verbs::LIBRARY];
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

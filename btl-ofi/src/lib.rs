@@ -59,7 +59,7 @@ static PREFIX: Param = Param::new(
     "btl_ofi_prefix_size",
     Kind::Number(0, 256),
     "0",
-    "The least number of bytes left free before each datagram. It lets udp stand in for providers that need a prefix.",
+    "Bytes left free before each datagram if the provider needs none, so that udp can stand in for one that does.",
 );
 
 /// The plugin.

@@ -6,7 +6,7 @@ use railmpi_btl_api::Sleep;
 
 const SHORTEST: Duration = Duration::from_micros(20);
 /// The longest sleep while only polling can notice what is awaited.
-pub const UNWATCHED: Duration = Duration::from_millis(2);
+pub const UNWATCHED: Duration = Duration::from_millis(4);
 /// The longest sleep with a doorbell, which another thread's poll may have silenced.
 pub const WATCHED: Duration = Duration::from_millis(50);
 

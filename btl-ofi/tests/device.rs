@@ -1,8 +1,25 @@
-//! The conformance suite on an RDMA device. `tests/rigs/with-rdma` supplies one.
+//! The conformance suite on this host's first RDMA device. `tests/rigs/with-rdma` supplies one.
 //!
 //! Only these providers demand local registration, keys of their own, and a real prefix.
 
 mod rails;
 
-conforms!(reliable: provider = "verbs;ofi_rxm");
-conforms!(datagram: provider = "verbs", endpoint = "datagram", peer_timeout = "10");
+use std::sync::LazyLock;
+
+static DEVICE: LazyLock<String> = LazyLock::new(|| {
+    let devices = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
+    let device = devices.map(|device| device.file_name().into_string().unwrap()).min();
+    let device = device.expect("there is no RDMA device; run this test through tests/rigs/with-rdma");
+    if device.starts_with("rxe") {
+        // Soft-RoCE has small completion queues, and its IPv4 address in the second GID.
+        for (name, value) in [("FI_UNIVERSE_SIZE", "16"), ("FI_VERBS_GID_IDX", "1")] {
+            // SAFETY: every test waits for this value before it calls anything that reads the environment.
+            unsafe { std::env::set_var(name, value) };
+        }
+    }
+    device
+});
+
+conforms!(reliable: provider = "verbs;ofi_rxm", if_include = crate::DEVICE);
+conforms!(datagram: provider = "verbs", if_include = format!("{}-dgram", *crate::DEVICE),
+    endpoint = "datagram", peer_timeout = "10");

@@ -51,10 +51,6 @@ impl Exchange {
         &mut stream.window
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.active.is_empty()
-    }
-
     pub fn is_delivered(&self) -> bool {
         self.active.iter().all(|peer| self.peers[*peer].stream.window.is_delivered())
     }

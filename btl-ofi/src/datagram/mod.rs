@@ -16,7 +16,7 @@ use railmpi_btl_api::{Btl, Caps, Endpoint, Error, Event, Features, Frame, Header
 use railmpi_btl_api::{Sent, Setup, Sleep};
 
 use crate::choose;
-use crate::libfabric::{Offer, Port, Shape};
+use crate::libfabric::{Offer, Port, Prefixes, Shape};
 use crate::nap::{self, Nap};
 use crate::peers::{Peers, State};
 use crate::wire::{self, HEAD, Kind, PREAMBLE};
@@ -88,12 +88,15 @@ fn consume(exchange: &mut Exchange, puts: &mut Puts, longest: usize, frame: &mut
 
 impl Rail {
     pub fn open(setup: &Setup<'_>, offer: &Offer) -> Result<Self, Error> {
-        let prefix = offer.prefix.max(setup.settings.number(&crate::PREFIX) as usize);
-        let room = offer.longest_message.min(LONGEST).saturating_sub(prefix);
+        let prefixes = match setup.settings.number(&crate::PREFIX) as usize {
+            size if offer.prefixes.longer() == 0 => Prefixes { sending: size, receiving: size },
+            _ => offer.prefixes,
+        };
+        let room = offer.longest_message.min(LONGEST).saturating_sub(prefixes.longer());
         if room < PREAMBLE + LEAST_PAYLOAD {
             return Err(Error::new(format!("its datagrams hold only {room} bytes; raise the MTU")));
         }
-        let (port, payload) = (Port::open(setup, offer, Shape { prefix, room })?, room - PREAMBLE);
+        let (port, payload) = (Port::open(setup, offer, Shape { prefixes, room })?, room - PREAMBLE);
         let peers = Peers::new(setup.me, choose::dialect(offer, room), &port)?;
         let mut caps = choose::describe(offer, WINDOW / 4 * payload - HEAD);
         caps.features |= Features::PUT | Features::EMULATED_RDMA;

@@ -90,16 +90,18 @@ impl Shared {
     }
 
     fn run(&self) {
-        let mut last_busy = Instant::now();
+        let (mut last_busy, mut dozed) = (Instant::now(), false);
         while !self.stop.load(Relaxed) {
             // Whoever has the lock is doing the same work.
             if let Some(mut exchange) = self.exchange.try_lock() {
                 let now = Instant::now();
                 self.attend(&mut exchange, now);
-                if !exchange.is_idle() {
+                let roused = dozed && !self.dozing.load(Relaxed);
+                if roused || !exchange.is_delivered() {
                     last_busy = now;
                 }
-                self.dozing.store(now - last_busy > DOZE, Relaxed);
+                dozed = now - last_busy > DOZE;
+                self.dozing.store(dozed, Relaxed);
             }
             std::thread::park_timeout(if self.dozing.load(Relaxed) { DOZE } else { PERIOD });
         }

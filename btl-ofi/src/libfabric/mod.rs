@@ -14,5 +14,5 @@ mod offer;
 mod port;
 
 pub use library::shielded_from_signals;
-pub use offer::{Offer, Service};
+pub use offer::{Offer, Prefixes, Service};
 pub use port::{Completion, Destination, Direction, Port, Shape, Slot, Taken};

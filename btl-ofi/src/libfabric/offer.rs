@@ -69,6 +69,19 @@ impl Drop for Info {
     }
 }
 
+/// The bytes before each message that belong to the provider. `verbs` has some only when receiving.
+#[derive(Clone, Copy)]
+pub struct Prefixes {
+    pub sending: usize,
+    pub receiving: usize,
+}
+
+impl Prefixes {
+    pub fn longer(self) -> usize {
+        self.sending.max(self.receiving)
+    }
+}
+
 /// One kind of endpoint on one domain.
 pub struct Offer {
     pub service: Service,
@@ -81,8 +94,7 @@ pub struct Offer {
     /// Whether transfers advance without calls to the library.
     pub progresses_alone: bool,
     pub longest_message: usize,
-    /// The bytes before each message that belong to the provider.
-    pub prefix: usize,
+    pub prefixes: Prefixes,
     pub bandwidth_mbs: Option<u32>,
     pub pci_address: Option<String>,
     pub(super) info: Info,
@@ -114,6 +126,12 @@ impl Offer {
             let link = entry.nic.as_ref().and_then(|nic| nic.link_attr.as_ref());
             let bus = entry.nic.as_ref().and_then(|nic| nic.bus_attr.as_ref());
             let pci = bus.filter(|bus| bus.bus_type == sys::FI_BUS_PCI).map(|bus| bus.attr.pci);
+            // The endpoint's own mode counts only where neither direction speaks of a prefix.
+            let directed = ((*entry.tx_attr).mode | (*entry.rx_attr).mode) & sys::FI_MSG_PREFIX != 0;
+            let prefix = |mode: u64| match if directed { mode } else { entry.mode } & sys::FI_MSG_PREFIX {
+                0 => 0,
+                _ => endpoint.msg_prefix_size,
+            };
             Self {
                 service,
                 provider: string(fabric.prov_name),
@@ -124,7 +142,7 @@ impl Offer {
                 has_rma: entry.caps & u64::from(sys::FI_RMA) != 0 && domain.mr_key_size <= 8,
                 progresses_alone: domain.data_progress == sys::FI_PROGRESS_AUTO,
                 longest_message: endpoint.max_msg_size,
-                prefix: if entry.mode & sys::FI_MSG_PREFIX == 0 { 0 } else { endpoint.msg_prefix_size },
+                prefixes: Prefixes { sending: prefix((*entry.tx_attr).mode), receiving: prefix((*entry.rx_attr).mode) },
                 bandwidth_mbs: link.map(|link| (link.speed / 8_000_000) as u32).filter(|speed| *speed != 0),
                 pci_address: pci.map(|pci| {
                     format!("{:04x}:{:02x}:{:02x}.{:x}", pci.domain_id, pci.bus_id, pci.device_id, pci.function_id)

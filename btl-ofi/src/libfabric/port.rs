@@ -12,10 +12,10 @@ use railmpi_btl_api::registration::Cache;
 use railmpi_btl_api::{Access, Error, Region, Remote, Setup, Transfer};
 use railmpi_libfabric_sys::{self as sys, fid};
 
-use super::Offer;
 use super::library::{check, failure};
 use super::memory::Registrar;
 use super::objects::Objects;
+use super::{Offer, Prefixes};
 use crate::wire::LONGEST_NAME;
 
 /// The most slots of each direction.
@@ -33,7 +33,7 @@ pub struct Slot(pub usize);
 /// The layout of a buffer.
 #[derive(Clone, Copy)]
 pub struct Shape {
-    pub prefix: usize,
+    pub prefixes: Prefixes,
     /// The longest message.
     pub room: usize,
 }
@@ -82,7 +82,8 @@ impl Port {
         // SAFETY: an offer has its attributes.
         let depths = unsafe { [(*(*offer.info.raw()).tx_attr).size, (*(*offer.info.raw()).rx_attr).size] };
         let [send_slots, receive_slots] = depths.map(|depth| depth.clamp(2, SLOTS));
-        let (slots, stride) = (send_slots + receive_slots, (CONTEXT + shape.prefix + shape.room).next_multiple_of(64));
+        let (slots, stride) =
+            (send_slots + receive_slots, (CONTEXT + shape.prefixes.longer() + shape.room).next_multiple_of(64));
         let memory = MmapMut::map_anon(slots * stride).map_err(|cause| Error::os("map message buffers", cause))?;
         let (memory, mut objects) = (MmapRaw::from(memory), Objects::open(offer, 2 * slots)?);
         let (mut registrar, mut descriptor) = (Registrar::new(offer, &objects), null_mut());
@@ -142,10 +143,10 @@ impl Port {
 
     /// The room for a message.
     pub fn bytes(&mut self, slot: Slot) -> &mut [u8] {
+        let Prefixes { sending, receiving } = self.shape.prefixes;
+        let prefix = if slot.0 < self.send_slots { sending } else { receiving };
         // SAFETY: the bytes lie within the mapping, and the provider does not have them.
-        unsafe {
-            std::slice::from_raw_parts_mut(self.parts(slot).1.byte_add(self.shape.prefix).cast(), self.shape.room)
-        }
+        unsafe { std::slice::from_raw_parts_mut(self.parts(slot).1.byte_add(prefix).cast(), self.shape.room) }
     }
 
     fn lend(&mut self, slot: Slot, attempt: &str, code: isize) -> Result<Taken, Error> {
@@ -160,14 +161,15 @@ impl Port {
     /// Sends the first `len` of a slot's bytes.
     pub fn send(&mut self, slot: Slot, len: usize, to: Destination) -> Result<Taken, Error> {
         assert!(len <= self.shape.room, "the message is longer than its slot");
-        let ((context, buffer), endpoint, len) = (self.parts(slot), self.objects.endpoint, self.shape.prefix + len);
+        let ((context, buffer), endpoint, len) =
+            (self.parts(slot), self.objects.endpoint, self.shape.prefixes.sending + len);
         // SAFETY: the slot is left alone until its completion.
         let code = unsafe { call!(endpoint, msg.send(endpoint, buffer, len, self.descriptor, to.0, context)) };
         self.lend(slot, "send", code)
     }
 
     fn post_receives(&mut self) -> Result<(), Error> {
-        let (endpoint, len) = (self.objects.endpoint, self.shape.prefix + self.shape.room);
+        let (endpoint, len) = (self.objects.endpoint, self.shape.prefixes.receiving + self.shape.room);
         while let Some(&slot) = self.spent.last() {
             let (context, buffer) = self.parts(slot);
             // SAFETY: the slot is left alone until its completion.
@@ -231,7 +233,7 @@ impl Port {
                 return Some(Completion::Finished(Slot(index), outcome.map(drop)));
             }
             self.spent.push(Slot(index));
-            let len = outcome.ok().and_then(|len| len.checked_sub(self.shape.prefix));
+            let len = outcome.ok().and_then(|len| len.checked_sub(self.shape.prefixes.receiving));
             if let Some(len) = len.filter(|len| *len <= self.shape.room) {
                 return Some(Completion::Received(Slot(index), len));
             }
@@ -274,5 +276,13 @@ impl Port {
         let pinned = self.cache().register(base, len, access)?;
         let remote = Remote { address: pinned.key.address + pinned.offset as u64, key: pinned.key.key };
         Ok(Region { id: pinned.id, remote })
+    }
+}
+
+impl Drop for Port {
+    /// `verbs;ofi_rxm` of libfabric 1.17 crashes in closing an endpoint that has completions left to handle. Its own
+    /// messages give us none, so an empty queue does not show that it has finished.
+    fn drop(&mut self) {
+        (0..self.lent.len()).for_each(|_| _ = self.read_queue());
     }
 }

@@ -61,7 +61,7 @@ pub struct Rail {
 impl Rail {
     pub fn open(setup: &Setup<'_>, offer: &Offer) -> Result<Self, Error> {
         let room = offer.longest_message.min(MESSAGE);
-        let port = Port::open(setup, offer, Shape { prefix: 0, room })?;
+        let port = Port::open(setup, offer, Shape { prefixes: offer.prefixes, room })?;
         let mut caps = choose::describe(offer, room - wire::PREAMBLE - wire::HEAD);
         caps.max_transfer = caps.max_transfer.min(offer.longest_message);
         caps.features.set(Features::PUT | Features::GET, offer.has_rma);

@@ -19,7 +19,7 @@ macro_rules! conforms {
     ($module:ident: $($name:ident = $value:expr),*) => {
         mod $module {
             railmpi_btl_api::conformance_tests!(|me| {
-                $crate::rails::open(me, &[$((stringify!($name), $value)),*]).unwrap().remove(0)
+                $crate::rails::open(me, &[$((stringify!($name), &$value[..])),*]).unwrap().remove(0)
             });
         }
     };

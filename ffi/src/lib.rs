@@ -21,9 +21,12 @@ mod state;
 pub mod prelude {
     pub use std::convert::identity;
 
-    pub use railmpi_mpi::{Comm, Group, SendMode};
+    pub use railmpi_mpi::Direction::{Read, Write};
+    pub use railmpi_mpi::Sharing::{Alone, Together};
+    pub use railmpi_mpi::{Comm, File, Flavor, Group, Info, SendMode, Window};
 
     pub use crate::abi::{Bits, Combiner, Constants, Width};
+    pub use crate::calls::accesses::{Tracked, Untracked};
     pub use crate::calls::buffered::Process;
     pub use crate::calls::*;
     pub use crate::kind::status::Field;

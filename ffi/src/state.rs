@@ -65,6 +65,7 @@ fn start<A: Abi>() -> Result<Arc<Mpi>> {
     );
     let mut options = Options::from_environment(railmpi::plugins())?;
     options.mpiexec = own_mpiexec().unwrap_or(options.mpiexec);
+    crate::calls::tools::controls::apply_written(&mut options.settings);
     let mpi = Mpi::start(options)?;
     railmpi_runtime::crash::install(mpi.label());
     // SAFETY: the library is never unloaded.

@@ -1,8 +1,8 @@
-//! The rails' own put, get and atomics, for windows.
+//! The rails' own put and get, for windows.
 //!
-//! All of them use a peer's first paired rail, which both sides agree on, so that they keep their order.
+//! All of them use the lane of a peer's envelopes, so that they keep their order.
 
-use railmpi_btl_api::{Access, Atomic, Error, Features, Posted, Region, Remote};
+use railmpi_btl_api::{Access, Error, Features, Posted, Region, Remote};
 use railmpi_datatype::Buffer;
 
 use crate::lane::Op;
@@ -29,8 +29,6 @@ pub enum OneSided {
     Put,
     /// Reads into the local bytes.
     Get,
-    /// Changes one word, and reads its old value into the eight local bytes.
-    Atomic(Atomic),
 }
 
 /// Whether a rail moves bytes with no help from either processor.
@@ -70,15 +68,14 @@ impl Engine {
         }
     }
 
-    /// Which of a peer's [`Exposed::keys`] is the one for [`Engine::one_sided`], if its rail has true RDMA, and what
-    /// else that rail can do.
+    /// Which of a peer's [`Exposed::keys`] is the one for [`Engine::one_sided`], if its rail has true RDMA.
     ///
     /// # Errors
     /// The peer cannot be reached.
-    pub fn rdma_port(&mut self, peer: PeerId) -> Result<Option<(usize, Features)>, Error> {
+    pub fn rdma_port(&mut self, peer: PeerId) -> Result<Option<usize>, Error> {
         let lane = self.primary_lane(peer)?;
         let features = self.state.lanes[lane].features;
-        Ok(is_true_rdma(features).then(|| (self.state.routes.known[&peer].remote_port, features)))
+        Ok(is_true_rdma(features).then(|| self.state.routes.known[&peer].remote_port))
     }
 
     /// Starts an operation between contiguous local bytes, at least one, and a peer's exposed memory. It ends with
@@ -116,7 +113,6 @@ impl Engine {
                 match operation {
                     OneSided::Put => rdma.put(transfer, None),
                     OneSided::Get => rdma.get(transfer),
-                    OneSided::Atomic(atomic) => rdma.atomic(transfer, atomic),
                 }
             })
         });

@@ -1,8 +1,9 @@
 //! Arguments that mean something only together, such as an address, a count and a datatype.
 
-use railmpi_mpi::{Blocks, Buffer, Group, Info, Rank, Result, Tag, bail, ensure};
+use railmpi_mpi::{Access, Blocks, Buffer, Group, Info, Place, Rank, Result, Tag, bail, ensure};
 use railmpi_runtime::launcher::Command;
 
+use super::files::FileRef;
 use super::{GroupRef, TypeRef};
 use crate::kind::{Address, Argv, Array, Text};
 
@@ -212,4 +213,26 @@ pub fn programs<'a>(
         let rows = names(count)?.into_iter().zip(argvs).zip(counts(count)?).zip(hints(count)?);
         rows.map(|(((name, argv), count), hints)| command(name, argv, count, &hints)).collect()
     }))
+}
+
+#[inline(always)]
+pub fn target(rank: Rank, displacement: i64, count: usize, ty: TypeRef) -> Result<Access<'static>> {
+    Ok(Access { rank, displacement, count, ty: ty.committed()? })
+}
+
+/// A buffer and its address, which the conversion functions of a file need.
+pub fn located(at: Address, count: usize, ty: TypeRef) -> Result<(Address, Typed)> {
+    Ok((at, typed(at, count, ty)?))
+}
+
+pub fn at(file: FileRef, offset: i64) -> Result<(FileRef, Place)> {
+    Ok((file, Place::At(offset)))
+}
+
+pub fn individual(file: FileRef) -> Result<(FileRef, Place)> {
+    Ok((file, Place::Individual))
+}
+
+pub fn shared(file: FileRef) -> Result<(FileRef, Place)> {
+    Ok((file, Place::Shared))
 }

@@ -10,7 +10,7 @@ use super::requests::Handle;
 use super::{CommRef, GroupRef, MAX_NAME, lifecycle, with_length};
 use crate::abi::Abi;
 use crate::handle::{Object, tabled};
-use crate::kind::{Text, fitted};
+use crate::kind::Text;
 use crate::raise::{Errhandler, Failure, HandlerSlot, Holder, Raising, Subject};
 use crate::state::mpi;
 
@@ -105,7 +105,7 @@ pub fn name(comm: CommRef) -> Result<(String, usize)> {
 }
 
 pub fn set_name(comm: CommRef, name: Text) -> Result<()> {
-    comm.set_name(fitted(name.string(), MAX_NAME as usize).trim_end_matches(' '));
+    comm.set_name(&super::checked_name(&name));
     Ok(())
 }
 

@@ -145,11 +145,17 @@ pub fn resized(width: Width, old: TypeRef, lb: i64, extent: i64) -> Result<NewTy
     record(width, Combiner::Resized).addresses(&[lb, extent]).make(&[old], Datatype::resized(&old.layout, lb, extent))
 }
 
-pub fn duplicate(old: TypeRef) -> Result<NewType> {
-    let copy = record(Width::Small, Combiner::Dup).make(&[old], Ok(old.layout.clone()))?;
+/// A duplicate with no attributes.
+pub fn bare_copy(old: &Object<Type>) -> NewType {
+    let copy = Type::new(old.layout.clone(), Recipe { types: vec![old.hold()], ..Recipe::new(Combiner::Dup) });
     if old.committed().is_ok() {
         copy.commit();
     }
+    Object::new(copy)
+}
+
+pub fn duplicate(old: TypeRef) -> Result<NewType> {
+    let copy = bare_copy(old);
     attributes::copy_all(old, &copy).map(|()| copy)
 }
 

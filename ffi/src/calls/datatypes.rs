@@ -12,7 +12,7 @@ use super::attributes::{self, Attributes};
 use super::{MAX_NAME, TypeRef, with_length};
 use crate::abi::{Abi, Combiner};
 use crate::handle::{Object, tabled};
-use crate::kind::{Address, Text, fitted};
+use crate::kind::{Address, Text};
 
 pub type NewType = Arc<Object<Type>>;
 
@@ -158,7 +158,7 @@ pub fn name(ty: TypeRef) -> Result<(String, usize)> {
 }
 
 pub fn set_name(ty: TypeRef, name: Text) -> Result<()> {
-    *ty.name.lock() = fitted(name.string(), MAX_NAME as usize).trim_end_matches(' ').into();
+    *ty.name.lock() = super::checked_name(&name);
     Ok(())
 }
 

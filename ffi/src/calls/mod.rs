@@ -2,6 +2,7 @@
 
 #![allow(clippy::too_many_arguments, reason = "the standard gives the arguments")]
 
+pub mod accesses;
 pub mod attributes;
 pub mod buffered;
 pub mod bundle;
@@ -13,6 +14,7 @@ pub mod constructors;
 pub mod datatypes;
 pub mod environment;
 pub mod errors;
+pub mod files;
 pub mod generalized;
 pub mod groups;
 pub mod infos;
@@ -23,11 +25,15 @@ pub mod packing;
 pub mod partitioned;
 pub mod processes;
 pub mod reductions;
+pub mod representations;
 pub mod requests;
 pub mod sessions;
 pub mod statuses;
 pub mod streams;
+pub mod tools;
 pub mod topologies;
+pub mod transfers;
+pub mod windows;
 
 use std::sync::Arc;
 
@@ -54,6 +60,11 @@ fn with_length(text: String, room: i32) -> Result<(String, usize)> {
     let text = crate::kind::fitted(text, room as usize);
     let len = text.len();
     Ok((text, len))
+}
+
+/// An object's name as it is kept.
+fn checked_name(name: &crate::kind::Text) -> String {
+    crate::kind::fitted(name.string(), MAX_NAME as usize).trim_end_matches(' ').into()
 }
 
 /// The room for an object's name, in both ABIs.

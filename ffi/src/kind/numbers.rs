@@ -2,7 +2,7 @@
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "each store passes the program's promise straight on")]
 
-use railmpi_mpi::{Class, Error, Likeness, Rank, Result, Root, Tag, bail, ensure};
+use railmpi_mpi::{Assertions, Class, Error, Likeness, Rank, Result, Root, Tag, bail, ensure};
 
 use super::{kind, put};
 use crate::abi::{Abi, Combiner, ThreadLevel};
@@ -155,5 +155,14 @@ kind!(likeness: i32 {
 kind!(combiner: i32 {
     pub unsafe fn store<A: Abi>(at: *mut i32, value: Combiner) -> Result<()> {
         put(at, A::encode_combiner(value))
+    }
+});
+
+kind!(assertions: i32 {
+    pub fn load<A: Abi>(raw: i32) -> Result<Assertions> {
+        let known = A::MODE_NOCHECK | A::MODE_NOPRECEDE | A::MODE_NOPUT | A::MODE_NOSTORE | A::MODE_NOSUCCEED;
+        ensure!(raw & !known == 0, Assert, "{raw} is not made of assertions for windows");
+        let flags = [(A::MODE_NOCHECK, Assertions::NO_CHECK), (A::MODE_NOSUCCEED, Assertions::NO_SUCCEED)];
+        Ok(flags.into_iter().filter(|(bit, _)| raw & bit != 0).map(|(_, flag)| flag).collect())
     }
 });

@@ -10,6 +10,7 @@ use super::{kind, put};
 use crate::abi::{Abi, Bits};
 use crate::calls::comms::Communicator;
 use crate::calls::datatypes::{self, Type, TypeResult};
+use crate::calls::files::OpenFile;
 use crate::calls::groups::ProcessGroup;
 use crate::calls::infos::{self, InfoObject};
 use crate::calls::lifecycle;
@@ -17,8 +18,9 @@ use crate::calls::p2p::Claimed;
 use crate::calls::reductions::Operation;
 use crate::calls::requests::Handle;
 use crate::calls::sessions::Session;
+use crate::calls::windows::Win;
 use crate::handle::{Object, Tabled};
-use crate::raise::{Errhandler, UserHandler};
+use crate::raise::{Errhandler, Subject, UserHandler};
 
 #[cold]
 fn invalid(class: Class, what: &str, is_null: bool, bits: u32) -> Error {
@@ -192,5 +194,35 @@ kind!(session: <A as Abi>::Handle {
     }
     pub unsafe fn store<A: Abi>(at: *mut A::Handle, value: Arc<Object<Session>>) -> Result<()> {
         put_handle(at, value.publish())
+    }
+});
+
+kind!(win: <A as Abi>::Handle {
+    pub fn null<A: Abi>() -> u32 {
+        A::WIN_NULL
+    }
+    pub unsafe fn load<A: Abi>(raw: A::Handle) -> Result<&'static Object<Win>> {
+        find(raw.to_bits(), A::WIN_NULL, Class::Win, "window")
+    }
+    pub unsafe fn store<A: Abi>(at: *mut A::Handle, value: Arc<Object<Win>>) -> Result<()> {
+        put_handle(at, value.publish())
+    }
+});
+
+kind!(file: usize {
+    pub fn null<A: Abi>() -> u32 {
+        A::FILE_NULL
+    }
+    pub unsafe fn load<A: Abi>(raw: usize) -> Result<&'static Object<OpenFile>> {
+        find(raw.to_bits(), A::FILE_NULL, Class::File, "file")
+    }
+    pub unsafe fn store<A: Abi>(at: *mut usize, value: Arc<Object<OpenFile>>) -> Result<()> {
+        put_handle(at, value.publish())
+    }
+});
+
+kind!(file_or_null: usize {
+    pub unsafe fn load<A: Abi>(raw: usize) -> Result<Subject> {
+        if raw.to_bits() == A::FILE_NULL { Ok(Subject::NoFile) } else { file::load::<A>(raw).map(Subject::from) }
     }
 });

@@ -51,6 +51,12 @@ kind!(address: *mut u8 {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Word(pub(crate) usize);
 
+impl From<Word> for Option<usize> {
+    fn from(word: Word) -> Self {
+        Some(word.0)
+    }
+}
+
 impl Word {
     /// The program's function, unless this is null.
     ///
@@ -65,8 +71,8 @@ kind!(word: usize {
     pub unsafe fn load<A>(raw: usize) -> Result<Word> {
         Ok(Word(raw))
     }
-    pub unsafe fn store<A>(at: *mut usize, value: Option<usize>) -> Result<()> {
-        value.map_or(Ok(()), |value| put(at, value))
+    pub unsafe fn store<A>(at: *mut usize, value: impl Into<Option<usize>>) -> Result<()> {
+        value.into().map_or(Ok(()), |value| put(at, value))
     }
 });
 

@@ -95,8 +95,8 @@ fn subject(function: &Function) -> String {
         let raw = if param.mode == Mode::Free { format!("*{name}.as_ref()?") } else { name.clone() };
         format!("{module}::load::<A>({raw}).ok().map(Subject::from)")
     };
-    let found = candidates.map(find).next();
-    match (found, function.is("file") || function.params.iter().any(|param| param.kind.name == "File")) {
+    let found = candidates.map(find).next().filter(|_| !function.is("file"));
+    match (found, function.is("file") || function.params.iter().any(|param| param.kind.c_type(false) == "MPI_File")) {
         (Some(found), true) => format!("(|| {found})().or(Some(Subject::NoFile))"),
         (None, true) => "Some(Subject::NoFile)".into(),
         (found, false) => found.unwrap_or("None".into()),

@@ -37,8 +37,11 @@ const SOURCES: &[&str] = &[
     include_str!("../api/conversions.api"),
     include_str!("../api/datatypes.api"),
     include_str!("../api/environment.api"),
+    include_str!("../api/files.api"),
     include_str!("../api/p2p.api"),
     include_str!("../api/processes.api"),
+    include_str!("../api/tools.api"),
+    include_str!("../api/windows.api"),
 ];
 
 /// Which way an argument goes.

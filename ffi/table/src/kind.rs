@@ -38,6 +38,7 @@ static KINDS: &[Kind] = &[
     same("Root", "int"),
     same("Tag", "int"),
     like("Code", "int", "int"),
+    same("Assertions", "int"),
     same("ThreadLevel", "int"),
     same("Likeness", "int"),
     same("Combiner", "int"),
@@ -83,6 +84,7 @@ static KINDS: &[Kind] = &[
     same("MaybeDatatype", "MPI_Datatype"),
     same("Errhandler", "MPI_Errhandler"),
     same("File", "MPI_File"),
+    same("FileOrNull", "MPI_File"),
     same("Group", "MPI_Group"),
     same("Info", "MPI_Info"),
     // An info object that is only read, and may be null.
@@ -124,6 +126,19 @@ static KINDS: &[Kind] = &[
     like("QueryFunction", "MPI_Grequest_query_function *", "word"),
     like("FreeFunction", "MPI_Grequest_free_function *", "word"),
     like("CancelFunction", "MPI_Grequest_cancel_function *", "word"),
+    // The tool interface. `Room` is the length of a string, in and out, and may be null.
+    like("Room", "int *", "ints"),
+    like("Enum", "MPI_T_enum", "word"),
+    like("CvarHandle", "MPI_T_cvar_handle", "word"),
+    like("PvarHandle", "MPI_T_pvar_handle", "word"),
+    like("PvarSession", "MPI_T_pvar_session", "word"),
+    like("Registration", "MPI_T_event_registration", "word"),
+    like("Event", "MPI_T_event_instance", "word"),
+    like("Safety", "MPI_T_cb_safety", "int"),
+    like("SourceOrder", "MPI_T_source_order", "int"),
+    like("EventFunction", "MPI_T_event_cb_function *", "word"),
+    like("EventFreeFunction", "MPI_T_event_free_cb_function *", "word"),
+    like("EventDroppedFunction", "MPI_T_event_dropped_cb_function *", "word"),
 ];
 
 pub(crate) fn snake_case(name: &str) -> String {

@@ -29,10 +29,9 @@ pub(super) struct Sharing {
 }
 
 impl Team<'_> {
-    /// Maps `len` bytes that the first rank of each host makes for all ranks there. If any rank fails, none has them.
-    pub(crate) async fn share_memory(&self, len: usize) -> Result<Option<SharedMemory>> {
-        let leader = self.layout.local_ranks().next().expect("this rank is on its host");
-        let willing = self.mpi.shares_memory() || self.layout.local_ranks().len() == 1;
+    /// Maps `len` bytes that `leader` makes for all ranks of its host. If any rank fails or is not `willing`, none has
+    /// them.
+    pub(crate) async fn share_memory(&self, leader: usize, len: usize, willing: bool) -> Result<Option<SharedMemory>> {
         let mut memory = (willing && leader == self.rank).then(|| SharedMemory::create(len).ok()).flatten();
         let tickets = self.gather_all(memory.as_ref().map_or([0; 3], |memory| memory.ticket().to_words())).await?;
         if willing && leader != self.rank {
@@ -71,7 +70,9 @@ impl Comm {
         let (mpi, team) = (self.mpi(), self.teams(self.next_tag()).local);
         let agreed = mpi.block_on(call, Rouser::Engine, async {
             let local_ranks = team.layout().local_ranks().len();
-            let memory = team.share_memory(Area::bytes_needed(local_ranks)).await?;
+            let leader = team.layout().local_ranks().next().expect("this rank is on its host");
+            let willing = mpi.shares_memory() || local_ranks == 1;
+            let memory = team.share_memory(leader, Area::bytes_needed(local_ranks), willing).await?;
             let traits = team.gather_all([mpi.is_crowded(), !host::join_fences()].map(u8::from)).await?;
             let [crowded, needs_fences] = [0, 1].map(|which| traits.iter().any(|rank| rank[which] != 0));
             let area = memory.filter(|_| local_ranks > 1).map(|memory| {

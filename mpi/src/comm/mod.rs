@@ -17,7 +17,7 @@ use railmpi_pml::{Context, Envelope, PeerId};
 pub(crate) use bridge::Neighbours;
 pub use create::SplitType;
 pub(crate) use registry::{Registry, Traffic};
-pub(crate) use team::{Lane, Team, Teams, Transfer};
+pub(crate) use team::{Lane, Team, Teams};
 
 use self::registry::Reservation;
 use crate::p2p::Pairings;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Comm, Side, Traffic};
-use crate::{Class, Error, Group, Mpi, Result, Status};
+use crate::{Class, Error, Group, Mpi, Result};
 
 /// Tags from here up belong to persistent collectives.
 const PERSISTENT: u32 = 1 << 30;
@@ -63,11 +63,6 @@ impl<'a> Transfer<'a> {
             engine.wake_on_completion(id, context.waker());
         }
         Poll::Pending
-    }
-
-    /// Waits for it, and says what it has met.
-    pub async fn status(mut self) -> Status {
-        std::future::poll_fn(|context| self.poll_done(context)).await.map_or(Status::EMPTY, Status::from)
     }
 }
 

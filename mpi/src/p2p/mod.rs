@@ -4,6 +4,7 @@ mod buffered;
 mod partitioned;
 
 use std::sync::Arc;
+use std::task::Poll;
 
 use railmpi_datatype::Buffer;
 use railmpi_pml::{ANY, Mode, Selector, Started};
@@ -194,6 +195,20 @@ impl Comm {
     /// Waits for a message, and takes it out of matching.
     pub fn claim(&self, from: Rank, tag: Tag) -> Result<Message> {
         Ok(self.take(from, tag, Some("MPI_Mprobe"))?.expect("the search has waited"))
+    }
+
+    /// The same within a task, for a message from any rank.
+    pub(crate) async fn next_message(&self, tag: Tag) -> Message {
+        let (context, wanted) = (self.context(Traffic::Program), Selector { source: ANY, tag: tag.0 });
+        let claim = |task: &mut std::task::Context<'_>| {
+            let mut engine = self.mpi().engine();
+            let claimed = engine.claim(context, wanted);
+            if claimed.is_none() {
+                engine.wake_on_arrival(context, task.waker());
+            }
+            claimed.map_or(Poll::Pending, Poll::Ready)
+        };
+        Message(Some(std::future::poll_fn(claim).await))
     }
 
     /// The same, if there is one now.

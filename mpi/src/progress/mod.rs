@@ -5,6 +5,7 @@
 
 mod hang;
 mod idle;
+mod in_flight;
 mod lock;
 mod signal;
 mod sleep;
@@ -17,6 +18,7 @@ use std::task::{Context, Poll, Waker};
 use railmpi_pml::{Completion, Engine, RequestId};
 
 pub(crate) use idle::{Idle, Rouser};
+pub(crate) use in_flight::InFlight;
 pub(crate) use lock::Lock;
 pub(crate) use signal::Signal;
 pub(crate) use sleep::Sleepers;

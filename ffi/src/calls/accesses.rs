@@ -1,0 +1,129 @@
+//! The operations on a window, with and without a request.
+
+use railmpi_datatype::Op;
+use railmpi_mpi::{Access, Buffer, Operation, Rank, Result, bail, ensure};
+
+use super::bundle::{Part, Typed, buffer};
+use super::requests::Handle;
+use super::windows::WinRef;
+use super::{TypeRef, reductions};
+use crate::kind::Address;
+
+/// What a call gives back for its operation.
+pub trait Tracking {
+    type Output;
+
+    fn start(win: WinRef, operation: Operation, access: Access<'_>) -> Result<Self::Output>;
+}
+
+/// A request.
+pub struct Tracked;
+/// Nothing: a flush or the end of the epoch completes it.
+pub struct Untracked;
+
+impl Tracking for Tracked {
+    type Output = Handle;
+
+    fn start(win: WinRef, operation: Operation, access: Access<'_>) -> Result<Handle> {
+        Ok(Handle::with(win.start(operation, access)?, || Some(win.into())))
+    }
+}
+
+impl Tracking for Untracked {
+    type Output = ();
+
+    #[inline(always)]
+    fn start(win: WinRef, operation: Operation, access: Access<'_>) -> Result<()> {
+        win.start(operation, access).map(|request| request.release(win.comm().mpi()))
+    }
+}
+
+#[inline(always)]
+fn builtin(op: reductions::Operation) -> Result<Op> {
+    let reductions::Operation::Builtin(op) = op else { bail!(Op, "a window takes only predefined operations") };
+    Ok(op)
+}
+
+fn check_same_elements(origin: &Typed, access: Access<'_>) -> Result<()> {
+    let alike = origin.buffer.is_empty() || access.count == 0 || origin.ty.layout.uniform() == access.ty.uniform();
+    ensure!(alike, Type, "the origin's and the target's datatypes are not made of the same predefined type");
+    Ok(())
+}
+
+pub fn put<T: Tracking>(_: T, data: Typed, access: Access<'_>, win: WinRef) -> Result<T::Output> {
+    T::start(win, Operation::Put(data.buffer), access)
+}
+
+pub fn get<T: Tracking>(_: T, into: Typed, access: Access<'_>, win: WinRef) -> Result<T::Output> {
+    T::start(win, Operation::Get(into.buffer), access)
+}
+
+pub fn accumulate<T: Tracking>(
+    _: T,
+    data: Typed,
+    access: Access<'_>,
+    op: reductions::Operation,
+    win: WinRef,
+) -> Result<T::Output> {
+    check_same_elements(&data, access)?;
+    T::start(win, Operation::Accumulate(builtin(op)?, data.buffer, None), access)
+}
+
+pub fn get_accumulate<T: Tracking>(
+    _: T,
+    data: Part,
+    old: Typed,
+    access: Access<'_>,
+    op: reductions::Operation,
+    win: WinRef,
+) -> Result<T::Output> {
+    check_same_elements(&old, access)?;
+    let op = builtin(op)?;
+    T::start(
+        win,
+        Operation::Accumulate(op, if op == Op::NoOp { Buffer::EMPTY } else { data.buffer()? }, Some(old.buffer)),
+        access,
+    )
+}
+
+#[inline(always)]
+fn one_element(ty: TypeRef, rank: Rank, displacement: i64) -> Result<Access<'static>> {
+    ensure!(ty.is_named(), Type, "this call takes only a predefined datatype");
+    Ok(Access { rank, displacement, count: 1, ty: &ty.layout })
+}
+
+#[inline(always)]
+pub fn fetch_and_op(
+    data: Address,
+    old: Address,
+    ty: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    op: reductions::Operation,
+    win: WinRef,
+) -> Result<()> {
+    let op = builtin(op)?;
+    let data = if op == Op::NoOp { Buffer::EMPTY } else { buffer(data, 1, ty)? };
+    Untracked::start(
+        win,
+        Operation::Accumulate(op, data, Some(buffer(old, 1, ty)?)),
+        one_element(ty, rank, displacement)?,
+    )
+}
+
+pub fn compare_and_swap(
+    new: Address,
+    expected: Address,
+    old: Address,
+    ty: TypeRef,
+    rank: Rank,
+    displacement: i64,
+    win: WinRef,
+) -> Result<()> {
+    let operation = Operation::CompareSwap {
+        new: buffer(new, 1, ty)?,
+        expected: buffer(expected, 1, ty)?,
+        old: buffer(old, 1, ty)?,
+    };
+    Untracked::start(win, operation, one_element(ty, rank, displacement)?)
+}

@@ -1,0 +1,54 @@
+//! Reads and writes of files. The nonblocking and split forms do their work in the call that starts them.
+
+use railmpi_mpi::{Direction, Place, Request, Result, Sharing, Status, bail, ensure};
+
+use super::bundle::Typed;
+use super::files::FileRef;
+use super::representations;
+use super::requests::Handle;
+use crate::kind::Address;
+use crate::kind::status::StatusRef;
+
+type Position = (FileRef, Place);
+
+fn transfer(
+    direction: Direction,
+    sharing: Sharing,
+    (file, place): Position,
+    (at, data): (Address, Typed),
+) -> Result<usize> {
+    let convert = |direction, count, bytes: &mut [u8]| {
+        representations::convert(file.view_origin().1.name(), direction, at, data.ty, count, bytes)
+    };
+    file.transfer(direction, place, sharing, &data.buffer, &data.ty.layout, &convert)
+}
+
+pub fn run(
+    direction: Direction,
+    sharing: Sharing,
+    position: Position,
+    data: (Address, Typed),
+    status: StatusRef,
+) -> Result<()> {
+    status.report(Status::of(transfer(direction, sharing, position, data)))
+}
+
+/// A nonblocking collective must not wait for the other ranks, so it does not join its pieces with theirs.
+pub fn start(direction: Direction, position: Position, data: (Address, Typed)) -> Result<Handle> {
+    let moved = transfer(direction, Sharing::Alone, position, data)?;
+    Ok(Handle::with(Request::Complete(Status::of(Ok(moved))), || Some(position.0.into())))
+}
+
+pub fn begin(direction: Direction, position: Position, data: (Address, Typed)) -> Result<()> {
+    ensure!(position.0.split.lock().is_none(), Io, "the last split collective access has not ended");
+    let moved = transfer(direction, Sharing::Together, position, data)?;
+    *position.0.split.lock() = Some((direction, moved));
+    Ok(())
+}
+
+pub fn end(direction: Direction, file: FileRef, _: Address, status: StatusRef) -> Result<()> {
+    let Some((_, moved)) = file.split.lock().take_if(|(begun, _)| *begun == direction) else {
+        bail!(Io, "no split collective access of this kind has begun")
+    };
+    status.report(Status::of(Ok(moved)))
+}

@@ -1,0 +1,91 @@
+//! How elements are written in a file.
+
+use std::sync::Arc;
+
+use railmpi_datatype::{Basic, Buffer, Datatype, pack_external32, unpack_external32};
+
+use super::Direction;
+use crate::Result;
+
+/// A representation that the program has registered. Its conversions come with each access, since they need the
+/// program's own name for the datatype.
+pub trait Conversion: Send + Sync {
+    /// Its name.
+    fn name(&self) -> &str;
+
+    /// The bytes of a predefined type in the file.
+    fn size_of(&self, basic: Basic) -> Result<usize>;
+}
+
+/// Converts this many predefined elements between the program's buffer and their bytes in the file. It returns false
+/// if the native bytes serve as they are.
+pub(super) type Converter<'a> = &'a dyn Fn(Direction, usize, &mut [u8]) -> Result<bool>;
+
+/// How elements are written in a file.
+#[derive(Clone)]
+pub enum Representation {
+    /// As in memory.
+    Native,
+    /// The same, under the name for what only this library need read.
+    Internal,
+    /// As the standard lays down.
+    External32,
+    /// As the program says.
+    Registered(Arc<dyn Conversion>),
+}
+
+impl Representation {
+    /// Those that the standard defines.
+    pub const PREDEFINED: [Self; 3] = [Self::Native, Self::Internal, Self::External32];
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Native => "native",
+            Self::Internal => "internal",
+            Self::External32 => "external32",
+            Self::Registered(conversion) => conversion.name(),
+        }
+    }
+
+    pub(super) fn is_native(&self) -> bool {
+        matches!(self, Self::Native | Self::Internal)
+    }
+
+    /// A datatype as it lies in the file.
+    pub(super) fn in_file(&self, ty: &Datatype) -> Result<Datatype> {
+        match self {
+            Self::Native | Self::Internal => Ok(ty.clone()),
+            Self::External32 => Ok(ty.with_sizes(&Basic::external32_size)?),
+            Self::Registered(conversion) => {
+                let failure = std::cell::OnceCell::new();
+                let scaled =
+                    ty.with_sizes(&|basic| conversion.size_of(basic).map_err(|error| failure.set(error)).unwrap_or(1));
+                failure.into_inner().map_or_else(|| Ok(scaled?), Err)
+            }
+        }
+    }
+
+    /// Converts between whole elements in memory and their bytes in the file.
+    pub(super) fn convert(
+        &self,
+        direction: Direction,
+        memory: &Buffer,
+        ty: &Datatype,
+        bytes: &mut [u8],
+        converter: Converter<'_>,
+    ) -> Result<()> {
+        let elements = ty.elements_in(memory.len() as u64).unwrap_or(0) as usize;
+        // SAFETY: the buffer vouches for the elements, and `bytes` has their size in the file.
+        unsafe {
+            match (self, direction) {
+                (Self::External32, Direction::Write) => pack_external32(memory, ty, bytes),
+                (Self::External32, Direction::Read) => unpack_external32(memory, ty, bytes),
+                _ if elements == 0 || converter(direction, elements, bytes)? => {}
+                (_, Direction::Write) => Buffer::bytes(bytes.as_mut_ptr(), bytes.len()).copy_from(memory),
+                (_, Direction::Read) => memory.copy_from(&Buffer::bytes(bytes.as_mut_ptr(), bytes.len())),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,244 @@
+//! Reads and writes: where in the view they are, and the pointers that they move.
+
+use railmpi_datatype::{Basic, Buffer, Datatype};
+
+use super::representation::Converter;
+use super::view::View;
+use super::{Amode, File, agree, same_everywhere};
+use crate::{Access, Assertions, LockKind, Operation, Rank, Result, Window, bail, ensure};
+
+/// Which way bytes go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the file.
+    Read,
+    /// To the file.
+    Write,
+}
+
+/// Where in the view an access begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// At this many etypes.
+    At(i64),
+    /// At this rank's pointer.
+    Individual,
+    /// At the pointer that all ranks share. Together, they take turns in the order of their ranks.
+    Shared,
+}
+
+/// Whether all ranks make an access at the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// No.
+    Alone,
+    /// Yes, so that their small pieces can be joined into large ones.
+    Together,
+}
+
+/// What a seek counts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Whence {
+    /// The view's start.
+    Start,
+    /// The pointer.
+    Current,
+    /// The file's end.
+    End,
+}
+
+/// Runs `act` while no other rank, and no other thread, is in such a section.
+fn exclusively<T>(window: &Window, act: impl FnOnce() -> Result<T>) -> Result<T> {
+    window.lock(LockKind::Exclusive, Rank(0), Assertions::empty())?;
+    let outcome = act();
+    window.unlock(Rank(0)).and(outcome)
+}
+
+impl File {
+    pub(super) fn check_direction(&self, direction: Direction) -> Result<()> {
+        match direction {
+            Direction::Read => ensure!(
+                !self.amode.contains(Amode::WRITE_ONLY),
+                Access,
+                "{} is open only for writing",
+                self.path.display()
+            ),
+            Direction::Write => ensure!(
+                !self.amode.contains(Amode::READ_ONLY),
+                ReadOnly,
+                "{} is open only for reading",
+                self.path.display()
+            ),
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_seekable(&self) -> Result<()> {
+        ensure!(
+            !self.amode.contains(Amode::SEQUENTIAL),
+            UnsupportedOperation,
+            "a sequential file has only its shared pointer"
+        );
+        Ok(())
+    }
+
+    /// Changes the shared pointer, and returns what it was.
+    fn update_shared(&self, change: impl FnOnce(u64) -> Result<u64>) -> Result<u64> {
+        let window = self.shared.lock();
+        let exchange = |operation: fn(Buffer) -> Operation, word: &mut u64| {
+            let access = Access { rank: Rank(0), displacement: 0, count: 1, ty: Datatype::basic(Basic::Uint64) };
+            // SAFETY: the flush completes the operation while the word is borrowed.
+            window
+                .start(operation(unsafe { Buffer::bytes(std::ptr::from_mut(word).cast(), 8) }), access)?
+                .release(self.comm.mpi());
+            window.flush(Rank(0))
+        };
+        exclusively(&window, || {
+            let mut before = 0;
+            exchange(Operation::Get, &mut before)?;
+            exchange(Operation::Put, &mut change(before)?).map(|()| before)
+        })
+    }
+
+    pub(super) fn reset_shared(&self, call: &'static str, change: impl FnOnce(u64) -> Result<u64>) -> Result<()> {
+        self.on_one_rank(call, || self.update_shared(change).map(drop))
+    }
+
+    fn sought(&self, from: u64, offset: i64, whence: Whence) -> Result<u64> {
+        let view = self.view();
+        let base = match whence {
+            Whence::Start => 0,
+            Whence::Current => from,
+            Whence::End => view.end_of(self.size()?),
+        };
+        let position = offset.checked_mul(view.unit as i64).and_then(|bytes| (base as i64).checked_add(bytes));
+        let Some(position @ 0..) = position else { bail!(Arg, "an offset of {offset} leads outside the file") };
+        Ok(position as u64)
+    }
+
+    /// Moves this rank's pointer, in etypes.
+    pub fn seek(&self, offset: i64, whence: Whence) -> Result<()> {
+        self.check_seekable()?;
+        let mut pointer = self.pointer.lock();
+        *pointer = self.sought(*pointer, offset, whence)?;
+        Ok(())
+    }
+
+    /// Moves the shared pointer, on all ranks together.
+    pub fn seek_shared(&self, offset: i64, whence: Whence) -> Result<()> {
+        const CALL: &str = "MPI_File_seek_shared";
+        self.check_seekable()?;
+        same_everywhere(&self.comm, CALL, offset, "offset")?;
+        self.reset_shared(CALL, |from| self.sought(from, offset, whence))
+    }
+
+    /// This rank's pointer, in etypes.
+    pub fn position(&self) -> Result<i64> {
+        self.check_seekable().map(|()| (*self.pointer.lock() / self.view().unit) as i64)
+    }
+
+    /// The shared pointer, in etypes.
+    pub fn shared_position(&self) -> Result<i64> {
+        Ok((self.update_shared(Ok)? / self.view().unit) as i64)
+    }
+
+    /// Where in the file an etype of the view begins.
+    pub fn byte_offset(&self, offset: i64) -> Result<i64> {
+        Ok(self.view().offset_of(self.sought(0, offset, Whence::Start)?) as i64)
+    }
+
+    /// The position of an access of `len` bytes. A pointer moves past it.
+    fn claim(&self, call: &'static str, place: Place, sharing: Sharing, len: u64) -> Result<u64> {
+        match (place, sharing) {
+            (Place::At(offset), _) => self.sought(0, offset, Whence::Start),
+            (Place::Individual, _) => {
+                let mut pointer = self.pointer.lock();
+                *pointer += len;
+                Ok(*pointer - len)
+            }
+            (Place::Shared, Sharing::Alone) => self.update_shared(|before| Ok(before + len)),
+            (Place::Shared, Sharing::Together) => {
+                let lens = self.comm.collectively(call, async |teams| teams.local.gather_all(len).await)?;
+                let start =
+                    (self.comm.rank() == 0).then(|| self.update_shared(|before| Ok(before + lens.iter().sum::<u64>())));
+                let start: Result<u64> =
+                    self.comm.collectively(call, async |teams| teams.local.announce(start.as_ref(), 0).await)?;
+                Ok(start? + lens[..self.comm.rank()].iter().sum::<u64>())
+            }
+        }
+    }
+
+    fn move_bytes(
+        &self,
+        view: &View,
+        direction: Direction,
+        sharing: Sharing,
+        position: u64,
+        bytes: &Buffer,
+    ) -> Result<usize> {
+        if self.is_atomic() {
+            let moved = exclusively(&self.shared.lock(), || self.transfer_alone(view, direction, position, bytes));
+            return if sharing == Sharing::Together {
+                agree(&self.comm, "a collective file access", moved)
+            } else {
+                moved
+            };
+        }
+        match sharing {
+            Sharing::Alone => self.transfer_alone(view, direction, position, bytes),
+            Sharing::Together => self.transfer_together(view, direction, position, bytes),
+        }
+    }
+
+    /// Reads or writes elements of `ty`, and returns how many bytes of `memory` that came to.
+    ///
+    /// `converter` serves a registered representation. It is given the direction, a number of predefined elements and
+    /// their bytes in the file, and returns false if it leaves the bytes as they are.
+    pub fn transfer(
+        &self,
+        direction: Direction,
+        place: Place,
+        sharing: Sharing,
+        memory: &Buffer,
+        ty: &Datatype,
+        converter: Converter<'_>,
+    ) -> Result<usize> {
+        const CALL: &str = "a collective file access";
+        let view = self.view();
+        self.check_direction(direction)?;
+        if place != Place::Shared {
+            self.check_seekable()?;
+        }
+        let in_file = view.representation.in_file(ty)?.size();
+        let len = memory.len().checked_div(ty.size()).unwrap_or(0) * in_file;
+        ensure!((len as u64).is_multiple_of(view.unit), Io, "{len} bytes are not a whole number of etypes");
+        let position = self.claim(CALL, place, sharing, len as u64)?;
+        let (moved, received) = if view.representation.is_native() {
+            self.move_bytes(&view, direction, sharing, position, memory).map(|moved| (moved, moved))?
+        } else {
+            let mut bytes = vec![0; len];
+            if direction == Direction::Write {
+                view.representation.convert(direction, memory, ty, &mut bytes, converter)?;
+            }
+            // SAFETY: the transfer is over when the call returns.
+            let moved = self
+                .move_bytes(&view, direction, sharing, position, &unsafe { Buffer::bytes(bytes.as_mut_ptr(), len) })?;
+            let whole = moved.checked_div(in_file).unwrap_or(0);
+            if direction == Direction::Read {
+                view.representation.convert(
+                    direction,
+                    &memory.slice(0, whole * ty.size()),
+                    ty,
+                    &mut bytes[..whole * in_file],
+                    converter,
+                )?;
+            }
+            (moved, whole * ty.size())
+        };
+        if place == Place::Individual && moved < len {
+            let mut pointer = self.pointer.lock();
+            *pointer = pointer.saturating_sub((len - moved) as u64 / view.unit * view.unit);
+        }
+        Ok(received)
+    }
+}

@@ -1,0 +1,124 @@
+//! The operations on a window: their checks, and what they do to memory that can be reached.
+
+use railmpi_datatype::{Basic, Buffer, Datatype, Op, kernel};
+
+use super::Window;
+use super::memory::{Control, check_range, combine};
+use crate::{Flavor, Rank, Request, Result, Status, bail, ensure};
+
+/// The elements of a target that an operation is on.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    /// The target.
+    pub rank: Rank,
+    /// Where they begin, in the target's displacement units.
+    pub displacement: i64,
+    /// How many there are.
+    pub count: usize,
+    /// Their datatype.
+    pub ty: &'a Datatype,
+}
+
+/// What is done to them. Each buffer must stay valid until the operation is complete at the origin.
+#[derive(Clone)]
+pub enum Operation {
+    /// They are overwritten from the buffer.
+    Put(Buffer),
+    /// They are read into it.
+    Get(Buffer),
+    /// The buffer is combined into them, atomically. Their old values go to the second buffer, if there is one.
+    Accumulate(Op, Buffer, Option<Buffer>),
+    /// One element is replaced, atomically, if it equals `expected`.
+    CompareSwap {
+        /// The value that it then gets.
+        new: Buffer,
+        /// The value that it must have.
+        expected: Buffer,
+        /// Where its old value goes.
+        old: Buffer,
+    },
+}
+
+/// The largest element that can be compared and swapped.
+const WIDEST: usize = 16;
+
+impl Operation {
+    /// Checks it against the target's elements, and returns their predefined type where that matters.
+    #[inline(always)]
+    pub(super) fn check(&self, len: usize, uniform: Option<Basic>) -> Result<Basic> {
+        let (given, taken) = match self {
+            Self::Put(data) => (data.len(), usize::MAX),
+            Self::Get(into) => (0, into.len()),
+            Self::Accumulate(_, data, old) => (data.len(), old.as_ref().map_or(usize::MAX, Buffer::len)),
+            Self::CompareSwap { new, expected, old } => (new.len().max(expected.len()), old.len()),
+        };
+        ensure!(
+            given <= len && len <= taken,
+            Truncate,
+            "the origin's buffer does not match the {len} bytes at the target"
+        );
+        match (self, uniform) {
+            (Self::Put(_) | Self::Get(_), _) => Ok(Basic::Byte),
+            (&Self::Accumulate(op, ..), Some(basic)) if kernel(op, basic).is_some() => Ok(basic),
+            (Self::Accumulate(op, ..), _) => bail!(Op, "the operation {op:?} does not apply to the target's datatype"),
+            (_, Some(basic)) if len <= WIDEST && (kernel(Op::Band, basic).or(kernel(Op::Land, basic))).is_some() => {
+                Ok(basic)
+            }
+            _ => bail!(Type, "only one integer, logical or byte can be compared and swapped"),
+        }
+    }
+
+    /// Does it, after [`Operation::check`].
+    #[inline(always)]
+    pub(super) fn apply(&self, target: &Buffer, basic: Basic, control: &Control) {
+        match self {
+            Self::Put(data) => target.copy_from(data),
+            Self::Get(into) => into.copy_from(target),
+            Self::Accumulate(op, data, old) => control.atomically(|| {
+                old.iter().for_each(|old| old.copy_from(target));
+                if *op != Op::NoOp {
+                    combine(target, data, kernel(*op, basic).expect("it has been checked"), basic);
+                }
+            }),
+            Self::CompareSwap { new, expected, old } => {
+                // The old value may go where one of the others is.
+                let (new, expected) = (new.to_vec(), expected.to_vec());
+                control.atomically(|| {
+                    old.copy_from(target);
+                    if target.to_vec() == expected {
+                        target.unpack(0, &new);
+                    }
+                });
+            }
+        }
+    }
+}
+
+impl Window {
+    /// Starts an operation. The request says when it is complete at the origin, and may be released.
+    #[inline(always)]
+    pub fn start(&self, operation: Operation, access: Access<'_>) -> Result<Request> {
+        let Access { count, ty, .. } = access;
+        let rank = self.core.comm.checked(access.rank)?;
+        self.epochs.check_access(rank)?;
+        let len = count.saturating_mul(ty.size());
+        let Some(rank) = rank.filter(|_| len != 0) else { return Ok(Request::Complete(Status::EMPTY)) };
+        let (target, basic) = (&self.core.targets[rank], operation.check(len, ty.uniform())?);
+        let dynamic = self.flavor == Flavor::Dynamic;
+        ensure!(access.displacement >= 0 || dynamic, Disp, "a displacement of {} is negative", access.displacement);
+        let offset = access.displacement.saturating_mul(target.unit as i64);
+        match target.mapped {
+            Some((_, control)) if dynamic => {
+                operation.apply(&self.core.memory.view(offset, count, ty)?, basic, control)
+            }
+            Some((span, control)) => operation.apply(&span.view(offset, count, ty)?, basic, control),
+            None => {
+                if !dynamic {
+                    check_range(offset, count, ty, 0, target.size)?;
+                }
+                return self.core.start_remote(rank, operation, offset, count, ty);
+            }
+        }
+        Ok(Request::Complete(Status::EMPTY))
+    }
+}

@@ -1,0 +1,161 @@
+//! A target's memory: checking that an access stays inside it, changing it atomically, and locking it.
+
+use std::collections::BTreeMap;
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use parking_lot::Mutex;
+use railmpi_datatype::{Basic, Buffer, Datatype, Kernel};
+
+use super::LockKind;
+use crate::{Class, Error, Result};
+
+/// Memory that is valid while its window lives.
+#[derive(Clone, Copy)]
+pub(super) struct Span(usize, usize);
+
+impl Span {
+    pub fn new(base: *mut u8, len: usize) -> Self {
+        Self(base.expose_provenance(), len)
+    }
+
+    pub fn base(self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.0)
+    }
+
+    pub fn len(self) -> usize {
+        self.1
+    }
+
+    /// The elements at an offset, if all their bytes are inside.
+    #[inline(always)]
+    pub fn view(self, offset: i64, count: usize, ty: &Datatype) -> Result<Buffer> {
+        check_range(offset, count, ty, 0, self.1)?;
+        // SAFETY: the elements are within the span, and MPI leaves conflicts to the program.
+        Ok(unsafe { Buffer::new(self.base().wrapping_offset(offset as isize), count, ty) })
+    }
+}
+
+/// The first byte that elements at an offset touch, and the one after the last.
+#[inline(always)]
+fn reach(offset: i64, count: usize, ty: &Datatype) -> (i128, i128) {
+    let (first, steps) = (i128::from(offset) + ty.true_lb() as i128, (count as i128 - 1) * ty.extent() as i128);
+    (first + steps.min(0), first + steps.max(0) + ty.true_extent() as i128)
+}
+
+#[inline(always)]
+pub(super) fn check_range(offset: i64, count: usize, ty: &Datatype, start: usize, len: usize) -> Result<()> {
+    let ((first, end), bytes) = (reach(offset, count, ty), count as u128 * ty.size() as u128);
+    if bytes == 0 || (first >= start as i128 && end <= start as i128 + len as i128 && bytes <= isize::MAX as u128) {
+        return Ok(());
+    }
+    Err(Error::new(Class::RmaRange, format_args!("bytes {first} to {end} are outside the target's window of {len}")))
+}
+
+/// This rank's own memory.
+pub(super) enum Memory {
+    Fixed(Span),
+    /// The length of each region, by its address.
+    Attached(Mutex<BTreeMap<usize, usize>>),
+}
+
+impl Memory {
+    pub fn view(&self, offset: i64, count: usize, ty: &Datatype) -> Result<Buffer> {
+        let regions = match self {
+            Self::Fixed(span) => return span.view(offset, count, ty),
+            Self::Attached(regions) => regions.lock(),
+        };
+        let everything = Span(0, isize::MAX as usize).view(offset, count, ty)?;
+        // One datatype may reach into several regions, so each run is looked up.
+        let mut attached = true;
+        ty.blocks(0, everything.len(), &mut |at, len| {
+            let (mut next, end) = ((offset as isize + at) as usize, (offset as isize + at) as usize + len);
+            while attached && next < end {
+                let reached =
+                    regions.range(..=next).rev().find(|(_, len)| **len != 0).map_or(0, |(start, len)| start + len);
+                (attached, next) = (reached > next, reached);
+            }
+        });
+        attached
+            .then_some(everything)
+            .ok_or_else(|| Error::new(Class::RmaRange, "the target has not attached that memory"))
+    }
+}
+
+/// The words by which processes that map one target exclude each other. All zeros is free.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub(super) struct Control {
+    /// Held for the length of one accumulate.
+    guard: AtomicBool,
+    /// `MPI_Win_lock` serves tickets in order, and so is fair.
+    next_ticket: AtomicU32,
+    admitted: AtomicU32,
+    left: AtomicU32,
+}
+
+impl Control {
+    #[inline(always)]
+    pub fn atomically(&self, change: impl FnOnce()) {
+        for attempt in 0u32.. {
+            if !self.guard.load(Relaxed) && !self.guard.swap(true, Acquire) {
+                break;
+            } else if attempt > 100 {
+                std::thread::yield_now();
+            }
+        }
+        change();
+        self.guard.store(false, Release);
+    }
+
+    pub fn take_ticket(&self) -> u32 {
+        self.next_ticket.fetch_add(1, Relaxed)
+    }
+
+    /// A reader enters once all before it have entered, and are readers or have left; a writer once all have left.
+    pub fn try_enter(&self, ticket: u32, kind: LockKind) -> bool {
+        let entered = if kind == LockKind::Shared { &self.admitted } else { &self.left }.load(Acquire) == ticket;
+        if entered && kind == LockKind::Shared {
+            self.admitted.fetch_add(1, Release);
+        }
+        entered
+    }
+
+    pub fn leave(&self, kind: LockKind) {
+        if kind == LockKind::Exclusive {
+            self.admitted.fetch_add(1, Release);
+        }
+        self.left.fetch_add(1, Release);
+    }
+}
+
+/// Combines `operand` into `target`, element by element. Both hold elements of `basic` alone.
+#[inline]
+pub(super) fn combine(target: &Buffer, operand: &Buffer, kernel: Kernel, basic: Basic) {
+    let (ty, len) = (Datatype::basic(basic), operand.len().min(target.len()));
+    match operand.contiguous().zip(target.contiguous()).filter(|_| ty.is_dense()) {
+        // SAFETY: both buffers have that many elements, laid out as the kernel expects.
+        Some((from, into)) => unsafe { kernel.apply(from, into, into, len / basic.size()) },
+        None => combine_scattered(target, operand, kernel, ty, len),
+    }
+}
+
+#[inline(never)]
+fn combine_scattered(target: &Buffer, operand: &Buffer, kernel: Kernel, ty: &Datatype, len: usize) {
+    const ROOM: usize = 4096;
+    let mut rooms = [[MaybeUninit::new(0u8); ROOM]; 2];
+    let [left, right] = rooms.each_mut().map(|room| room.as_mut_ptr().cast::<u8>());
+    let step = ROOM / ty.extent() as usize * ty.size();
+    for start in (0..len).step_by(step) {
+        let bytes = step.min(len - start);
+        let (count, part) = (bytes / ty.size(), target.slice(start, bytes));
+        // SAFETY: each room holds `count` elements.
+        unsafe {
+            Buffer::new(left, count, ty).copy_from(&operand.slice(start, bytes));
+            Buffer::new(right, count, ty).copy_from(&part);
+            kernel.apply(left, right, right, count);
+            part.copy_from(&Buffer::new(right, count, ty));
+        }
+    }
+}

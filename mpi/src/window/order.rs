@@ -1,0 +1,97 @@
+//! The active messages of a window. They travel on its own communicator, and a target obeys them in order.
+
+use railmpi_datatype::{Basic, Datatype, Op};
+use serde::{Deserialize, Serialize};
+
+use super::LockKind;
+use crate::{Class, Error, Result, Tag};
+
+/// An [`Order`], and any data that is short enough to ride behind it.
+pub(super) const ORDER: Tag = Tag(0);
+/// Longer data, which follows its order.
+pub(super) const DATA: Tag = Tag(1);
+/// What was read, or for a flush one byte that says whether any order since the last was refused.
+pub(super) const REPLY: Tag = Tag(2);
+pub(super) const GRANT: Tag = Tag(3);
+pub(super) const POSTED: Tag = Tag(4);
+pub(super) const COMPLETED: Tag = Tag(5);
+
+pub(super) const MOST_INLINE: usize = 4096;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Action {
+    Put,
+    Get,
+    /// The operation's place in [`Op::ALL`], and whether the old values are wanted.
+    Accumulate(u8, bool),
+    /// The data is the new value and then the expected one.
+    CompareSwap,
+}
+
+impl Action {
+    pub fn accumulate(op: Op, fetches: bool) -> Self {
+        Self::Accumulate(Op::ALL.iter().position(|known| *known == op).expect("the list has all") as u8, fetches)
+    }
+
+    pub fn is_answered(self) -> bool {
+        matches!(self, Self::Get | Self::Accumulate(_, true) | Self::CompareSwap)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Shape {
+    /// A run of the predefined type with this place in [`Basic::ALL`].
+    Run(u8),
+    Encoded(Vec<u8>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Elements {
+    pub offset: i64,
+    pub count: usize,
+    shape: Shape,
+}
+
+impl Elements {
+    pub fn new(offset: i64, count: usize, ty: &Datatype) -> Self {
+        match ty.uniform().filter(|&basic| ty.is_dense() && Datatype::basic(basic).is_dense()) {
+            Some(basic) => Self {
+                offset: offset + ty.true_lb() as i64,
+                count: count * ty.size() / basic.size(),
+                shape: Shape::Run(basic as u8),
+            },
+            None => {
+                let mut encoded = Vec::new();
+                ty.encode(&mut encoded);
+                Self { offset, count, shape: Shape::Encoded(encoded) }
+            }
+        }
+    }
+
+    pub fn datatype(&self) -> Result<Datatype> {
+        match &self.shape {
+            Shape::Run(index) => {
+                Basic::ALL.get(usize::from(*index)).map(|&basic| Datatype::basic(basic).clone()).ok_or_else(malformed)
+            }
+            Shape::Encoded(bytes) => Ok(Datatype::decode(bytes)?),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Order {
+    /// `len` is that of the data.
+    Access {
+        action: Action,
+        elements: Elements,
+        len: usize,
+    },
+    Flush,
+    Lock(LockKind),
+    /// It is a flush too.
+    Unlock(LockKind),
+}
+
+pub(super) fn malformed() -> Error {
+    Error::new(Class::Intern, "a window has received a malformed order")
+}

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 /// Flags with which a compiler does not link.
 const NO_LINKING: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
@@ -59,6 +59,7 @@ fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> 
         match flag.split_once(['=', ':']).unwrap_or((flag, "")) {
             ("abi", value) => abi = value.into(),
             ("cc" | "cxx" | "fc" | "f77" | "f90", value) if !value.is_empty() => compiler = value.into(),
+            ("build-modules", _) if language.variable == "FC" => query = Some("modules".into()),
             ("show" | "showme", part) => query = Some(part.to_owned()),
             ("link-info" | "link_info", _) => query = Some(String::new()),
             ("compile-info" | "compile_info", _) => query = Some("compile-info".into()),
@@ -79,6 +80,9 @@ fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> 
 
     let compiler =
         shlex::split(&compiler).filter(|words| !words.is_empty()).context("the compiler's name is malformed")?;
+    if query.as_deref() == Some("modules") {
+        return build_modules(&compiler, &passed, &include);
+    }
     let mut line: Vec<OsString> = compiler.iter().map(Into::into).collect();
     let among = |flags: &[&str], arg: &OsString| flags.iter().any(|flag| arg == flag);
     let only_asks = query.is_none() && passed.iter().all(|arg| among(&QUESTIONS, arg));
@@ -108,6 +112,17 @@ fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> 
         }
     };
     Ok(words.iter().map(|word| quote(&word.to_string_lossy())).collect::<Vec<_>>().join(" "))
+}
+
+/// Replaces the Fortran modules in `folder`, since a compiler reads only its own. They need no object code.
+fn build_modules(compiler: &[String], flags: &[OsString], folder: &str) -> Result<String> {
+    // A relative path would be looked up from the folder.
+    let program = if compiler[0].contains('/') { std::path::absolute(&compiler[0])? } else { (&compiler[0]).into() };
+    let mut command = Command::new(program);
+    command.args(&compiler[1..]).args(flags).args(["-c", "mpi_modules.F90", "-o", "/dev/null"]).current_dir(folder);
+    let status = command.status().with_context(|| format!("cannot run {} in {folder}", compiler[0]))?;
+    ensure!(status.success(), "{} could not compile the modules in {folder}", compiler[0]);
+    Ok(format!("the modules in {folder} are now those of {}", compiler[0]))
 }
 
 /// Quotes only where it must, and after the flag's letters, since build systems read this text with patterns.

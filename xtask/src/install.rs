@@ -6,12 +6,16 @@ use anyhow::{Context, Result};
 use railmpi_ffi_table::{Abi, header};
 use xshell::{Shell, cmd};
 
+const PACKAGES: [&str; 5] = ["cli", "ffi-standard", "ffi-mpich", "fortran-standard", "fortran-mpich"];
+
 /// The other names of a file, in its own folder.
 const LINKS: &[(&str, &[&str])] = &[
     ("bin/mpiexec", &["mpirun"]),
-    ("bin/mpicc", &["mpicxx", "mpic++"]),
+    ("bin/mpicc", &["mpicxx", "mpic++", "mpifort", "mpif90", "mpif77"]),
     ("lib/libmpi_abi.so.1", &["libmpi_abi.so"]),
     ("lib/libmpi.so.12", &["libmpi.so", "libmpich.so.12"]),
+    ("lib/libmpifort_abi.so.1", &["libmpifort_abi.so"]),
+    ("lib/libmpifort.so.12", &["libmpifort.so", "libmpichfort.so.12"]),
     ("lib/libmpicxx.so.12", &["libmpichcxx.so.12"]),
 ];
 
@@ -39,11 +43,8 @@ fn build(shell: &Shell, options: &Options) -> Result<()> {
     let chosen = options.features.iter().flatten().map(|feature| format!("--features=railmpi/{feature}"));
     let features: Vec<String> =
         options.features.as_ref().map(|_| "--no-default-features".into()).into_iter().chain(chosen).collect();
-    cmd!(
-        shell,
-        "cargo build --profile {profile} -p railmpi-cli -p railmpi-ffi-standard -p railmpi-ffi-mpich {features...}"
-    )
-    .run()?;
+    let packages = PACKAGES.map(|name| format!("--package=railmpi-{name}"));
+    cmd!(shell, "cargo build --profile {profile} {packages...} {features...}").run()?;
     // With unwinding it would need a C library of its own, which every program would then have to load.
     cmd!(shell, "cargo rustc --release -p railmpi-audit -- -C panic=abort").run()?;
     Ok(())
@@ -94,8 +95,10 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     shell.write_file(place("include/mpich/mpi.h")?, header(Abi::Mpich))?;
     shell.write_file(place("lib/pkgconfig/railmpi.pc")?, package_description("mpi_abi", "include"))?;
     shell.write_file(place("lib/pkgconfig/mpich.pc")?, package_description("mpi", "include/mpich"))?;
+    shell.write_file(place("lib/pkgconfig/mpi-fort.pc")?, package_description("mpifort_abi -lmpi_abi", "include"))?;
     link(prefix, "lib/pkgconfig/railmpi.pc", &["mpi.pc", "mpi-c.pc", "mpi-cxx.pc"])?;
     LINKS.iter().try_for_each(|(file, names)| link(prefix, file, names))?;
+    crate::fortran::install(shell, prefix, &built)?;
     println!("railmpi is installed; put {} on your PATH", prefix.join("bin").display());
     Ok(())
 }

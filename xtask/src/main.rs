@@ -1,5 +1,6 @@
 //! Builds, installs and tests railmpi.
 
+mod fortran;
 mod install;
 
 use std::path::Path;

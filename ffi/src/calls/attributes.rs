@@ -14,11 +14,32 @@ use crate::handle::{Object, Tabled, tabled};
 use crate::kind::Word;
 use crate::raise::Holder;
 
+/// What an attribute holds, which depends on the language that has set it.
+#[derive(Clone)]
+pub enum Value {
+    Address(usize),
+    Narrow(Arc<i32>),
+    Wide(Arc<i64>),
+}
+
+impl Value {
+    /// C gets a pointer to an integer that Fortran has set.
+    fn address(&self) -> usize {
+        match self {
+            Self::Address(address) => *address,
+            Self::Narrow(number) => Arc::as_ptr(number).expose_provenance(),
+            Self::Wide(number) => Arc::as_ptr(number).expose_provenance(),
+        }
+    }
+}
+
+type Callback<T> = Box<dyn Fn(u32, i32, &Value) -> Result<T> + Send + Sync>;
+
 /// A key. Its callbacks take the owner's handle, the key's, and the value.
 pub struct Key {
-    holder: Holder,
-    copy: Box<dyn Fn(u32, i32, usize) -> Result<Option<usize>> + Send + Sync>,
-    delete: Box<dyn Fn(u32, i32, usize) -> Result<()> + Send + Sync>,
+    pub(super) holder: Holder,
+    pub(super) copy: Callback<Option<Value>>,
+    pub(super) delete: Callback<()>,
 }
 tabled!(Key, 14);
 
@@ -26,11 +47,11 @@ type KeyRef = Arc<Object<Key>>;
 
 /// The attributes of one object, oldest first.
 #[derive(Default)]
-pub struct Attributes(Mutex<Vec<(KeyRef, usize)>>);
+pub struct Attributes(Mutex<Vec<(KeyRef, Value)>>);
 
 impl Attributes {
-    fn get(&self, key: &Object<Key>) -> Option<usize> {
-        self.0.lock().iter().find(|(known, _)| known.handle() == key.handle()).map(|(_, value)| *value)
+    fn get(&self, key: &Object<Key>) -> Option<Value> {
+        self.0.lock().iter().find(|(known, _)| known.handle() == key.handle()).map(|(_, value)| value.clone())
     }
 }
 
@@ -82,15 +103,16 @@ pub fn create_key<A: Abi>(holder: Holder, copy: Word, delete: Word, Word(state):
     let duplicates = copy.0 as isize == A::DUP_FN;
     // SAFETY: these are the types that the standard gives.
     let (copy, delete) = unsafe { (copy.function::<Copy<A::Handle>>(), delete.function::<Delete<A::Handle>>()) };
-    let copy = Box::new(move |owner, key, value| {
-        let Some(copy) = copy.filter(|_| !duplicates) else { return Ok(duplicates.then_some(value)) };
+    let copy = Box::new(move |owner, key, value: &Value| {
+        let Some(copy) = copy.filter(|_| !duplicates) else { return Ok(duplicates.then(|| value.clone())) };
         let (mut result, mut flag) = (0, 0);
         // SAFETY: the program vouches for its callbacks.
-        from_callback(unsafe { copy(Bits::from_bits(owner), key, state, value, &mut result, &mut flag) })?;
-        Ok((flag != 0).then_some(result))
+        from_callback(unsafe { copy(Bits::from_bits(owner), key, state, value.address(), &mut result, &mut flag) })?;
+        Ok((flag != 0).then_some(Value::Address(result)))
     });
-    // SAFETY: the program vouches for its callbacks.
-    let delete = Box::new(move |owner, key, value| {
+    let delete = Box::new(move |owner, key, value: &Value| {
+        let value = value.address();
+        // SAFETY: the program vouches for its callbacks.
         delete.map_or(Ok(()), |delete| from_callback(unsafe { delete(Bits::from_bits(owner), key, value, state) }))
     });
     Ok(Object::new(Key { holder, copy, delete }).publish() as i32)
@@ -105,12 +127,20 @@ pub fn free_key<A: Abi>(holder: Holder, key: &mut i32) -> Result<()> {
 pub fn get<A: Abi, T: Owner>(owner: &Object<T>, key: i32) -> Result<(Option<usize>, bool)> {
     let value = match owner.predefined::<A>(key) {
         Some(value) => value,
-        None => owner.attributes().get(&*find_key(key, T::HOLDER)?),
+        None => value(owner, key)?.as_ref().map(Value::address),
     };
     Ok((value, value.is_some()))
 }
 
-pub fn set<T: Owner>(owner: &Object<T>, key: i32, Word(value): Word) -> Result<()> {
+pub(super) fn value<T: Owner>(owner: &Object<T>, key: i32) -> Result<Option<Value>> {
+    Ok(owner.attributes().get(&*find_key(key, T::HOLDER)?))
+}
+
+pub fn set<T: Owner>(owner: &Object<T>, key: i32, Word(address): Word) -> Result<()> {
+    set_value(owner, key, Value::Address(address))
+}
+
+pub(super) fn set_value<T: Owner>(owner: &Object<T>, key: i32, value: Value) -> Result<()> {
     let key = find_key(key, T::HOLDER)?;
     remove(owner, &key)?;
     owner.attributes().0.lock().push((key, value));
@@ -124,7 +154,7 @@ pub fn delete<T: Owner>(owner: &Object<T>, key: i32) -> Result<()> {
 /// If the callback fails, the attribute stays.
 fn remove<T: Owner>(owner: &Object<T>, key: &Object<Key>) -> Result<()> {
     if let Some(value) = owner.attributes().get(key) {
-        (key.delete)(owner.handle(), key.handle() as i32, value)?;
+        (key.delete)(owner.handle(), key.handle() as i32, &value)?;
         owner.attributes().0.lock().retain(|(known, _)| known.handle() != key.handle());
     }
     Ok(())
@@ -139,7 +169,7 @@ pub fn delete_all<T: Owner>(owner: &Object<T>) -> Result<()> {
 pub fn copy_all<T: Owner>(from: &Object<T>, to: &Object<T>) -> Result<()> {
     let attributes = from.attributes().0.lock().clone();
     let copied = attributes.into_iter().try_for_each(|(key, value)| {
-        let copy = (key.copy)(from.handle(), key.handle() as i32, value)?;
+        let copy = (key.copy)(from.handle(), key.handle() as i32, &value)?;
         to.attributes().0.lock().extend(copy.map(|copy| (key, copy)));
         Ok(())
     });

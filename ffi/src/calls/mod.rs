@@ -15,6 +15,7 @@ pub mod datatypes;
 pub mod environment;
 pub mod errors;
 pub mod files;
+pub mod fortran;
 pub mod generalized;
 pub mod groups;
 pub mod infos;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use railmpi_mpi::{Class, Error, Mpi, Partitioned, Persistent, Request, RequestId, Result, Status, bail, ensure};
 
+use super::fortran::Staged;
 use super::generalized::Generalized;
 use super::{CommRef, comms};
 use crate::handle::{self, Object, tabled};
@@ -34,6 +35,7 @@ pub struct Pending {
     pub nature: Nature,
     active: Mutex<Option<Request>>,
     subject: Option<Subject>,
+    pub staged: Mutex<Vec<Staged>>,
 }
 tabled!(Pending, 6);
 
@@ -49,7 +51,7 @@ pub enum Found {
 
 impl Pending {
     pub fn publish(nature: Nature, active: Option<Request>, subject: Option<Subject>) -> Handle {
-        Handle(Object::new(Self { nature, active: active.into(), subject }).publish())
+        Handle(Object::new(Self { nature, active: active.into(), subject, staged: Mutex::default() }).publish())
     }
 
     pub fn blame(&self, error: Error) -> Failure {
@@ -179,7 +181,10 @@ impl Found {
             Self::Plain(id, _) => mpi.peek(id),
             Self::Object(pending) => match &pending.nature {
                 Nature::Generalized(request) => return Ok(request.query(status)?),
-                _ => pending.active.lock().as_mut().and_then(|request| request.status(mpi).cloned()),
+                _ => {
+                    pending.staged.lock().iter_mut().for_each(Staged::finish);
+                    pending.active.lock().as_mut().and_then(|request| request.status(mpi).cloned())
+                }
             },
         };
         known.map_or_else(|| Ok(status.report_empty()), |known| status.report(known)).map_err(|error| self.blame(error))
@@ -226,6 +231,7 @@ pub fn start(request: &mut Handle) -> Result<(), Failure> {
     let pending = request.pending()?;
     let start = || {
         ensure!(pending.active.lock().is_none(), Request, "the request is active already");
+        pending.staged.lock().iter_mut().for_each(Staged::start);
         match &pending.nature {
             Nature::Persistent(operation) => operation.start(),
             Nature::Partitioned(operation) => Ok(operation.start()),

@@ -129,7 +129,7 @@ fn body(function: &Function) -> String {
     if function.is("tool") {
         return format!("tools::conclude::<A>((|| {{ {steps} }})())");
     }
-    format!("conclude::<A>(\"{}\", (|| {{ {steps} }})(), move || {})", function.name, subject(function))
+    format!("conclude::<A>(\"{}\", (|| {{ {steps} }})(), move || {})", function.standard_name(), subject(function))
 }
 
 pub(crate) fn exports() -> String {
@@ -140,6 +140,9 @@ pub(crate) fn exports() -> String {
         let passed: Vec<_> = function.params.iter().map(|param| param.name.as_str()).collect();
         let returns = function.returns.as_ref().map_or("i32".into(), |result| raw_type(result, large));
         let signature = format!("({}) -> {returns}", declared.join(", "));
+        if function.is("fortran") {
+            return format!("#[unsafe(no_mangle)] unsafe extern \"C\" fn {name}{signature} {{ {} }}\n", body(function));
+        }
         format!(
             "#[unsafe(no_mangle)] #[inline(never)] unsafe extern \"C\" fn P{name}{signature} {{ {} }}\n\
              #[unsafe(no_mangle)] unsafe extern \"C\" fn {name}{signature} {{ P{name}({}) }}\n",
@@ -147,7 +150,10 @@ pub(crate) fn exports() -> String {
             passed.join(", "),
         )
     };
-    let exports: String = functions().iter().map(export).collect();
+    // A Fortran library fills these in when it is loaded.
+    let variables = ["F_STATUS", "F_STATUSES", "F08_STATUS", "F08_STATUSES"]
+        .map(|name| format!("#[unsafe(no_mangle)] static mut MPI_{name}_IGNORE: usize = 0;\n"));
+    let exports: String = functions().iter().map(export).chain(variables).collect();
     format!(
         "use railmpi_ffi::prelude::*;\n\
          #[allow(clippy::all, non_snake_case, unsafe_op_in_unsafe_fn, unused_parens, unused_variables)]\n\

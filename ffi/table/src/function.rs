@@ -26,7 +26,8 @@
 //! `-> Kind` before the arrow is for a function that returns a value and cannot fail. Marks in brackets may begin a
 //! row: `collective` (it also has a nonblocking and a persistent form), `small` or `large` (it has only that form),
 //! `file` (its errors go to the handler of `MPI_FILE_NULL`), `tool` (it returns a code of the tool interface and calls no
-//! handler), `c` (Fortran does not have it), `extension` (it is an `MPIX_` function) and `variadic`.
+//! handler), `c` (Fortran does not have it), `fortran` (it is a private `RAILMPI_` export, which Fortran calls in place
+//! of the function of its name), `extension` (it is an `MPIX_` function) and `variadic`.
 
 use crate::kind::Kind;
 
@@ -38,6 +39,7 @@ const SOURCES: &[&str] = &[
     include_str!("../api/datatypes.api"),
     include_str!("../api/environment.api"),
     include_str!("../api/files.api"),
+    include_str!("../api/fortran.api"),
     include_str!("../api/p2p.api"),
     include_str!("../api/processes.api"),
     include_str!("../api/tools.api"),
@@ -95,6 +97,16 @@ impl Function {
     pub fn is(&self, mark: &str) -> bool {
         self.marks.iter().any(|known| known == mark)
     }
+
+    /// The name by which a program knows it.
+    pub(crate) fn standard_name(&self) -> &str {
+        self.name.trim_start_matches("RAIL")
+    }
+
+    /// The export that does the work, and that no profiler replaces.
+    pub(crate) fn inner_symbol(&self) -> String {
+        format!("{}{}", if self.is("fortran") { "" } else { "P" }, self.name)
+    }
 }
 
 fn parse_param(text: &str, bundle: Option<(String, usize)>) -> Param {
@@ -140,8 +152,13 @@ fn parse_row(row: &str) -> Function {
     });
     let (name, (params, returns), target) = parts.unwrap_or_else(|| panic!("the row `{row}` is malformed"));
     let marks: Vec<String> = marks.split_whitespace().map(String::from).collect();
+    let prefix = marks.iter().find_map(|mark| match mark.as_str() {
+        "extension" => Some("MPIX"),
+        "fortran" => Some("RAILMPI"),
+        _ => None,
+    });
     Function {
-        name: format!("{}_{name}", if marks.iter().any(|mark| mark == "extension") { "MPIX" } else { "MPI" }),
+        name: format!("{}_{name}", prefix.unwrap_or("MPI")),
         params: parse_params(params),
         returns: returns.trim().strip_prefix("-> ").map(|kind| parse_param(&format!("result: {kind}"), None)),
         large: false,

@@ -6,7 +6,7 @@ use crate::Abi;
 use crate::constant::groups;
 use crate::function::{Function, Mode, Param, functions};
 
-const HANDLES: [&str; 11] =
+pub(crate) const HANDLES: [&str; 11] =
     ["Comm", "Datatype", "Errhandler", "File", "Group", "Info", "Message", "Op", "Request", "Session", "Win"];
 
 fn types(abi: Abi) -> String {
@@ -75,7 +75,7 @@ fn prototype(function: &Function, prefix: &str) -> String {
 
 /// The text of `mpi.h`.
 pub fn header(abi: Abi) -> String {
-    let functions = functions();
+    let functions: Vec<_> = functions().into_iter().filter(|function| !function.is("fortran")).collect();
     let prototypes: String =
         ["", "P"].iter().flat_map(|prefix| functions.iter().map(|function| prototype(function, prefix))).collect();
     include_str!("../mpi.h.in")

@@ -1,10 +1,12 @@
 //! The table of MPI's functions and constants, and what railmpi generates from it.
 //!
 //! `api/*.api` has one row for each operation; [`function`] describes the notation. `constants.txt` has each
-//! constant's value in both ABIs. From them come the entry points of the C libraries, and `mpi.h`.
+//! constant's value in both ABIs. From them come the entry points of the C libraries, `mpi.h`, and
+//! all of [`fortran`].
 
 pub mod constant;
 mod exports;
+pub mod fortran;
 pub mod function;
 mod header;
 pub mod kind;
@@ -33,11 +35,22 @@ impl Abi {
             Self::Mpich => "libmpi.so.12",
         }
     }
+
+    /// The same for its Fortran library.
+    pub fn fortran_soname(self) -> &'static str {
+        match self {
+            Self::Standard => "libmpifort_abi.so.1",
+            Self::Mpich => "libmpifort.so.12",
+        }
+    }
+}
+
+fn output(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("OUT_DIR").expect("this runs in a build script")).join(name)
 }
 
 fn write_output(name: &str, text: &str) {
-    let path = PathBuf::from(std::env::var_os("OUT_DIR").expect("this runs in a build script")).join(name);
-    std::fs::write(path, text).expect("the build folder is writable");
+    std::fs::write(output(name), text).expect("the build folder is writable");
     println!("cargo::rerun-if-changed=build.rs");
 }
 
@@ -54,4 +67,18 @@ pub fn build_library(abi: Abi) {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic-functions");
     // Its signal and exit handlers must outlive a `dlclose`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+}
+
+/// For a build script: writes `entries.rs`, names the Fortran library, and makes it load the C library beside it.
+pub fn build_fortran_library(abi: Abi) {
+    write_output("entries.rs", &fortran::entries(abi));
+    // Cargo cannot link one shared library to another. An empty one with the right name does as well.
+    let empty = output("libempty.so");
+    let mut linker = std::process::Command::new(std::env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
+    linker.args(["-shared", &format!("-Wl,-soname,{}", abi.soname()), "-xc", "/dev/null", "-o"]).arg(&empty);
+    assert!(linker.status().is_ok_and(|status| status.success()), "{linker:?} has failed");
+    let soname = format!("-Wl,-soname,{}", abi.fortran_soname());
+    for arg in [&soname, "-Wl,-rpath,$ORIGIN", "-Wl,-z,nodelete", "-Wl,--no-as-needed", &empty.to_string_lossy()] {
+        println!("cargo::rustc-cdylib-link-arg={arg}");
+    }
 }

@@ -1,0 +1,125 @@
+//! The constants as Fortran declares them, and `mpif.h`.
+
+use std::fmt::Write;
+
+use super::Binding;
+use crate::Abi;
+use crate::constant::groups;
+use crate::header::HANDLES;
+
+/// The special addresses. These are MPICH's blocks, which programs that were built for it define too.
+const BLOCKS: &str = "\
+INTEGER MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC
+INTEGER MPI_ERRCODES_IGNORE(1)
+INTEGER MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
+CHARACTER MPI_ARGVS_NULL(1,1), MPI_ARGV_NULL(1)
+COMMON /MPIPRIV1/ MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE
+COMMON /MPIPRIV2/ MPI_STATUSES_IGNORE, MPI_ERRCODES_IGNORE
+COMMON /MPIPRIVC/ MPI_ARGVS_NULL, MPI_ARGV_NULL
+COMMON /MPIFCMB5/ MPI_UNWEIGHTED
+COMMON /MPIFCMB9/ MPI_WEIGHTS_EMPTY
+COMMON /MPIFCMBA/ MPI_BUFFER_AUTOMATIC
+SAVE /MPIPRIV1/, /MPIPRIV2/, /MPIPRIVC/
+SAVE /MPIFCMB5/, /MPIFCMB9/, /MPIFCMBA/
+";
+
+/// The name, C type and value of each constant that is a number in Fortran.
+fn numbers(abi: Abi) -> Vec<(&'static str, &'static str, i64)> {
+    let mut numbers = ["MPI_ADDRESS_KIND", "MPI_OFFSET_KIND", "MPI_COUNT_KIND"].map(|name| (name, "int", 8)).to_vec();
+    numbers.push(("MPI_INTEGER_KIND", "int", 4));
+    for group in groups().iter().filter(|group| !group.c_type.ends_with('*')) {
+        for constant in &group.constants {
+            let Some(value) = constant.number(abi) else { continue };
+            let (name, value) = match constant.name {
+                name if name.starts_with("MPI_T_") || (abi == Abi::Mpich && name.starts_with("MPI_ABI_")) => continue,
+                "MPI_F_STATUS_SIZE" => ("MPI_STATUS_SIZE", value),
+                "MPI_F_SOURCE" => ("MPI_SOURCE", value + 1),
+                "MPI_F_TAG" => ("MPI_TAG", value + 1),
+                "MPI_F_ERROR" => ("MPI_ERROR", value + 1),
+                // A Fortran string has no terminator.
+                name if name.starts_with("MPI_MAX_") => (name, value - 1),
+                name => (name, value),
+            };
+            numbers.push((name, group.c_type, value));
+        }
+    }
+    numbers
+}
+
+fn is_handle(c_type: &str) -> bool {
+    c_type.strip_prefix("MPI_").is_some_and(|name| HANDLES.contains(&name))
+}
+
+/// Statements that are valid in both source forms.
+fn indented(text: &str) -> String {
+    text.lines().map(|line| format!("      {line}\n")).collect()
+}
+
+/// The constants that every binding has alike.
+pub(super) fn shared(abi: Abi) -> String {
+    let mut text = String::new();
+    for (name, c_type, value) in numbers(abi).into_iter().filter(|(_, c_type, _)| !is_handle(c_type)) {
+        let kind = if c_type == "MPI_Offset" { "(KIND=MPI_OFFSET_KIND)" } else { "" };
+        writeln!(text, "INTEGER{kind} {name}\nPARAMETER ({name}={value})").unwrap();
+    }
+    indented(&text)
+}
+
+/// The handles, the special addresses, and what a binding promises about buffers.
+pub(super) fn own(abi: Abi, binding: Binding) -> String {
+    let mut text = String::new();
+    for (name, c_type, value) in numbers(abi).into_iter().filter(|(_, c_type, _)| is_handle(c_type)) {
+        match binding {
+            Binding::Classic => writeln!(text, "INTEGER {name}\nPARAMETER ({name}={value})"),
+            Binding::F08 => writeln!(text, "TYPE({c_type}), PARAMETER :: {name} = {c_type}({value})"),
+        }
+        .unwrap();
+    }
+    let (promised, statuses) = match binding {
+        Binding::Classic => {
+            ("FALSE", "INTEGER MPI_STATUS_IGNORE(MPI_STATUS_SIZE)\nINTEGER MPI_STATUSES_IGNORE(MPI_STATUS_SIZE,1)")
+        }
+        Binding::F08 => ("TRUE", "TYPE(MPI_Status) MPI_STATUS_IGNORE, MPI_STATUSES_IGNORE(1)"),
+    };
+    for name in ["MPI_SUBARRAYS_SUPPORTED", "MPI_ASYNC_PROTECTS_NONBLOCKING"] {
+        writeln!(text, "LOGICAL {name}\nPARAMETER ({name}=.{promised}.)").unwrap();
+    }
+    writeln!(text, "{statuses}\n{BLOCKS}").unwrap();
+    for group in groups().iter().filter(|group| group.c_type.contains("_function")) {
+        let interface = group.c_type.trim_end_matches(" *");
+        for name in group.constants.iter().map(|constant| constant.name) {
+            match (binding, interface) {
+                (Binding::F08, "MPI_Copy_function" | "MPI_Delete_function") => {}
+                (Binding::F08, _) => writeln!(text, "PROCEDURE({interface}) :: {name}").unwrap(),
+                (Binding::Classic, _) if name.ends_with("_C") => {}
+                (Binding::Classic, _) => writeln!(text, "EXTERNAL {name}").unwrap(),
+            }
+        }
+    }
+    indented(&text)
+}
+
+/// The text of `mpif.h`.
+pub fn include_file(abi: Abi) -> String {
+    let function = |(result, name): (&str, &str)| format!("{result} {name}, P{name}\nEXTERNAL {name}, P{name}\n");
+    let (real, address) = ("DOUBLE PRECISION", "INTEGER(KIND=MPI_ADDRESS_KIND)");
+    let functions = [(real, "MPI_WTIME"), (real, "MPI_WTICK"), (address, "MPI_AINT_ADD"), (address, "MPI_AINT_DIFF")];
+    format!(
+        "! railmpi's mpif.h, generated from its table of constants.\n{}{}{}",
+        shared(abi),
+        own(abi, Binding::Classic),
+        indented(&functions.map(function).concat())
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_include_file_fits_the_fixed_source_form() {
+        for abi in Abi::ALL {
+            assert_eq!(include_file(abi).lines().find(|line| line.len() > 72), None);
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The Fortran part of an install: the libraries, `mpif.h`, and the modules if there is a compiler.
+
+use std::path::Path;
+
+use anyhow::Result;
+use railmpi_ffi_table::{Abi, fortran};
+use xshell::{Shell, cmd};
+
+use crate::install::{output_folder, vacated};
+
+/// The file that `mpifort --build-modules` compiles.
+const SOURCE: &str = "mpi_modules.F90";
+
+/// Names the compiler that `mpifort` would run, with its version.
+fn compiler(shell: &Shell, wrapper: &Path) -> Option<String> {
+    cmd!(shell, "{wrapper} --version").quiet().ignore_stderr().read().ok()
+}
+
+fn copy_modules(shell: &Shell, from: &Path, to: &Path) -> Result<()> {
+    for module in shell.read_dir(from)?.iter().filter(|file| file.extension().is_some_and(|end| end == "mod")) {
+        shell.copy_file(module, vacated(to.join(module.file_name().expect("a file has a name")))?)?;
+    }
+    Ok(())
+}
+
+pub fn install(shell: &Shell, prefix: &Path, built: &Path) -> Result<()> {
+    let wrapper = prefix.join("bin/mpifort");
+    let compiler = compiler(shell, &wrapper);
+    for (abi, name, library, include) in [
+        (Abi::Standard, "standard", "libmpifort_abi.so", "include"),
+        (Abi::Mpich, "mpich", "libmpifort.so", "include/mpich"),
+    ] {
+        let (include, source) = (prefix.join(include), fortran::modules(abi));
+        shell.copy_file(built.join(library), vacated(prefix.join("lib").join(abi.fortran_soname()))?)?;
+        shell.write_file(vacated(include.join("mpif.h"))?, fortran::include_file(abi))?;
+        shell.write_file(vacated(include.join(SOURCE))?, &source)?;
+        let Some(compiler) = &compiler else { continue };
+        // The modules of the last install are kept, with what they were made from.
+        let kept = output_folder("fortran").join(name);
+        let (stamp, origin) = (kept.join("origin"), format!("{compiler}\n{source}"));
+        if shell.read_file(&stamp).is_ok_and(|known| known == origin) {
+            copy_modules(shell, &kept, &include)?;
+        } else {
+            cmd!(shell, "{wrapper} --abi={name} --build-modules").run()?;
+            copy_modules(shell, &include, &kept)?;
+            shell.write_file(stamp, origin)?;
+        }
+    }
+    if compiler.is_none() {
+        println!(
+            "there is no Fortran compiler, so the modules mpi and mpi_f08 are left out; \
+             install gfortran or set RAILMPI_FC, then run mpifort --build-modules"
+        );
+    }
+    Ok(())
+}

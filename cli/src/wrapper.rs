@@ -67,11 +67,11 @@ fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> 
         }
     }
     let (include, libraries) = match abi.trim().to_ascii_lowercase().as_str() {
-        "standard" => ("include", ["mpifort_abi", "mpi_abi"]),
-        "mpich" => ("include/mpich", ["mpifort", "mpi"]),
+        "standard" => ("include", ["mpifort_abi_modules", "mpifort_abi", "mpi_abi"]),
+        "mpich" => ("include/mpich", ["mpifort_modules", "mpifort", "mpi"]),
         other => bail!("there is no ABI \"{other}\"; use --abi=standard or --abi=mpich"),
     };
-    let libraries = &libraries[usize::from(language.variable != "FC")..];
+    let libraries = if language.variable == "FC" { &libraries[..] } else { &libraries[2..] };
     let [include, lib] = [include, "lib"].map(|folder| prefix.join(folder).display().to_string());
     let compile = vec![OsString::from(format!("-I{include}"))];
     let search = [format!("-L{lib}"), format!("-Wl,-rpath,{lib}")];
@@ -81,7 +81,7 @@ fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> 
     let compiler =
         shlex::split(&compiler).filter(|words| !words.is_empty()).context("the compiler's name is malformed")?;
     if query.as_deref() == Some("modules") {
-        return build_modules(&compiler, &passed, &include);
+        return build_modules(&compiler, &passed, &include, &format!("{lib}/lib{}.a", libraries[0]));
     }
     let mut line: Vec<OsString> = compiler.iter().map(Into::into).collect();
     let among = |flags: &[&str], arg: &OsString| flags.iter().any(|flag| arg == flag);
@@ -114,14 +114,22 @@ fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> 
     Ok(words.iter().map(|word| quote(&word.to_string_lossy())).collect::<Vec<_>>().join(" "))
 }
 
-/// Replaces the Fortran modules in `folder`, since a compiler reads only its own. They need no object code.
-fn build_modules(compiler: &[String], flags: &[OsString], folder: &str) -> Result<String> {
+/// Replaces the Fortran modules in `folder`, since a compiler reads only its own. What it generates to describe their
+/// types goes into `archive`.
+fn build_modules(compiler: &[String], flags: &[OsString], folder: &str, archive: &str) -> Result<String> {
+    const OBJECT: &str = "mpi_modules.o";
+    let run = |command: &mut Command| {
+        let program = command.get_program().display().to_string();
+        let status =
+            command.current_dir(folder).status().with_context(|| format!("cannot run {program} in {folder}"))?;
+        ensure!(status.success(), "{program} could not build the modules in {folder}");
+        Ok(())
+    };
     // A relative path would be looked up from the folder.
     let program = if compiler[0].contains('/') { std::path::absolute(&compiler[0])? } else { (&compiler[0]).into() };
-    let mut command = Command::new(program);
-    command.args(&compiler[1..]).args(flags).args(["-c", "mpi_modules.F90", "-o", "/dev/null"]).current_dir(folder);
-    let status = command.status().with_context(|| format!("cannot run {} in {folder}", compiler[0]))?;
-    ensure!(status.success(), "{} could not compile the modules in {folder}", compiler[0]);
+    run(Command::new(program).args(&compiler[1..]).args(flags).args(["-fPIC", "-c", "mpi_modules.F90", "-o", OBJECT]))?;
+    run(Command::new("ar").args(["rcs", archive, OBJECT]))?;
+    std::fs::remove_file(Path::new(folder).join(OBJECT))?;
     Ok(format!("the modules in {folder} are now those of {}", compiler[0]))
 }
 

@@ -20,7 +20,7 @@ fn libraries_follow_the_sources_and_only_when_linking() {
 
 #[test]
 fn the_name_and_the_abi_choose_the_libraries() {
-    assert_eq!(output("/bin/mpif90", "--showme:libs"), "mpifort_abi mpi_abi");
-    assert_eq!(output("mpifort", "--abi=mpich --showme:libs"), "mpifort mpi");
+    assert_eq!(output("/bin/mpif90", "--showme:libs"), "mpifort_abi_modules mpifort_abi mpi_abi");
+    assert_eq!(output("mpifort", "--abi=mpich --showme:libs"), "mpifort_modules mpifort mpi");
     assert_eq!(output("mpicc", "--abi=mpich -showme:compile"), "-IP/include/mpich");
 }

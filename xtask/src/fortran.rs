@@ -10,6 +10,7 @@ use crate::install::{output_folder, vacated};
 
 /// The file that `mpifort --build-modules` compiles.
 const SOURCE: &str = "mpi_modules.F90";
+const EMPTY_ARCHIVE: &str = "!<arch>\n";
 
 /// Names the compiler that `mpifort` would run, with its version.
 fn compiler(shell: &Shell, wrapper: &Path) -> Option<String> {
@@ -26,23 +27,30 @@ fn copy_modules(shell: &Shell, from: &Path, to: &Path) -> Result<()> {
 pub fn install(shell: &Shell, prefix: &Path, built: &Path) -> Result<()> {
     let wrapper = prefix.join("bin/mpifort");
     let compiler = compiler(shell, &wrapper);
-    for (abi, name, library, include) in [
-        (Abi::Standard, "standard", "libmpifort_abi.so", "include"),
-        (Abi::Mpich, "mpich", "libmpifort.so", "include/mpich"),
-    ] {
+    for (abi, name, library, include) in
+        [(Abi::Standard, "standard", "libmpifort_abi", "include"), (Abi::Mpich, "mpich", "libmpifort", "include/mpich")]
+    {
         let (include, source) = (prefix.join(include), fortran::modules(abi));
-        shell.copy_file(built.join(library), vacated(prefix.join("lib").join(abi.fortran_soname()))?)?;
+        shell
+            .copy_file(built.join(format!("{library}.so")), vacated(prefix.join("lib").join(abi.fortran_soname()))?)?;
         shell.write_file(vacated(include.join("mpif.h"))?, fortran::include_file(abi))?;
         shell.write_file(vacated(include.join(SOURCE))?, &source)?;
-        let Some(compiler) = &compiler else { continue };
+        let archive = vacated(prefix.join(format!("lib/{library}_modules.a")))?;
+        let Some(compiler) = &compiler else {
+            shell.write_file(archive, EMPTY_ARCHIVE)?;
+            continue;
+        };
         // The modules of the last install are kept, with what they were made from.
         let kept = output_folder("fortran").join(name);
         let (stamp, origin) = (kept.join("origin"), format!("{compiler}\n{source}"));
-        if shell.read_file(&stamp).is_ok_and(|known| known == origin) {
+        let kept_archive = kept.join("modules.a");
+        if kept_archive.exists() && shell.read_file(&stamp).is_ok_and(|known| known == origin) {
             copy_modules(shell, &kept, &include)?;
+            shell.copy_file(kept_archive, archive)?;
         } else {
             cmd!(shell, "{wrapper} --abi={name} --build-modules").run()?;
             copy_modules(shell, &include, &kept)?;
+            shell.copy_file(archive, kept_archive)?;
             shell.write_file(stamp, origin)?;
         }
     }

@@ -8,6 +8,8 @@ use xshell::{Shell, cmd};
 
 const PACKAGES: [&str; 5] = ["cli", "ffi-standard", "ffi-mpich", "fortran-standard", "fortran-mpich"];
 
+const FORTRAN_LIBRARIES: &str = "mpifort_abi_modules -lmpifort_abi -lmpi_abi";
+
 /// The other names of a file, in its own folder.
 const LINKS: &[(&str, &[&str])] = &[
     ("bin/mpiexec", &["mpirun"]),
@@ -76,6 +78,13 @@ fn package_description(library: &str, headers: &str) -> String {
 }
 
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
+    lay_out(shell, options)?;
+    println!("railmpi is installed; put {} on your PATH", std::path::absolute(&options.prefix)?.join("bin").display());
+    Ok(())
+}
+
+/// Builds railmpi, and fills the prefix.
+pub fn lay_out(shell: &Shell, options: &Options) -> Result<()> {
     let prefix = &std::path::absolute(&options.prefix)?;
     build(shell, options)?;
     let (built, place) = (output_folder(&options.profile), |file: &str| vacated(prefix.join(file)));
@@ -95,10 +104,8 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     shell.write_file(place("include/mpich/mpi.h")?, header(Abi::Mpich))?;
     shell.write_file(place("lib/pkgconfig/railmpi.pc")?, package_description("mpi_abi", "include"))?;
     shell.write_file(place("lib/pkgconfig/mpich.pc")?, package_description("mpi", "include/mpich"))?;
-    shell.write_file(place("lib/pkgconfig/mpi-fort.pc")?, package_description("mpifort_abi -lmpi_abi", "include"))?;
+    shell.write_file(place("lib/pkgconfig/mpi-fort.pc")?, package_description(FORTRAN_LIBRARIES, "include"))?;
     link(prefix, "lib/pkgconfig/railmpi.pc", &["mpi.pc", "mpi-c.pc", "mpi-cxx.pc"])?;
     LINKS.iter().try_for_each(|(file, names)| link(prefix, file, names))?;
-    crate::fortran::install(shell, prefix, &built)?;
-    println!("railmpi is installed; put {} on your PATH", prefix.join("bin").display());
-    Ok(())
+    crate::fortran::install(shell, prefix, &built)
 }

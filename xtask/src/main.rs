@@ -1,5 +1,6 @@
 //! Builds, installs and tests railmpi.
 
+mod dist;
 mod fortran;
 mod install;
 
@@ -13,6 +14,8 @@ use xshell::Shell;
 enum Task {
     /// Builds railmpi, and lays out a tree that still works after it is moved.
     Install(install::Options),
+    /// Makes a relocatable tarball and a Python wheel.
+    Dist(dist::Options),
 }
 
 fn workspace() -> &'static Path {
@@ -24,5 +27,6 @@ fn main() -> anyhow::Result<()> {
     shell.change_dir(workspace());
     match task {
         Task::Install(options) => install::run(&shell, &options),
+        Task::Dist(options) => dist::run(&shell, &options),
     }
 }

@@ -1,5 +1,50 @@
 //! A safe Rust API for MPI, with no C library beneath it.
+//!
+//! ```
+//! use railmpi::Op;
+//!
+//! fn main() -> railmpi::Result<()> {
+//!     railmpi::run(|world| {
+//!         let total = world.all_reduce_one(world.rank() + 1, Op::SUM)?;
+//!         println!("rank {} of {}: the total is {total}", world.rank(), world.size());
+//!         Ok(())
+//!     })
+//! }
+//! ```
+//!
+//! Start it with `mpiexec -n 4`, or by itself as a job of one rank. Begin reading at [`Comm`]. Messages are slices of
+//! an [`Element`]. [`test()`] runs several ranks inside an ordinary `#[test]`.
 
+#![warn(missing_docs)]
+
+mod collective;
+mod comm;
+mod element;
+mod envelope;
+mod error;
+mod file;
+mod harness;
+mod job;
+mod op;
+mod p2p;
+mod request;
+mod scope;
+mod topology;
 mod transports;
+mod window;
 
+pub use comm::Comm;
+pub use element::Element;
+pub use envelope::{Any, Peer, Status, Tag};
+pub use error::{Error, ErrorKind, Result};
+pub use file::File;
+pub use harness::test;
+pub use job::{Builder, run};
+pub use op::{Integer, Number, Op};
+pub use railmpi_btl_api::Plugin;
+pub use railmpi_derive::Element;
+pub use request::Request;
+pub use scope::{Pending, Scope};
+pub use topology::{Axis, Grid};
 pub use transports::plugins;
+pub use window::{Epoch, Lock, Window};

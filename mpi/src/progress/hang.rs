@@ -41,6 +41,16 @@ impl Mpi {
         state
     }
 
+    /// What this rank waits for, as a phrase that may follow its name. Any thread may ask.
+    pub fn describe_wait(&self) -> String {
+        let state = self.wait_state("MPI", LISTED);
+        if state.waits.is_empty() {
+            "is in a collective or a probe, or outside MPI".into()
+        } else {
+            format!("is {state}")
+        }
+    }
+
     /// Posts the description for `mpiexec`, or with the time that has passed prints it.
     pub(super) fn report_blocked(&self, call: &str, print: Option<Duration>) {
         if let Some(waited) = print {

@@ -1,0 +1,50 @@
+//! Collectives whose blocks differ in length. Each first tells the receivers those lengths.
+
+use super::plan::{Parts, Plan};
+use crate::element::zero;
+use crate::{Comm, Element, Result};
+
+fn room<T: Element>(lengths: &[usize]) -> Vec<Vec<T>> {
+    lengths.iter().map(|&len| vec![zero(); len]).collect()
+}
+
+fn lengths_of<T>(parts: &[impl AsRef<[T]>]) -> Vec<usize> {
+    parts.iter().map(|part| part.as_ref().len()).collect()
+}
+
+/// # Collectives on blocks of any lengths
+impl Comm {
+    /// Gives the root each rank's `data`, and the others nothing.
+    pub fn gather_vecs<T: Element>(&self, data: &[T], root: usize) -> Result<Vec<Vec<T>>> {
+        let mut lengths = vec![0; if self.rank() == root { self.size() } else { 0 }];
+        self.gather(&[data.len()], &mut lengths, root)?;
+        let mut parts = room(&lengths);
+        let into = if self.rank() == root { Parts::writing(&mut parts) } else { Parts::NONE };
+        Plan::gather_varying(data, into, root).run(self).map(|()| parts)
+    }
+
+    /// Gives each rank its one of the root's `parts`.
+    pub fn scatter_vecs<T: Element>(&self, parts: &[impl AsRef<[T]>], root: usize) -> Result<Vec<T>> {
+        let data = if self.rank() == root { Parts::reading(parts, self.size())? } else { Parts::NONE };
+        let mut len = [0];
+        self.scatter(&lengths_of(parts), &mut len, root)?;
+        let mut into = vec![zero(); len[0]];
+        Plan::scatter_varying(data, &mut into, root).run(self).map(|()| into)
+    }
+
+    /// Gives all ranks each rank's `data`.
+    pub fn all_gather_vecs<T: Element>(&self, data: &[T]) -> Result<Vec<Vec<T>>> {
+        let mut lengths = vec![0; self.size()];
+        self.all_gather(&[data.len()], &mut lengths)?;
+        let mut parts = room(&lengths);
+        Plan::all_gather_varying(data, Parts::writing(&mut parts)).run(self).map(|()| parts)
+    }
+
+    /// Sends each rank its one of `parts`, and gives what each has sent.
+    pub fn all_to_all_vecs<T: Element>(&self, parts: &[impl AsRef<[T]>]) -> Result<Vec<Vec<T>>> {
+        let (data, mut lengths) = (Parts::reading(parts, self.size())?, vec![0; self.size()]);
+        self.all_to_all(&lengths_of(parts), &mut lengths)?;
+        let mut received = room(&lengths);
+        Plan::all_to_all_varying(data, Parts::writing(&mut received)).run(self).map(|()| received)
+    }
+}

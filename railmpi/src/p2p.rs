@@ -1,0 +1,79 @@
+//! Sends, receives and probes that wait. Each borrows its buffer until the engine has finished with it.
+
+use railmpi_mpi::{Class, SendMode};
+
+use crate::element::{view, zero};
+use crate::{Comm, Element, Error, Peer, Result, Status, Tag};
+
+/// # Messages
+impl Comm {
+    /// Sends a message. It may wait until that is received.
+    #[inline(always)]
+    pub fn send<T: Element>(&self, data: &[T], to: impl Into<Peer>, tag: impl Into<Tag>) -> Result<()> {
+        // SAFETY: the send is complete on return.
+        self.raw.send(unsafe { view(data) }, to.into().0, tag.into().0, SendMode::Standard).map_err(Error::of)
+    }
+
+    /// Sends a message, and waits until a receive has matched it.
+    pub fn send_synchronous<T: Element>(&self, data: &[T], to: impl Into<Peer>, tag: impl Into<Tag>) -> Result<()> {
+        // SAFETY: the send is complete on return.
+        self.raw.send(unsafe { view(data) }, to.into().0, tag.into().0, SendMode::Synchronous).map_err(Error::of)
+    }
+
+    /// Receives a message into the beginning of `into`. A longer one is an error.
+    #[inline(always)]
+    pub fn recv<T: Element>(&self, into: &mut [T], from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Status> {
+        // SAFETY: the receive is complete on return.
+        Status::of(self.raw.recv(unsafe { view(&raw mut *into) }, from.into().0, tag.into().0).map_err(Error::of)?)
+    }
+
+    /// Receives a message of exactly one element.
+    #[inline]
+    pub fn recv_one<T: Element>(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<(T, Status)> {
+        let mut one = [zero()];
+        let status = self.recv(&mut one, from, tag)?;
+        expect_bytes(status, T::DATA_BYTES).map(|()| (one[0], status))
+    }
+
+    /// Receives a message of any length.
+    pub fn recv_vec<T: Element>(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<(Vec<T>, Status)> {
+        let (mpi, message) = (self.raw.mpi(), self.raw.claim(from.into().0, tag.into().0).map_err(Error::of)?);
+        let mut data = vec![zero(); Status::of(message.status())?.count::<T>()];
+        // SAFETY: the wait completes the receive.
+        let received = message.start_recv(mpi, unsafe { view(&raw mut data[..]) }).wait(mpi, "MPI_Mrecv");
+        Ok((data, Status::of(received)?))
+    }
+
+    /// Sends and receives at the same time, with one tag, so that a ring of ranks cannot deadlock.
+    pub fn exchange<T: Element, U: Element>(
+        &self,
+        data: &[T],
+        to: impl Into<Peer>,
+        into: &mut [U],
+        from: impl Into<Peer>,
+        tag: u32,
+    ) -> Result<Status> {
+        let tag = Tag::from(tag).0;
+        // SAFETY: both transfers are complete on return.
+        let (data, into) = unsafe { (view(data), view(&raw mut *into)) };
+        Status::of(self.raw.exchange((data, to.into().0, tag), (into, from.into().0, tag)).map_err(Error::of)?)
+    }
+
+    /// Waits for a message, and leaves it to be received.
+    pub fn probe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Status> {
+        Status::of(self.raw.probe(from.into().0, tag.into().0).map_err(Error::of)?)
+    }
+
+    /// The message that a receive would get now, if there is one.
+    pub fn try_probe(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Option<Status>> {
+        self.raw.try_probe(from.into().0, tag.into().0).map_err(Error::of)?.map(Status::of).transpose()
+    }
+}
+
+#[inline]
+fn expect_bytes(status: Status, expected: usize) -> Result<()> {
+    if status.bytes == expected {
+        return Ok(());
+    }
+    Err(Error::new(Class::Truncate, format_args!("the message has {} bytes, not {expected}", status.bytes)))
+}

@@ -2,4 +2,5 @@
 
 pub mod mpiexec;
 mod prefix;
+pub mod railmpi;
 pub mod wrapper;

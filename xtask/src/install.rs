@@ -89,6 +89,7 @@ pub fn lay_out(shell: &Shell, options: &Options) -> Result<()> {
     build(shell, options)?;
     let (built, place) = (output_folder(&options.profile), |file: &str| vacated(prefix.join(file)));
     for (file, destination) in [
+        (built.join("railmpi"), "bin/railmpi"),
         (built.join("mpiexec"), "bin/mpiexec"),
         (built.join("mpicc"), "bin/mpicc"),
         (built.join("libmpi_abi.so"), "lib/libmpi_abi.so.1"),

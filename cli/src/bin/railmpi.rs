@@ -1,0 +1,5 @@
+//! `railmpi`.
+
+fn main() -> std::process::ExitCode {
+    railmpi_cli::railmpi::run()
+}

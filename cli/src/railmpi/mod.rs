@@ -1,0 +1,52 @@
+//! `railmpi`: says what this host offers, and measures it.
+
+mod bench;
+mod info;
+mod parameters;
+
+use std::ffi::OsString;
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Says what railmpi finds on this host, and measures it.
+#[derive(Parser)]
+#[command(name = "railmpi", version)]
+enum Command {
+    /// Lists the transports and their ports, the parameters, and the algorithms of the collectives.
+    Info(info::Options),
+    /// Measures latency, bandwidth, collectives and one-sided access.
+    Bench(bench::Options),
+    /// What `bench` starts its ranks with, since a fresh build may have no other program beside it.
+    #[command(hide = true, disable_help_flag = true)]
+    Mpiexec {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        args: Vec<OsString>,
+    },
+}
+
+/// Does what the command line says.
+pub fn run() -> ExitCode {
+    let output = match Command::parse() {
+        Command::Info(options) => info::run(&options),
+        Command::Bench(options) => bench::run(&options),
+        Command::Mpiexec { args } => return crate::mpiexec::run(args),
+    };
+    match output.and_then(|text| print(&text)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("railmpi: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

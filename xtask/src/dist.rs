@@ -98,7 +98,12 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     let (staging, tree) = (staging.path(), staging.path().join(&name));
     install::lay_out(
         shell,
-        &install::Options { prefix: tree.clone(), features: None, profile: options.profile.clone() },
+        &install::Options {
+            prefix: tree.clone(),
+            features: None,
+            profile: options.profile.clone(),
+            plugin: Vec::new(),
+        },
     )?;
     for license in LICENSES {
         shell.copy_file(license, vacated(tree.join("share/doc/railmpi").join(license))?)?;

@@ -32,6 +32,9 @@ pub struct Options {
     /// The cargo profile. `dev` builds much sooner, and runs slower.
     #[arg(long, default_value = "release")]
     pub profile: String,
+    /// The folder of a crate whose transport is built in too. It may be repeated.
+    #[arg(long, value_name = "DIR")]
+    pub plugin: Vec<PathBuf>,
 }
 
 /// Where cargo puts what it builds with a profile.
@@ -86,7 +89,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
 /// Builds railmpi, and fills the prefix.
 pub fn lay_out(shell: &Shell, options: &Options) -> Result<()> {
     let prefix = &std::path::absolute(&options.prefix)?;
-    build(shell, options)?;
+    build(&crate::plugin::shell_with(shell, &options.plugin)?, options)?;
     let (built, place) = (output_folder(&options.profile), |file: &str| vacated(prefix.join(file)));
     for (file, destination) in [
         (built.join("railmpi"), "bin/railmpi"),

@@ -3,6 +3,7 @@
 mod dist;
 mod fortran;
 mod install;
+mod plugin;
 
 use std::path::Path;
 

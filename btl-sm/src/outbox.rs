@@ -86,6 +86,17 @@ impl Outbox {
         true
     }
 
+    /// The short way, for a busy sender's small frames. If it fails, [`Outbox::push`] may still succeed.
+    #[inline(always)]
+    pub fn push_short(&mut self, head: Header, body: &[u8]) -> bool {
+        let pushed = self.producer.push_short(Label { len: body.len() as u16, sender: self.seat, head: [head.0, head.1] }, body);
+        if pushed {
+            self.fencing.after_publishing();
+            self.wake();
+        }
+        pushed
+    }
+
     #[cold]
     fn consider_own_ring(&mut self) {
         self.shared_frames = self.shared_frames.wrapping_add(1);

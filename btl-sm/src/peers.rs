@@ -114,6 +114,11 @@ impl Peers {
         }
     }
 
+    #[inline(always)]
+    pub fn mapped(&mut self, endpoint: Endpoint) -> Option<&mut Outbox> {
+        if let Link::Mapped(outbox) = &mut self.table.get_mut(endpoint.0 as usize)?.link { Some(outbox) } else { None }
+    }
+
     #[cold]
     fn map_late(&mut self, endpoint: Endpoint, address: Address) {
         self.set_link(endpoint, self.map(&address));

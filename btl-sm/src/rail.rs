@@ -125,6 +125,43 @@ impl SharedMemoryRail {
         }
     }
 
+    #[inline(never)]
+    fn push_bytes(&mut self, to: Endpoint, head: Header, body: &[u8]) -> Sent {
+        // SAFETY: the ring gives room for `body.len()` bytes.
+        self.push(to, head, body.len(), |room| unsafe { room.copy_from_nonoverlapping(body.as_ptr(), body.len()) })
+    }
+
+    #[inline(always)]
+    fn take_frame(&mut self, from: Endpoint, label: Label) -> Event<'_> {
+        // SAFETY: the body stays in place until the next release, which needs `self` back.
+        let body = unsafe { &*self.inboxes[self.current].consumer.take(label) };
+        Event::Frame(Frame { from, head: Header(label.head[0], label.head[1]), body })
+    }
+
+    #[inline(never)]
+    fn poll_all(&mut self) -> Option<Event<'_>> {
+        self.polls = self.polls.wrapping_add(1);
+        if self.polls.is_multiple_of(HANDOVER_INTERVAL) {
+            self.exchange_descriptors();
+        }
+        loop {
+            if self.inboxes[self.current].consumer.holds_much_room() {
+                self.release_current();
+            }
+            let found = self.find_frame();
+            if !self.events.is_empty() {
+                return self.events.pop_front();
+            }
+            // A failure waits until the frames that came before it have been delivered.
+            let Some(label) = found else { return self.peers.next_failure() };
+            let Some(&Sender::Known(from)) = self.senders.get(usize::from(label.sender)) else {
+                self.handle_unusual(label);
+                continue;
+            };
+            return Some(self.take_frame(from, label));
+        }
+    }
+
     #[cold]
     fn exchange_descriptors(&mut self) {
         let segment = self.segment.memory().descriptor().expect("the segment stays shared");
@@ -260,8 +297,8 @@ impl Btl for SharedMemoryRail {
     }
 
     fn send(&mut self, to: Endpoint, head: Header, body: &[u8], _pace: Pace) -> Sent {
-        // SAFETY: the ring gives room for `body.len()` bytes.
-        self.push(to, head, body.len(), |room| unsafe { room.copy_from_nonoverlapping(body.as_ptr(), body.len()) })
+        let pushed = self.peers.mapped(to).is_some_and(|outbox| outbox.push_short(head, body));
+        if pushed { Sent::Done } else { self.push_bytes(to, head, body) }
     }
 
     fn send_packed(
@@ -276,28 +313,16 @@ impl Btl for SharedMemoryRail {
     }
 
     fn poll(&mut self) -> Option<Event<'_>> {
-        self.polls = self.polls.wrapping_add(1);
-        if self.polls.is_multiple_of(HANDOVER_INTERVAL) {
-            self.exchange_descriptors();
+        // The last sender keeps its turn until it has filled a good part of its ring.
+        let consumer = &self.inboxes[self.current].consumer;
+        if let Some(label) = consumer.peek()
+            && let Some(&Sender::Known(from)) = self.senders.get(usize::from(label.sender))
+            && !consumer.holds_much_room()
+            && self.events.is_empty()
+        {
+            return Some(self.take_frame(from, label));
         }
-        loop {
-            if self.inboxes[self.current].consumer.holds_much_room() {
-                self.release_current();
-            }
-            let found = self.find_frame();
-            if !self.events.is_empty() {
-                return self.events.pop_front();
-            }
-            // A failure waits until the frames that came before it have been delivered.
-            let Some(label) = found else { return self.peers.next_failure() };
-            let Some(&Sender::Known(from)) = self.senders.get(usize::from(label.sender)) else {
-                self.handle_unusual(label);
-                continue;
-            };
-            // SAFETY: the body stays in place until the next release, which needs `self` back.
-            let body = unsafe { &*self.inboxes[self.current].consumer.take(label) };
-            return Some(Event::Frame(Frame { from, head: Header(label.head[0], label.head[1]), body }));
-        }
+        self.poll_all()
     }
 
     fn doorbell(&self) -> Option<BorrowedFd<'_>> {

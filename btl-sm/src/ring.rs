@@ -127,6 +127,24 @@ impl Ring {
     }
 }
 
+/// Copies up to [`INLINE`] bytes in a few overlapping moves, which saves a call and the registers that it would take.
+///
+/// # Safety
+/// `to` must have room for them.
+#[inline(always)]
+unsafe fn copy_short(bytes: &[u8], to: *mut u8) {
+    let len = bytes.len();
+    // SAFETY: each move lies within `len` bytes.
+    let copy = |at: usize, count: usize| unsafe { to.add(at).copy_from_nonoverlapping(bytes.as_ptr().add(at), count) };
+    match len {
+        8..=16 => [0, len - 8].into_iter().for_each(|at| copy(at, 8)),
+        17.. => [0, len / 2 - 8, len - 16].into_iter().for_each(|at| copy(at, 16)),
+        4..8 => [0, len - 4].into_iter().for_each(|at| copy(at, 4)),
+        1..4 => [0, len / 2, len - 1].into_iter().for_each(|at| copy(at, 1)),
+        0 => {}
+    }
+}
+
 /// Whether others write to the same ring.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Producers {
@@ -175,6 +193,24 @@ impl Producer {
             (*content).label = label;
         });
         slot.stamp.store(end.slot, Release);
+        true
+    }
+
+    /// The same for a body that fits into its slot, if this is the only producer and it knows of room.
+    #[inline(always)]
+    pub fn push_short(&mut self, label: Label, body: &[u8]) -> bool {
+        let fits = self.next.slot.wrapping_sub(self.released.slot) < self.ring.slot_count;
+        if body.len() > INLINE || !fits || self.producers == Producers::Many {
+            return false;
+        }
+        let slot = self.ring.slot(self.next.slot);
+        // SAFETY: the consumer has released the slot, and the body fits into it.
+        slot.content.with_mut(|content| unsafe {
+            copy_short(body, (&raw mut (*content).body).cast());
+            (*content).label = label;
+        });
+        self.next.slot = self.next.slot.wrapping_add(1);
+        slot.stamp.store(self.next.slot, Release);
         true
     }
 

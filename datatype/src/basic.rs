@@ -73,6 +73,7 @@ basics! {
     Float = "MPI_FLOAT", 4, 4, Class::Real;
     Double = "MPI_DOUBLE", 8, 8, Class::Real;
     LongDouble = "MPI_LONG_DOUBLE", 16, 16, Class::LongReal;
+    Float16 = "MPIX_C_FLOAT16", 2, 2, Class::Real;
     Wchar = "MPI_WCHAR", 4, 2, Class::Opaque;
     CBool = "MPI_C_BOOL", 1, 1, Class::Logical;
     Int8 = "MPI_INT8_T", 1, 1, Class::Signed;

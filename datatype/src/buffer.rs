@@ -100,10 +100,18 @@ impl Buffer {
     }
 
     /// Stores `bytes` as the packed bytes from `offset` on.
-    #[inline]
+    #[inline(always)]
     pub fn unpack(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: `bytes` is valid for reads of its length, and unpacking only reads it.
-        unsafe { self.transfer::<false>(offset, bytes.as_ptr().cast_mut(), bytes.len()) }
+        unsafe {
+            match bytes.len() {
+                // One or two words, the most common message of all, are not worth a call.
+                len @ 8..=16 if self.ty.is_none() && offset == 0 && len <= self.len => {
+                    [0, len - 8].into_iter().for_each(|at| ptr::copy_nonoverlapping(bytes.as_ptr().add(at), self.base.add(at), 8));
+                }
+                len => self.transfer::<false>(offset, bytes.as_ptr().cast_mut(), len),
+            }
+        }
     }
 
     /// A copy of the packed bytes.

@@ -30,6 +30,6 @@ pub mod prelude {
     pub use crate::calls::buffered::Process;
     pub use crate::calls::*;
     pub use crate::kind::status::Field;
-    pub use crate::kind::{self, Few, load_all, place, store_all};
+    pub use crate::kind::{self, Few, load_all, load_few, place, store_all};
     pub use crate::raise::{Holder, Subject, conclude};
 }

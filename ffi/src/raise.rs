@@ -22,10 +22,10 @@ pub enum Holder {
     Win,
 }
 
-/// A handler that the program has written. It is called with a handle and a code.
+/// A handler that the program has written. It is called with a handle and a code, and may change the code.
 pub struct UserHandler {
     pub holder: Holder,
-    pub call: Box<dyn Fn(u32, i32) + Send + Sync>,
+    pub call: Box<dyn Fn(u32, i32) -> i32 + Send + Sync>,
 }
 tabled!(UserHandler, 2);
 
@@ -109,10 +109,10 @@ impl Subject {
         }
     }
 
-    /// Runs the handler. If it returns, so does this.
-    pub fn notify<A: Abi>(&self, code: i32, describe: impl FnOnce() -> String) {
+    /// Runs the handler. If it returns, so does this, with the code for the program.
+    pub fn notify<A: Abi>(&self, code: i32, describe: impl FnOnce() -> String) -> i32 {
         match self.handler() {
-            Errhandler::Return => {}
+            Errhandler::Return => code,
             Errhandler::User(handler) => (handler.call)(self.handle::<A>(), code),
             Errhandler::Fatal | Errhandler::Abort => lifecycle::end_job(code, &describe()),
         }
@@ -164,6 +164,5 @@ pub fn conclude<A: Abi>(
 fn raise<A: Abi>(call: &'static str, failure: Failure, subject: Option<Subject>) -> i32 {
     let (error, blamed) = *failure.0;
     let code = codes::of::<A>(&error);
-    blamed.or(subject).unwrap_or_else(Subject::of_nothing).notify::<A>(code, || format!("{call} has failed: {error}"));
-    code
+    blamed.or(subject).unwrap_or_else(Subject::of_nothing).notify::<A>(code, || format!("{call} has failed: {error}"))
 }

@@ -32,7 +32,7 @@ pub use p2p::{Message, Partitioned, SendBuffer, SendMode};
 pub use railmpi_collectives::{Blocks, Operands, Reduction};
 pub use railmpi_datatype::Buffer;
 pub use railmpi_pml::RequestId;
-pub use request::{Persistent, Request};
+pub use request::{Collector, Persistent, Request};
 pub use status::{Rank, Status, Tag};
 pub use topology::{Cartesian, DistGraph, Graph, Topology, balanced_dims};
 pub use window::{Access, Assertions, Flavor, LockKind, Operation, Window};

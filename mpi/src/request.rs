@@ -5,12 +5,14 @@ use std::task::{Context, Poll, Waker};
 
 use railmpi_pml::{RequestId, Started};
 
-use crate::progress::Task;
+use crate::progress::{EngineGuard, Task};
 use crate::{Mpi, Result, Status};
 
 /// An operation that has been started. It must be finished or released.
 #[must_use]
 pub enum Request {
+    /// It is complete, and has nothing to report.
+    Done,
     /// It is complete.
     Complete(Status),
     /// It is one send or receive.
@@ -23,7 +25,7 @@ impl From<Started> for Request {
     #[inline(always)]
     fn from(started: Started) -> Self {
         match started {
-            Started::Done => Self::Complete(Status::EMPTY),
+            Started::Done => Self::Done,
             Started::Pending(id) => Self::Message(id),
         }
     }
@@ -34,6 +36,7 @@ impl Request {
     #[inline]
     pub fn status(&mut self, mpi: &Mpi) -> Option<&Status> {
         let status = match self {
+            Self::Done => Status::EMPTY,
             Self::Complete(status) => return Some(status),
             Self::Message(id) => mpi.collect(*id)?,
             Self::Task(task) if !task.is_finished() => return None,
@@ -49,6 +52,7 @@ impl Request {
     /// The same, and otherwise has the waker woken on completion. Somebody must still make progress.
     pub fn poll(&mut self, mpi: &Mpi, context: &mut Context<'_>) -> Poll<Status> {
         let status = match self {
+            Self::Done => return Poll::Ready(Status::EMPTY),
             Self::Complete(status) => return Poll::Ready(status.clone()),
             Self::Task(task) => std::task::ready!(Pin::new(task).poll(context)),
             Self::Message(id) => {
@@ -91,7 +95,7 @@ impl Request {
     /// Lets the operation finish by itself.
     pub fn release(self, mpi: &Mpi) {
         match self {
-            Self::Complete(_) => {}
+            Self::Done | Self::Complete(_) => {}
             Self::Message(id) => mpi.engine().detach(id),
             Self::Task(task) => task.detach(),
         }
@@ -113,6 +117,27 @@ impl Persistent {
     }
 }
 
+/// The short way to end many sends and receives. No other call of MPI may be made while it exists.
+pub struct Collector<'a> {
+    engine: EngineGuard<'a>,
+    polls: u32,
+}
+
+impl Collector<'_> {
+    /// Ends the send or receive whose id has this short form, if it has gone well after a little polling.
+    #[inline(always)]
+    pub fn collect(&mut self, short: u32) -> Option<Status> {
+        let mut polls = self.polls;
+        loop {
+            if let Some(done) = self.engine.collect_if_done(short) {
+                return Some(done.into());
+            }
+            polls = polls.checked_sub(1)?;
+            self.engine.stride();
+        }
+    }
+}
+
 /// The C libraries use the id of a send or receive as its handle, with no [`Request`] in between.
 impl Mpi {
     pub(crate) fn request(&self, steps: impl Future<Output = Status> + Send + 'static) -> Request {
@@ -124,6 +149,14 @@ impl Mpi {
     pub fn find_message(&self, short: u32) -> Option<(RequestId, u32)> {
         let engine = self.engine();
         engine.request(short).map(|id| (id, engine.context_of(id)))
+    }
+
+    /// Ends the burst of sends, and begins collecting.
+    #[inline(always)]
+    pub fn collector(&self) -> Collector<'_> {
+        let mut engine = self.engine();
+        engine.end_burst();
+        Collector { engine, polls: if self.is_crowded() { 1 } else { 16 } }
     }
 
     /// Whether a send or receive is complete.

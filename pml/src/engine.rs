@@ -173,11 +173,32 @@ impl Engine {
 
     /// Handles what has arrived on all rails, and says whether anything happened.
     pub fn progress(&mut self) -> bool {
-        let first = self.step() | self.poll_others(true);
-        if first {
-            let _ = (0..BATCH).all(|_| self.step());
+        self.end_burst();
+        let happened = (0..self.rails.len()).fold(false, |happened, rail| self.poll_burst(rail) | happened);
+        (self.state.has_work() && self.pump()) | happened
+    }
+
+    /// Handles the events that one rail has.
+    #[inline(never)]
+    pub(crate) fn poll_burst(&mut self, rail: usize) -> bool {
+        let mut events = 0;
+        while events < BATCH && self.poll(rail) {
+            events += 1;
         }
-        first
+        events != 0
+    }
+
+    /// The same as [`Engine::step`], for a caller that waits for more than one event.
+    #[inline]
+    pub fn stride(&mut self) -> bool {
+        self.end_burst();
+        if !self.poll_burst(self.hot) {
+            return self.step();
+        }
+        if self.state.has_work() {
+            self.pump();
+        }
+        true
     }
 
     /// Sends what nonblocking sends have left waiting for company.

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
 use railmpi_btl_api::{Endpoint, Features, Header, Remote};
-use slab::Slab;
 
 use crate::rendezvous::TransferId;
 use crate::wire::{Envelope, Kind, Range};
@@ -65,7 +64,7 @@ pub(crate) struct Lane {
 
 #[derive(Default)]
 pub(crate) struct Lanes {
-    table: Slab<Lane>,
+    table: Vec<Lane>,
     /// The lanes that have a backlog.
     pub busy: Vec<LaneId>,
     /// Whether one has joined them since a sleeping thread was last told.
@@ -74,7 +73,13 @@ pub(crate) struct Lanes {
 
 impl Lanes {
     pub fn insert(&mut self, lane: Lane) -> LaneId {
-        LaneId(self.table.insert(lane) as u32)
+        self.table.push(lane);
+        LaneId(self.table.len() as u32 - 1)
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, id: LaneId) -> Option<&mut Lane> {
+        self.table.get_mut(id.0 as usize)
     }
 
     /// The lane stays as a tombstone, since messages that came by it may still name it.
@@ -101,7 +106,7 @@ impl Lanes {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (LaneId, &Lane)> {
-        self.table.iter().map(|(index, lane)| (LaneId(index as u32), lane))
+        self.table.iter().enumerate().map(|(index, lane)| (LaneId(index as u32), lane))
     }
 }
 

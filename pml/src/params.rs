@@ -23,7 +23,7 @@ static PROTOCOL: Param = Param::new(
     Kind::Choice(&["auto", "copy", "put", "get", "split"]),
     "auto",
     "How a large message moves where the rail allows it: copied through frames, put by its sender, got by its \
-     receiver, or half of each.",
+     receiver, or half of each. Within a host, auto times them as the job runs.",
 );
 
 static DEPTH: Param = Param::new(

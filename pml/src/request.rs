@@ -205,6 +205,17 @@ impl Engine {
         (request.id.short() == short && request.phase != Phase::Free && !request.detached).then_some(request.id)
     }
 
+    /// Ends that request if it is complete and has gone well, and gives its report.
+    #[inline(always)]
+    pub fn collect_if_done(&mut self, short: u32) -> Option<Completion> {
+        let request = self.state.requests.slots.get(RequestId(short.into()).index())?;
+        let (id, report) = (request.id, request.report);
+        (request.phase == Phase::Complete && id.short() == short && report.outcome == Outcome::Done).then(|| {
+            self.state.requests.release(id);
+            report
+        })
+    }
+
     /// The request's report, if it is complete.
     #[inline]
     pub fn peek(&self, id: RequestId) -> Option<Completion> {

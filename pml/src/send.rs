@@ -62,30 +62,48 @@ impl Engine {
         data: Buffer,
         mode: Mode,
     ) -> Result<Started, Error> {
-        let lane = self.primary_lane(to)?;
-        let mut sent = Sent::Full;
-        if !mode.synchronous && self.state.lanes[lane].backlog.is_empty() {
-            let gather = !mode.attended && std::mem::replace(&mut self.in_burst, true);
-            sent = self
-                .send_eager(lane, envelope, &data, if gather { Pace::MoreMayFollow } else { Pace::Now })
-                .unwrap_or(sent);
-            if sent == Sent::Done {
+        let pace = match mode.attended || !std::mem::replace(&mut self.in_burst, true) {
+            true => Pace::Now,
+            false => Pace::MoreMayFollow,
+        };
+        let mut sent = None;
+        if let Some(base) = data.contiguous().filter(|_| (1..=TINY).contains(&data.len()) && !mode.synchronous)
+            && let Some(lane) = self.state.routes.primary.get(to.0 as usize).and_then(|&id| self.state.lanes.get_mut(id))
+            && lane.backlog.is_empty()
+        {
+            let rail = &mut self.rails[lane.rail];
+            rail.used = self.round;
+            // SAFETY: the buffer vouches for its bytes.
+            let body = unsafe { std::slice::from_raw_parts(base, data.len()) };
+            let outcome = rail.btl.send(lane.endpoint, Kind::Eager.envelope(envelope, 0), body, pace);
+            if let Sent::Done | Sent::Held = outcome {
+                lane.traffic.eager.add(body.len());
+            }
+            if outcome == Sent::Done {
                 return Ok(Started::Done);
             }
+            sent = Some(outcome);
         }
-        Ok(Started::Pending(self.send_later(context, lane, envelope, data, mode, sent)))
+        self.send_at_length(context, to, envelope, data, mode, sent.ok_or(pace))
     }
 
+    /// All but the shortest way. `tried` is what has become of the frame, or else the pace at which to send it.
     #[inline(never)]
-    fn send_later(
+    fn send_at_length(
         &mut self,
         context: Context,
-        lane: LaneId,
+        to: PeerId,
         envelope: Envelope,
         data: Buffer,
         mode: Mode,
-        sent: Sent,
-    ) -> RequestId {
+        tried: Result<Sent, Pace>,
+    ) -> Result<Started, Error> {
+        let lane = self.primary_lane(to)?;
+        let may_pass = !mode.synchronous && self.state.lanes[lane].backlog.is_empty();
+        let sent = tried.unwrap_or_else(|pace| may_pass.then(|| self.send_eager(lane, envelope, &data, pace)).flatten().unwrap_or(Sent::Full));
+        if sent == Sent::Done {
+            return Ok(Started::Done);
+        }
         let request = self.state.requests.start(Phase::Queued, context.number(), data);
         let send = request.id;
         request.report.len = 0;
@@ -97,9 +115,13 @@ impl Engine {
             self.state.lanes[lane].held.push(Debt { request: send, amount: 1 });
         } else {
             self.state.lanes.enqueue(lane, Op::Envelope { send, envelope, mode });
+            // Credit may be waiting on the rail, and a rank that only sends has no other reason to look.
+            if self.state.lanes[lane].credit < self.state.lanes[lane].eager_limit {
+                self.poll_burst(self.state.lanes[lane].rail);
+            }
             self.pump();
         }
-        send
+        Ok(Started::Pending(send))
     }
 
     /// Sends the payload with its envelope, unless it is too long or there is no credit for it.
@@ -164,9 +186,6 @@ impl Engine {
     fn offer(&mut self, id: LaneId, send: RequestId, data: &Buffer, mode: Mode) -> Offer {
         let lane = &self.state.lanes[id];
         let mut offer = Offer { send: send.0, len: data.len() as u64, flags: 0, address: 0, key: 0 };
-        if mode.attended {
-            offer.flags |= Offer::ATTENDED;
-        }
         if data.len() <= lane.eager_limit {
             offer.flags |= if mode.synchronous { 0 } else { Offer::STARVED };
             return offer;

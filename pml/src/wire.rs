@@ -111,8 +111,6 @@ impl Offer {
     pub const CONTIGUOUS: u64 = 2;
     /// `address` and `key` allow a get on the lane that the offer came by.
     pub const REGISTERED: u64 = 4;
-    /// The sender is waiting in a blocking call, and so has nothing better to do than to help.
-    pub const ATTENDED: u64 = 8;
 
     pub fn has(&self, flag: u64) -> bool {
         self.flags & flag != 0

@@ -4,6 +4,7 @@ mod dist;
 mod fortran;
 mod install;
 mod plugin;
+mod test;
 
 use std::path::Path;
 
@@ -17,6 +18,10 @@ enum Task {
     Install(install::Options),
     /// Makes a relocatable tarball and a Python wheel.
     Dist(dist::Options),
+    /// Runs the tests. It names the packages that they need, if any is missing.
+    Test(test::Options),
+    /// Generates the checked-in bindings of libibverbs and libfabric again. It needs their headers, and libclang.
+    Bindgen,
 }
 
 fn workspace() -> &'static Path {
@@ -29,5 +34,7 @@ fn main() -> anyhow::Result<()> {
     match task {
         Task::Install(options) => install::run(&shell, &options),
         Task::Dist(options) => dist::run(&shell, &options),
+        Task::Test(options) => test::run(&shell, &options),
+        Task::Bindgen => Ok(xshell::cmd!(shell, "cargo run --manifest-path xtask/bindgen/Cargo.toml").run()?),
     }
 }

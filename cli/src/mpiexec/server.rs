@@ -54,7 +54,7 @@ impl Supervisor {
             "get_appnum" => format!("appnum appnum={} rc=0", rank.appnum),
             "get_my_kvsname" => format!("my_kvsname kvsname={} rc=0", job.name),
             "get_universe_size" => {
-                format!("universe_size size={} rc=0", self.options.universe.unwrap_or(job.size.max(self.cores)))
+                format!("universe_size size={} rc=0", self.options.universe.map_or(-1, i64::from))
             }
             "put" => {
                 job.values.insert(field("key").into(), field("value").into());

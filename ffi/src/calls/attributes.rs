@@ -119,7 +119,8 @@ pub fn create_key<A: Abi>(holder: Holder, copy: Word, delete: Word, Word(state):
 }
 
 pub fn free_key<A: Abi>(holder: Holder, key: &mut i32) -> Result<()> {
-    super::retract(&*find_key(*key, holder)?, Class::Keyval)?;
+    // Libraries free a key from within its own delete callback, and so once for each attribute.
+    find_key(*key, holder)?.retract();
     *key = A::KEYVAL_INVALID;
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use railmpi_mpi::{Buffer, Persistent, Rank, Request, Result, SendBuffer, Status, Tag, bail, ensure};
+use railmpi_mpi::{Buffer, Persistent, Rank, Request, Result, SendBuffer, Tag, bail, ensure};
 
 use super::CommRef;
 use super::requests::Handle;
@@ -42,7 +42,7 @@ fn send_on(comm: &super::comms::Communicator, data: &Buffer, to: Rank, tag: Tag)
     let of_session = || Object::<Session>::search(|session| session.buffer.is_attached()).filter(|_| comm.of_session);
     let own = Some(comm.send_buffer()).filter(|buffer| buffer.is_attached());
     let buffer = own.or_else(|| of_session().map(|session| session.buffer())).unwrap_or_else(|| Process.buffer());
-    buffer.send(comm, data, to, tag).map(|()| Request::Complete(Status::EMPTY))
+    buffer.send(comm, data, to, tag).map(|()| Request::Done)
 }
 
 pub fn send(data: Buffer, to: Rank, tag: Tag, comm: CommRef) -> Result<()> {

@@ -7,11 +7,17 @@ use super::files::FileRef;
 use super::{GroupRef, TypeRef};
 use crate::kind::{Address, Argv, Array, Text};
 
+/// The length of a buffer that is one run of bytes, and needs no closer look.
+#[inline(always)]
+fn plain_len(at: Address, count: usize, ty: TypeRef) -> Option<usize> {
+    // Null and both special addresses in one test, and a count that cannot overflow.
+    ty.plain_size().filter(|_| at.pointer().addr().wrapping_add(2) > 2 && count <= i32::MAX as usize).map(|size| size * count)
+}
+
 /// Checks that `count` elements at an address can be memory of the program.
 #[inline(always)]
 pub(super) fn checked(at: Address, count: usize, ty: TypeRef) -> Result<*mut u8> {
-    // Null, both special addresses, and counts that may overflow, all in one test each.
-    if at.pointer().addr().wrapping_add(2) <= 2 || count > i32::MAX as usize || !ty.is_plain() {
+    if plain_len(at, count, ty).is_none() {
         check_closely(at, count, ty)?;
     }
     Ok(at.pointer())
@@ -37,9 +43,42 @@ fn check_closely(at: Address, count: usize, ty: TypeRef) -> Result<()> {
 }
 
 #[inline(always)]
-pub fn buffer(at: Address, count: usize, ty: TypeRef) -> Result<Buffer> {
-    // SAFETY: the program vouches for the elements until the operation is complete.
-    Ok(unsafe { Buffer::new(checked(at, count, ty)?, count, &ty.layout) })
+pub fn buffer(at: Address, count: usize, ty: impl MaybeType) -> Result<Buffer> {
+    let ty = ty.into_result();
+    match ty.as_ref().ok().and_then(|ty| plain_len(at, count, ty)) {
+        // SAFETY: the program vouches for the elements until the operation is complete.
+        Some(len) => Ok(unsafe { Buffer::bytes(at.pointer(), len) }),
+        None => any_buffer(at, count, ty),
+    }
+}
+
+#[inline(never)]
+fn any_buffer(at: Address, count: usize, ty: Result<TypeRef>) -> Result<Buffer> {
+    match ty {
+        // Programs that move nothing often give the null datatype.
+        Err(_) if count == 0 => Ok(Buffer::EMPTY),
+        // SAFETY: the program vouches for the elements until the operation is complete.
+        ty => ty.and_then(|ty| Ok(unsafe { Buffer::new(checked(at, count, ty)?, count, &ty.layout) })),
+    }
+}
+
+/// A datatype that has been checked, or the outcome of checking one.
+pub trait MaybeType {
+    fn into_result(self) -> Result<TypeRef>;
+}
+
+impl MaybeType for TypeRef {
+    #[inline(always)]
+    fn into_result(self) -> Result<TypeRef> {
+        Ok(self)
+    }
+}
+
+impl MaybeType for Result<TypeRef> {
+    #[inline(always)]
+    fn into_result(self) -> Self {
+        self
+    }
 }
 
 /// A buffer whose elements matter, and not only its bytes.
@@ -103,7 +142,7 @@ pub fn part(at: Address, count: Result<usize>, ty: Result<TypeRef>) -> Result<Pa
 impl Part {
     #[inline(always)]
     pub fn buffer(self) -> Result<Buffer> {
-        buffer(self.0, self.1?, self.2?)
+        buffer(self.0, self.1?, self.2)
     }
 
     #[inline(always)]

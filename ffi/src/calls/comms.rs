@@ -100,8 +100,8 @@ pub fn compare(one: CommRef, other: CommRef) -> Result<Likeness> {
     Ok(one.compare(other))
 }
 
-pub fn name(comm: CommRef) -> Result<(String, usize)> {
-    with_length(comm.name(), MAX_NAME)
+pub fn name(comm: Option<CommRef>) -> Result<(String, usize)> {
+    with_length(comm.map_or("MPI_COMM_NULL".into(), |comm| comm.name()), MAX_NAME)
 }
 
 pub fn set_name(comm: CommRef, name: Text) -> Result<()> {

@@ -26,7 +26,7 @@ impl Manner {
         if let Self::Wait(call) = self { Some(mpi.wait(call, check)) } else { mpi.test(check) }.transpose()
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn conclude(self, mpi: &Mpi, request: &mut Handle, status: StatusRef) -> Outcome {
         match self {
             Self::Wait(call) => request.find(mpi)?.finish(mpi, call, request, status),
@@ -36,7 +36,6 @@ impl Manner {
     }
 
     /// Concludes several requests. If any has failed, each status gets an error code; otherwise none is touched.
-    #[inline(always)]
     fn conclude_each(
         self,
         mpi: &Mpi,
@@ -46,17 +45,16 @@ impl Manner {
     ) -> Outcome {
         let mut first_failure = None;
         for (place, index) in chosen.enumerate() {
-            let outcome = self.conclude(mpi, &mut requests[index], statuses.at(place));
-            if outcome.is_err() || first_failure.is_some() {
-                note(&mut first_failure, outcome, statuses, place);
-            }
+            note(&mut first_failure, self.conclude(mpi, &mut requests[index], statuses.at(place)), statuses, place);
         }
         first_failure.map_or(Ok(()), Err)
     }
 }
 
-#[cold]
 fn note(first_failure: &mut Option<Failure>, outcome: Outcome, statuses: StatusRef, place: usize) {
+    if outcome.is_ok() && first_failure.is_none() {
+        return;
+    }
     statuses.at(place).set_error(outcome.as_ref().err().map(Failure::error));
     if let (None, Err(failure)) = (&first_failure, outcome) {
         (0..place).for_each(|earlier| statuses.at(earlier).set_error(None));
@@ -136,15 +134,23 @@ fn some(
 #[inline(always)]
 pub fn wait(request: &mut Handle, status: StatusRef) -> Outcome {
     let mpi = mpi()?;
-    mpi.end_burst();
-    Manner::Wait("MPI_Wait").conclude(mpi, request, status)
+    let collected = request.collect(&mut mpi.collector(), status);
+    if collected { Ok(()) } else { Manner::Wait("MPI_Wait").conclude(mpi, request, status) }
 }
 
 #[inline(always)]
 pub fn wait_all(requests: &mut [Handle], statuses: StatusRef) -> Outcome {
-    let mpi = mpi()?;
-    mpi.end_burst();
-    Manner::Wait("MPI_Waitall").conclude_each(mpi, requests, 0..requests.len(), statuses)
+    let (mpi, mut first_failure, mut next) = (mpi()?, None, 0);
+    loop {
+        let mut collector = mpi.collector();
+        while first_failure.is_none() && requests.get_mut(next).is_some_and(|request| request.collect(&mut collector, statuses.at(next))) {
+            next += 1;
+        }
+        drop(collector);
+        let Some(request) = requests.get_mut(next) else { return first_failure.map_or(Ok(()), Err) };
+        note(&mut first_failure, Manner::Wait("MPI_Waitall").conclude(mpi, request, statuses.at(next)), statuses, next);
+        next += 1;
+    }
 }
 
 fn one(manner: Manner, request: &mut Handle, status: StatusRef) -> Outcome<bool> {

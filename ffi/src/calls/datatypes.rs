@@ -1,7 +1,7 @@
 //! Datatypes as the program knows them: with a name, attributes, and the call that made them.
 
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -32,14 +32,14 @@ impl Recipe {
     }
 }
 
-const UNCOMMITTED: u8 = 0;
-const COMMITTED: u8 = 1;
-/// Committed, and so small that no count of 31 bits overflows.
-const PLAIN: u8 = 2;
+/// In place of a plain size.
+const UNCOMMITTED: u32 = u32::MAX;
+const NOT_PLAIN: u32 = u32::MAX - 1;
 
 pub struct Type {
     pub layout: Datatype,
-    readiness: AtomicU8,
+    /// Its size, once it is committed, if its elements are one run of bytes from their address on.
+    readiness: AtomicU32,
     recipe: Recipe,
     name: Mutex<String>,
     pub attributes: Attributes,
@@ -50,7 +50,7 @@ impl Type {
     pub fn new(layout: Datatype, recipe: Recipe) -> Self {
         Self {
             layout,
-            readiness: AtomicU8::new(UNCOMMITTED),
+            readiness: AtomicU32::new(UNCOMMITTED),
             recipe,
             name: Mutex::default(),
             attributes: Attributes::default(),
@@ -58,12 +58,13 @@ impl Type {
     }
 
     pub fn commit(&self) {
-        self.readiness.store(if self.layout.size() <= u32::MAX as usize { PLAIN } else { COMMITTED }, Relaxed);
+        let plain = self.layout.is_dense() && self.layout.true_lb() == 0 && self.layout.size() < NOT_PLAIN as usize;
+        self.readiness.store(if plain { self.layout.size() as u32 } else { NOT_PLAIN }, Relaxed);
     }
 
     #[inline(always)]
-    pub fn is_plain(&self) -> bool {
-        self.readiness.load(Relaxed) == PLAIN
+    pub fn plain_size(&self) -> Option<usize> {
+        Some(self.readiness.load(Relaxed)).filter(|&size| size < NOT_PLAIN).map(|size| size as usize)
     }
 
     pub fn committed(&self) -> Result<&Datatype> {
@@ -99,7 +100,15 @@ impl From<TypeRef> for TypeResult {
     }
 }
 
+/// The predefined types that have been used, by the low byte of their handles. In both ABIs few share one.
+static KNOWN: [AtomicPtr<Object<Type>>; 256] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 256];
+
 #[inline(always)]
+pub fn known(handle: u32) -> Option<TypeRef> {
+    // SAFETY: predefined types live for ever.
+    unsafe { KNOWN[usize::from(handle as u8)].load(Acquire).as_ref() }.filter(|ty| ty.handle() == handle)
+}
+
 pub fn predefined<A: Abi>(basic: Basic) -> TypeRef {
     static TYPES: [OnceLock<NewType>; Basic::ALL.len()] = [const { OnceLock::new() }; Basic::ALL.len()];
     TYPES[basic as usize].get_or_init(|| {
@@ -108,7 +117,9 @@ pub fn predefined<A: Abi>(basic: Basic) -> TypeRef {
             ..Type::new(Datatype::basic(basic).clone(), Recipe::new(Combiner::Named))
         };
         ty.commit();
-        Object::predefined(ty, A::encode_basic(basic))
+        let ty = Object::predefined(ty, A::encode_basic(basic));
+        KNOWN[usize::from(ty.handle() as u8)].store(Arc::as_ptr(&ty).cast_mut(), Release);
+        ty
     })
 }
 
@@ -153,8 +164,8 @@ pub fn address(of: Address) -> Result<i64> {
     Ok(of.pointer().expose_provenance() as i64)
 }
 
-pub fn name(ty: TypeRef) -> Result<(String, usize)> {
-    with_length(ty.name.lock().clone(), MAX_NAME)
+pub fn name(ty: Option<TypeRef>) -> Result<(String, usize)> {
+    with_length(ty.map_or("MPI_DATATYPE_NULL".into(), |ty| ty.name.lock().clone()), MAX_NAME)
 }
 
 pub fn set_name(ty: TypeRef, name: Text) -> Result<()> {

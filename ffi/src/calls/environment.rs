@@ -54,9 +54,9 @@ pub fn abi_version<A: Abi>() -> Result<(i32, i32)> {
     Ok((A::ABI_VERSION, A::ABI_SUBVERSION))
 }
 
-pub fn abi_info<A: Abi>() -> Result<Option<Info>> {
+pub fn abi_info() -> Result<Info> {
     let sizes = [("mpi_aint_size", size_of::<isize>()), ("mpi_count_size", 8), ("mpi_offset_size", 8)];
-    Ok((A::ABI_VERSION > 0).then(|| sizes.into_iter().collect()))
+    Ok(sizes.into_iter().collect())
 }
 
 /// What a Fortran library has said about its compiler.

@@ -8,13 +8,16 @@ use crate::handle::Object;
 use crate::kind::Word;
 use crate::raise::{Errhandler, Holder, Subject, UserHandler};
 
-fn caller<H: Bits>(function: Word) -> Result<Box<dyn Fn(u32, i32) + Send + Sync>> {
+fn caller<H: Bits>(function: Word) -> Result<Box<dyn Fn(u32, i32) -> i32 + Send + Sync>> {
     // SAFETY: this is the type that the standard gives.
     let Some(function) = (unsafe { function.function::<unsafe extern "C" fn(*mut H, *mut i32, ...)>() }) else {
         bail!(Arg, "the function is a null pointer")
     };
-    // SAFETY: the program vouches for its function.
-    Ok(Box::new(move |handle, mut code| unsafe { function(&mut H::from_bits(handle), &mut code, 0usize) }))
+    Ok(Box::new(move |handle, mut code| {
+        // SAFETY: the program vouches for its function.
+        unsafe { function(&mut H::from_bits(handle), &mut code, 0usize) };
+        code
+    }))
 }
 
 pub fn create_handler<A: Abi>(holder: Holder, function: Word) -> Result<Errhandler> {

@@ -18,7 +18,11 @@ type InfoRef = &'static Object<InfoObject>;
 /// `MPI_INFO_ENV`, which has this handle.
 pub fn environment(handle: u32) -> InfoRef {
     static ENVIRONMENT: OnceLock<Arc<Object<InfoObject>>> = OnceLock::new();
-    ENVIRONMENT.get_or_init(|| Object::predefined(InfoObject(describe(Vec::new()).into()), handle))
+    ENVIRONMENT.get_or_init(|| {
+        let mut info = describe(Vec::new());
+        state::started().into_iter().for_each(|mpi| info.set("maxprocs", mpi.job().size));
+        Object::predefined(InfoObject(info.into()), handle)
+    })
 }
 
 fn describe(mut words: Vec<String>) -> Info {
@@ -28,7 +32,6 @@ fn describe(mut words: Vec<String>) -> Info {
     let facts = [
         ("command", words.first().cloned()),
         ("argv", words.get(1..).map(|rest| rest.join(" "))),
-        ("maxprocs", state::started().map(|mpi| mpi.job().size.to_string())),
         ("host", Some(railmpi_runtime::host::name())),
         ("arch", Some(std::env::consts::ARCH.into())),
         ("wdir", std::env::current_dir().ok().map(|folder| folder.display().to_string())),

@@ -54,10 +54,10 @@ pub fn look_up(service: Text, _: Info) -> Result<String> {
     mpi()?.lookup_name(&service.string())
 }
 
-type Meeting = fn(&Comm, &dyn Fn() -> Result<String>, Rank) -> Result<Arc<Comm>>;
+type Meeting = fn(&Comm, &dyn Fn() -> Result<String>, &Info, Rank) -> Result<Arc<Comm>>;
 
-pub fn meet(how: Meeting, port: Address, _: Result<Info>, root: Rank, comm: CommRef) -> Result<NewComm> {
-    Ok(comm.child(how(comm, &|| port.text().map(|port| port.string()), root)?))
+pub fn meet(how: Meeting, port: Address, hints: Result<Info>, root: Rank, comm: CommRef) -> Result<NewComm> {
+    Ok(comm.child(how(comm, &|| port.text().map(|port| port.string()), &hints.unwrap_or_default(), root)?))
 }
 
 pub fn join(socket: i32) -> Result<NewComm> {

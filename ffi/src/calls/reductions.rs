@@ -132,6 +132,7 @@ pub fn exscan(
     op: Operation,
     comm: CommRef,
 ) -> Result<Collective> {
+    check_apart(send, recv, count != 0)?;
     Ok(Collective::Exscan(operands(send, recv, count, if comm.rank() == 0 { 0 } else { count }, ty, comm)?, op.on(ty)?))
 }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use railmpi_mpi::{Class, Error, Mpi, Partitioned, Persistent, Request, RequestId, Result, Status, bail, ensure};
+use railmpi_mpi::{Class, Collector, Error, Mpi, Partitioned, Persistent, Request, RequestId, Result, Status, bail, ensure};
 
 use super::fortran::Staged;
 use super::generalized::Generalized;
@@ -69,14 +69,13 @@ impl Pending {
 }
 
 impl Handle {
-    pub const NULL: Self = Self(0);
+    pub const NULL: Self = Self(0x8000_0000);
     const SENT: Self = Self(0x8000_0001);
     const FROM_NOBODY: Self = Self(0x8000_0002);
-    const INVALID: Self = Self(1);
 
     #[inline(always)]
     pub(crate) fn new(bits: Option<u32>) -> Self {
-        bits.map_or(Self::NULL, |bits| Self(bits.max(Self::INVALID.0)))
+        bits.map_or(Self::NULL, Self)
     }
 
     #[inline(always)]
@@ -93,10 +92,28 @@ impl Handle {
     pub fn with(request: Request, subject: impl FnOnce() -> Option<Subject>) -> Self {
         match request {
             Request::Message(id) => Self(PLAIN | id.short()),
-            Request::Complete(Status::EMPTY) => Self::SENT,
+            Request::Done => Self::SENT,
+            other => Self::of_other(other, subject),
+        }
+    }
+
+    #[inline(never)]
+    fn of_other(request: Request, subject: impl FnOnce() -> Option<Subject>) -> Self {
+        match request {
             Request::Complete(Status::NULL) => Self::FROM_NOBODY,
             _ => Pending::publish(Nature::Once, Some(request), subject()),
         }
+    }
+
+    /// Ends a request that is complete at once, or a plain one that has gone well, and says whether it was one.
+    #[inline(always)]
+    pub fn collect(&mut self, collector: &mut Collector<'_>, status: StatusRef) -> bool {
+        let done = match *self {
+            Self::SENT => Some(Status::EMPTY),
+            Self(bits @ PLAIN..) => collector.collect(bits & !PLAIN),
+            _ => None,
+        };
+        done.map(|done| status.report(done)).inspect(|_| *self = Self::NULL).is_some()
     }
 
     #[inline(always)]

@@ -147,8 +147,8 @@ pub fn set_hints(win: WinRef, hints: Info) -> Result<()> {
     Ok(())
 }
 
-pub fn name(win: WinRef) -> Result<(String, usize)> {
-    with_length(win.name.lock().clone(), MAX_NAME)
+pub fn name(win: Option<WinRef>) -> Result<(String, usize)> {
+    with_length(win.map_or("MPI_WIN_NULL".into(), |win| win.name.lock().clone()), MAX_NAME)
 }
 
 pub fn set_name(win: WinRef, name: Text) -> Result<()> {

@@ -57,15 +57,20 @@ kind!(comm: <A as Abi>::Handle {
     }
 });
 
+#[inline(never)]
+unsafe fn find_datatype<A: Abi>(bits: u32) -> Result<&'static Object<Type>> {
+    match A::decode_basic(bits) {
+        Some(basic) => Ok(datatypes::predefined::<A>(basic)),
+        None => find(bits, A::DATATYPE_NULL, Class::Type, "datatype"),
+    }
+}
+
 kind!(datatype: <A as Abi>::Handle {
     pub fn null<A: Abi>() -> u32 {
         A::DATATYPE_NULL
     }
     pub unsafe fn load<A: Abi>(raw: A::Handle) -> Result<&'static Object<Type>> {
-        match A::decode_basic(raw.to_bits()) {
-            Some(basic) => Ok(datatypes::predefined::<A>(basic)),
-            None => find(raw.to_bits(), A::DATATYPE_NULL, Class::Type, "datatype"),
-        }
+        datatypes::known(raw.to_bits()).map_or_else(|| find_datatype::<A>(raw.to_bits()), Ok)
     }
     pub unsafe fn store<A: Abi>(at: *mut A::Handle, value: impl Into<TypeResult>) -> Result<()> {
         put_handle(at, match value.into() {

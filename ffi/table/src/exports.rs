@@ -27,12 +27,16 @@ fn conversion(param: &Param, large: bool) -> String {
         (Mode::Free, None) => format!("let {name}_ = {load}(*place({name}, \"{name}\")?)?;"),
         (Mode::InOut, None) => format!("let mut {name}_ = {load}(*place({name}, \"{name}\")?)?;"),
         (Mode::Set, None) => format!("place({name}, \"{name}\")?; let mut {name}_ = Default::default();"),
+        // Programs look at a new communicator even after an error.
+        (Mode::Out, None) if param.kind.name == "Comm" => {
+            format!("*place({name}, \"{name}\")? = Bits::from_bits({module}::null::<A>());")
+        }
         (Mode::Out, None) => format!("place({name}, \"{name}\")?;"),
         (Mode::In, Some(Some(len))) => {
             format!("let {name}_: Vec<_> = load_all({name}, \"{name}\", {len}_, |raw| {load}(raw))?;")
         }
         (Mode::InOut, Some(Some(len))) => {
-            format!("let mut {name}_: Few<_> = load_all({name}, \"{name}\", {len}_, |raw| {load}(raw))?;")
+            format!("let mut {name}_: Few<_> = load_few({name}, \"{name}\", {len}_, |raw| {load}(raw))?;")
         }
         (Mode::In, Some(None)) => format!("let {name}_ = |len| load_all({name}, \"{name}\", len, |raw| {load}(raw));"),
         (Mode::Out | Mode::OptionalOut, _) => String::new(),
@@ -83,7 +87,8 @@ fn storing(param: &Param, large: bool) -> String {
         (_, None) | (Mode::In, _) => String::new(),
         (_, Some(len)) => {
             let most = len.as_ref().map_or("usize::MAX".into(), |len| format!("{len}_"));
-            format!("store_all({name}, \"{name}\", {most}, {name}_, |at, value| {store}(at, value))?;")
+            let values = if param.mode == Mode::InOut { ".iter().copied()" } else { "" };
+            format!("store_all({name}, \"{name}\", {most}, {name}_{values}, |at, value| {store}(at, value))?;")
         }
     }
 }
@@ -108,7 +113,14 @@ fn body(function: &Function) -> String {
     // Arrays come last, since their lengths may be any of the other arguments.
     let ordered =
         params.iter().filter(|param| param.array.is_none()).chain(params.iter().filter(|param| param.array.is_some()));
-    let conversions: String = ordered.map(|param| conversion(param, large)).collect();
+    let mut conversions: Vec<String> = ordered.map(|param| conversion(param, large)).collect();
+    if function.is("nullable") {
+        let (name, module) = (&params[0].name, params[0].kind.module(large));
+        let is_null = format!("Bits::to_bits({name}) == {module}::null::<A>()");
+        conversions[0] =
+            format!("let {name}_ = if {is_null} {{ None }} else {{ Some({module}::load::<A>({name})?) }};");
+    }
+    let conversions = conversions.concat();
     if let Some(result) = &function.returns {
         let value =
             if result.mode == Mode::Raw { format!("Bits::from_bits({})", call(function)) } else { call(function) };

@@ -27,7 +27,8 @@
 //! row: `collective` (it also has a nonblocking and a persistent form), `small` or `large` (it has only that form),
 //! `file` (its errors go to the handler of `MPI_FILE_NULL`), `tool` (it returns a code of the tool interface and calls no
 //! handler), `c` (Fortran does not have it), `fortran` (it is a private `RAILMPI_` export, which Fortran calls in place
-//! of the function of its name), `extension` (it is an `MPIX_` function) and `variadic`.
+//! of the function of its name), `nullable` (its first handle may be null, and comes as an `Option`), `extension`
+//! (it is an `MPIX_` function) and `variadic`.
 
 use crate::kind::Kind;
 

@@ -8,6 +8,7 @@ mod stream;
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use railmpi_runtime::launcher::Command;
 
@@ -16,7 +17,10 @@ pub(crate) use port::Ports;
 use self::port::Reach;
 use self::stream::Stream;
 use crate::progress::Rouser;
-use crate::{Class, Comm, Error, Mpi, Rank, Result, bail, ensure};
+use crate::{Class, Comm, Error, Info, Mpi, Rank, Result, bail, ensure};
+
+/// How long a caller waits to be accepted, unless a hint says otherwise.
+const CONNECT_SECONDS: u64 = 90;
 
 impl Comm {
     /// Builds the intercommunicator over the stream that the root gets from `meet`.
@@ -31,13 +35,14 @@ impl Comm {
     }
 
     /// Waits for a group to connect to a port, which only the root looks at.
-    pub fn accept(&self, port: &dyn Fn() -> Result<String>, root: Rank) -> Result<Arc<Self>> {
+    pub fn accept(&self, port: &dyn Fn() -> Result<String>, _hints: &Info, root: Rank) -> Result<Arc<Self>> {
         self.bridge_over("MPI_Comm_accept", root, || self.mpi().ports.accept(self.mpi(), "MPI_Comm_accept", &port()?))
     }
 
     /// Connects to a port, which only the root looks at.
-    pub fn connect(&self, port: &dyn Fn() -> Result<String>, root: Rank) -> Result<Arc<Self>> {
-        self.bridge_over("MPI_Comm_connect", root, || port::connect(self.mpi(), &port()?))
+    pub fn connect(&self, port: &dyn Fn() -> Result<String>, hints: &Info, root: Rank) -> Result<Arc<Self>> {
+        let seconds = hints.get("timeout").and_then(|seconds| seconds.trim().parse().ok()).unwrap_or(CONNECT_SECONDS);
+        self.bridge_over("MPI_Comm_connect", root, || port::connect(self.mpi(), &port()?, Duration::from_secs(seconds)))
     }
 
     /// Joins this process, which must be alone in the communicator, to the one at the other end of a socket.
@@ -67,7 +72,7 @@ impl Comm {
     /// Connects a world to the group that has spawned it, if one has.
     pub fn connect_to_parent(&self) -> Result<Option<Arc<Self>>> {
         let parent =
-            self.mpi().job.parent_port.clone().map(|port| self.connect(&|| Ok(port.clone()), Rank(0))).transpose()?;
+            self.mpi().job.parent_port.clone().map(|port| self.connect(&|| Ok(port.clone()), &Info::default(), Rank(0))).transpose()?;
         Ok(parent.inspect(|parent| parent.set_name("MPI_COMM_PARENT")))
     }
 

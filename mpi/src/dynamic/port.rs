@@ -1,7 +1,7 @@
 //! Ports. One is a listening abstract Unix socket, and for other hosts a TCP socket too.
 //!
 //! Its name is `railmpi:SOCKET:TOKEN:TCP-PORT:HOST`, short enough for the 256 bytes of the MPICH ABI. A caller must
-//! begin by showing the token.
+//! begin by showing the token, and is answered with an empty record when it is accepted.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -9,7 +9,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use railmpi_btl_api::host;
@@ -65,7 +65,8 @@ impl Port {
         for _ in 0..self.callers.len() {
             let mut caller = self.callers.pop_front()?;
             match caller.try_receive(self.token.len()) {
-                Ok(Some(token)) if token == self.token.as_bytes() => return Some(caller),
+                // One that has given up waiting has closed its end since.
+                Ok(Some(token)) if token == self.token.as_bytes() && caller.try_receive(0).is_ok() => return Some(caller),
                 Ok(None) => self.callers.push_back(caller),
                 _ => {}
             }
@@ -96,14 +97,15 @@ impl Ports {
     }
 
     pub(super) fn accept(&self, mpi: &Mpi, call: &'static str, name: &str) -> Result<Stream> {
-        mpi.wait_for(call, Rouser::Clock, || match self.0.lock().get_mut(name) {
+        let mut caller = mpi.wait_for(call, Rouser::Clock, || match self.0.lock().get_mut(name) {
             Some(port) => port.try_accept().map(Ok),
             None => Some(Err(Error::new(Class::Port, format_args!("this process has no open port \"{name}\"")))),
-        })
+        })?;
+        caller.send(mpi, call, &[]).map(|()| caller)
     }
 }
 
-pub(super) fn connect(mpi: &Mpi, name: &str) -> Result<Stream> {
+pub(super) fn connect(mpi: &Mpi, name: &str, patience: Duration) -> Result<Stream> {
     let &["railmpi", socket, token, number, host_name] = name.trim().splitn(5, ':').collect::<Vec<_>>().as_slice()
     else {
         bail!(Port, "\"{name}\" is not the name of a port")
@@ -132,5 +134,8 @@ pub(super) fn connect(mpi: &Mpi, name: &str) -> Result<Stream> {
     };
     let mut stream = Stream::new(socket.map_err(fail)?);
     stream.send(mpi, "MPI_Comm_connect", token.as_bytes())?;
-    Ok(stream)
+    let since = Instant::now();
+    let late = || Error::new(Class::Port, format_args!("nobody has accepted within {} s; the hint \"timeout\" gives more time", patience.as_secs()));
+    let welcome = || stream.try_receive(0).transpose().or_else(|| (since.elapsed() > patience).then(|| Err(late())));
+    mpi.wait_for("MPI_Comm_connect", Rouser::Clock, welcome).map(|_| stream)
 }

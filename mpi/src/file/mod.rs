@@ -281,7 +281,7 @@ impl File {
                 "MPI_DISPLACEMENT_CURRENT is only for a sequential file"
             );
             let displacement = displacement.map_or_else(|| self.byte_offset(self.shared_position()?), Ok)?;
-            View::new(displacement, etype, filetype, representation)
+            View::new(displacement, etype, filetype, representation, !self.amode.contains(Amode::READ_ONLY))
         };
         self.comm.barrier()?;
         let view = agree(&self.comm, CALL, build())?;

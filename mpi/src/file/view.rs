@@ -30,6 +30,7 @@ impl View {
         etype: &Datatype,
         filetype: &Datatype,
         representation: Representation,
+        written: bool,
     ) -> Result<Self> {
         ensure!(displacement >= 0, Arg, "a displacement of {displacement} is negative");
         let (unit, filetype) = (representation.in_file(etype)?.size(), representation.in_file(filetype)?);
@@ -41,6 +42,11 @@ impl View {
             (start, end) = (at, at + len as isize);
         });
         ensure!(ordered, Io, "the filetype's displacements are negative, or fall");
+        ensure!(
+            rises || !written,
+            Io,
+            "the filetype overlaps itself, which only a file that is opened read-only allows"
+        );
         rises &= filetype.size() == 0 || filetype.extent() >= filetype.true_extent();
         Ok(Self { displacement: displacement as u64, unit: unit.max(1) as u64, filetype, representation, rises })
     }

@@ -207,6 +207,7 @@ impl Mpi {
         let ranks = self.neighbours.fetch_add(change as u32, Relaxed).wrapping_add(change as u32);
         let outnumbered = || ranks > 1 && host::usable_cores().is_none_or(|cores| ranks > cores);
         self.crowded.store(self.settings.tristate(&params::YIELD).unwrap_or_else(outnumbered), Relaxed);
+        self.engine().set_crowded(self.is_crowded());
     }
 
     #[inline(always)]

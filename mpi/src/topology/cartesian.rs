@@ -135,12 +135,17 @@ pub fn balanced_dims(ranks: i32, dims: &mut [i32]) -> Result<()> {
     Ok(())
 }
 
-/// Extends `chosen` by `count` falling factors of `rest`, and keeps the outcome with the least spread.
+/// Extends `chosen` by `count` falling factors of `rest`, and keeps the outcome with the least spread, and of those
+/// the one whose smallest factors are largest.
 fn factorize(rest: i64, count: usize, divisors: &[i64], chosen: &mut Vec<i64>, best: &mut Option<Vec<i64>>) {
     let spread = |factors: &[i64]| factors.first().zip(factors.last()).map_or(0, |(most, least)| most - least);
     if rest == 1 || count == 0 {
         let whole = [chosen.as_slice(), &vec![1; count]].concat();
-        if rest == 1 && best.as_ref().is_none_or(|best| spread(&whole) < spread(best)) {
+        if rest == 1
+            && best.as_ref().is_none_or(|best| {
+                spread(&whole).cmp(&spread(best)).then(best.iter().rev().cmp(whole.iter().rev())).is_lt()
+            })
+        {
             *best = Some(whole);
         }
         return;
@@ -149,7 +154,7 @@ fn factorize(rest: i64, count: usize, divisors: &[i64], chosen: &mut Vec<i64>, b
     let large_enough = |factor: i64| factor.checked_pow(count as u32).is_none_or(|power| power >= rest);
     for &factor in divisors.iter().filter(|&&factor| factor <= most && rest % factor == 0 && large_enough(factor)) {
         chosen.push(factor);
-        if best.as_ref().is_none_or(|best| spread(chosen) < spread(best)) {
+        if best.as_ref().is_none_or(|best| spread(chosen) <= spread(best)) {
             factorize(rest / factor, count - 1, divisors, chosen, best);
         }
         chosen.pop();

@@ -4,7 +4,7 @@ use railmpi_datatype::{Basic, Buffer, Datatype, Op, kernel};
 
 use super::Window;
 use super::memory::{Control, check_range, combine};
-use crate::{Flavor, Rank, Request, Result, Status, bail, ensure};
+use crate::{Flavor, Rank, Request, Result, bail, ensure};
 
 /// The elements of a target that an operation is on.
 #[derive(Clone, Copy)]
@@ -102,7 +102,7 @@ impl Window {
         let rank = self.core.comm.checked(access.rank)?;
         self.epochs.check_access(rank)?;
         let len = count.saturating_mul(ty.size());
-        let Some(rank) = rank.filter(|_| len != 0) else { return Ok(Request::Complete(Status::EMPTY)) };
+        let Some(rank) = rank.filter(|_| len != 0) else { return Ok(Request::Done) };
         let (target, basic) = (&self.core.targets[rank], operation.check(len, ty.uniform())?);
         let dynamic = self.flavor == Flavor::Dynamic;
         ensure!(access.displacement >= 0 || dynamic, Disp, "a displacement of {} is negative", access.displacement);
@@ -119,6 +119,6 @@ impl Window {
                 return self.core.start_remote(rank, operation, offset, count, ty);
             }
         }
-        Ok(Request::Complete(Status::EMPTY))
+        Ok(Request::Done)
     }
 }

@@ -228,8 +228,12 @@ impl Window {
         let targets = &self.core.targets;
         let first = || targets.iter().position(|target| target.size != 0 && target.mapped.is_some()).unwrap_or(0);
         let target = &targets[self.core.comm.checked(rank)?.unwrap_or_else(first)];
-        let span =
-            target.mapped.map(|(span, _)| span).filter(|span| span.len() != 0 || self.flavor != Flavor::Allocate);
+        // An empty part has an address only where programs may count on it: their own, or one among contiguous parts.
+        let placed = match self.flavor {
+            Flavor::Shared => !self.hints.lock().is_true("alloc_shared_noncontig"),
+            flavor => flavor != Flavor::Allocate,
+        };
+        let span = target.mapped.map(|(span, _)| span).filter(|span| span.len() != 0 || placed);
         Ok(span.map_or((std::ptr::null_mut(), 0, target.unit), |span| (span.base(), span.len(), target.unit)))
     }
 

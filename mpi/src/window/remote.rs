@@ -133,8 +133,8 @@ impl Core {
             }
             None => Ok(self.order_access(rank, &operation, elements)?),
         };
-        if begun.as_ref().is_ok_and(|posted| posted.0.iter().all(|request| matches!(request, Request::Complete(_)))) {
-            return Ok(Request::Complete(Status::EMPTY));
+        if begun.as_ref().is_ok_and(|posted| posted.0.iter().all(|request| matches!(request, Request::Done))) {
+            return Ok(Request::Done);
         }
         let (core, number) = (Arc::clone(self), link.operations.begin());
         Ok(self.comm.mpi().request(async move {

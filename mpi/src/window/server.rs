@@ -42,7 +42,8 @@ unsafe fn view(bytes: &mut [u8]) -> Buffer {
 
 impl Core {
     pub async fn serve(self: Arc<Self>) {
-        let (mut locks, mut refused, mut bytes) = (Locks::default(), FxHashSet::default(), Vec::new());
+        let (mut locks, mut refused) = (Locks::default(), FxHashSet::default());
+        let (mut bytes, mut operands) = (Vec::new(), Vec::new());
         loop {
             let message = self.comm.next_message(ORDER).await;
             let origin = message.status().source.0 as usize;
@@ -51,7 +52,7 @@ impl Core {
             message.start_recv(self.comm.mpi(), unsafe { view(&mut bytes) }).completion(self.comm.mpi()).await;
             match postcard::take_from_bytes(&bytes) {
                 Ok((Order::Access { action, elements, len }, inline)) => {
-                    if self.obey(origin, action, &elements, len, inline).await.is_err() {
+                    if self.obey(origin, action, &elements, len, inline, &mut operands).await.is_err() {
                         refused.insert(origin);
                     }
                 }
@@ -85,7 +86,15 @@ impl Core {
         self.recv(into, origin, DATA)?.completion(self.comm.mpi()).await.checked().map(drop)
     }
 
-    async fn obey(&self, origin: usize, action: Action, elements: &Elements, len: usize, inline: &[u8]) -> Result<()> {
+    async fn obey(
+        &self,
+        origin: usize,
+        action: Action,
+        elements: &Elements,
+        len: usize,
+        inline: &[u8],
+        operands: &mut Vec<u8>,
+    ) -> Result<()> {
         let follows = len > MOST_INLINE;
         let located = elements.datatype().and_then(|ty| {
             let target = self.memory.view(elements.offset, elements.count, &ty)?;
@@ -102,10 +111,11 @@ impl Core {
                 return self.send(target, origin, REPLY).map(|sending| sending.release(self.comm.mpi()));
             }
             (Ok((target, uniform)), _) => {
-                let mut data = if follows { vec![0; len] } else { inline.to_vec() };
-                // SAFETY: `data` outlives all use of the buffer.
-                let data = unsafe { view(&mut data) };
-                let arrived = if follows { self.take_data(origin, data.clone()).await } else { Ok(()) };
+                operands.resize(operands.len().max(len), 0);
+                // SAFETY: the vector is left alone until the order has been obeyed.
+                let data = unsafe { view(&mut operands[..len]) };
+                let arrived =
+                    if follows { self.take_data(origin, data.clone()).await } else { Ok(data.unpack(0, inline)) };
                 arrived.and_then(|()| self.change(&target, uniform, action, data))
             }
             (Err(cause), _) if follows => self.take_data(origin, Buffer::EMPTY).await.and(Err(cause)),

@@ -71,7 +71,7 @@ pub fn describe<A: Abi>(index: i32, name_room: Ints, help_room: Ints) -> Result<
         enumeration,
         help,
         A::T_BIND_NO_OBJECT,
-        A::T_SCOPE_ALL_EQ,
+        if state::started().is_some() { A::T_SCOPE_READONLY } else { A::T_SCOPE_ALL_EQ },
     ))
 }
 

@@ -1,0 +1,74 @@
+//! A job that goes wrong ends, and says why.
+
+use crate::harness::{Outcome, Program, SM, TCP, run};
+
+fn provoke(environment: &[(&str, &str)], flags: &str, fault: &str) -> Outcome {
+    run(environment, &format!("mpiexec -n 2 {flags} {} {fault}", Program::new("faults")))
+}
+
+#[test]
+fn a_killed_rank_is_named_with_its_signal() {
+    for transport in [SM, TCP] {
+        let outcome = provoke(transport, "", "die");
+        outcome.failed_saying(&["rank 1", "SIGKILL"]);
+        assert_eq!(outcome.stderr.lines().count(), 1, "{outcome:#?}");
+    }
+}
+
+#[test]
+fn a_fatal_error_gives_rank_call_and_cause_once() {
+    let outcome = provoke(SM, "", "truncate");
+    outcome.failed_saying(&["rank 1 on ", "MPI_Recv", "longer than the buffer of 4 bytes", "MPI_ERR_TRUNCATE"]);
+    assert_eq!(outcome.stderr.lines().count(), 1, "{outcome:#?}");
+}
+
+#[test]
+fn abort_works_at_every_stage() {
+    for fault in ["abort-before-init", "abort-in-handler", "abort-after-finalize"] {
+        let outcome = provoke(SM, "", fault);
+        outcome.failed_saying(&["MPI_Abort"]);
+        assert_eq!(outcome.code, Some(42), "{outcome:#?}");
+    }
+}
+
+#[test]
+fn a_crash_prints_a_backtrace() {
+    provoke(SM, "", "crash").failed_saying(&["rank 1", "SIGSEGV", "program"]);
+}
+
+#[test]
+fn two_ranks_that_both_receive_first_are_called_a_deadlock() {
+    provoke(SM, "--timeout 2", "deadlock").failed_saying(&["deadlock", "77"]);
+}
+
+#[test]
+fn unmatched_messages_are_listed_on_request() {
+    assert_eq!(provoke(SM, "", "leave-unmatched").clean(), "");
+    let outcome = provoke(SM, "--mca mpi_show_unmatched on", "leave-unmatched");
+    assert!(
+        outcome.code == Some(0) && outcome.stderr.contains("never received 4 bytes from rank 0 with tag 77"),
+        "{outcome:#?}"
+    );
+}
+
+#[test]
+fn a_bad_parameter_is_an_error_and_a_misspelt_one_a_warning() {
+    provoke(SM, "--mca pml_pipeline_depth deep", "none").failed_saying(&["pml_pipeline_depth", "deep", "whole number"]);
+    provoke(SM, "--mca btl self,pigeon", "none").failed_saying(&["pigeon", "this build has only"]);
+    let outcome = provoke(&[("RAILMPI_BTL_TCP_IF_INCLUD", "lo")], "", "none");
+    assert!(outcome.code == Some(0) && outcome.stderr.to_lowercase().contains("btl_tcp_if_include"), "{outcome:#?}");
+}
+
+#[test]
+fn old_job_scripts_keep_running() {
+    assert_eq!(
+        provoke(SM, "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader", "none").clean(),
+        ""
+    );
+    assert_eq!(provoke(&[("OMPI_MCA_btl", "^openib")], "", "none").clean(), "");
+}
+
+#[test]
+fn ranks_with_no_common_transport_say_so() {
+    provoke(SM, "--mca btl self", "truncate").failed_saying(&["cannot reach rank 1", "--mca btl"]);
+}

@@ -1,0 +1,66 @@
+//! What the installed libraries export, and how they get on with tools.
+
+use std::collections::HashSet;
+
+use crate::harness::{Program, SM, installed, run};
+
+#[test]
+fn both_libraries_export_every_function_and_its_profiling_twin() {
+    let functions = railmpi_ffi_table::function::functions();
+    assert!(functions.len() > 664);
+    for library in ["lib/libmpi_abi.so.1", "lib/libmpi.so.12"] {
+        let listing = run(SM, &format!("nm -D --defined-only '{}'", installed(library).display())).clean();
+        let symbols: HashSet<&str> = listing.split_whitespace().collect();
+        for function in &functions {
+            assert!(
+                symbols.contains(&*function.name) && symbols.contains(&*format!("P{}", function.name)),
+                "{}",
+                function.name
+            );
+        }
+    }
+}
+
+#[test]
+fn the_header_is_clean_c_and_cxx_for_both_abis() {
+    for abi in ["", "--abi=mpich"] {
+        for compiler in ["mpicc -xc -std=c99", "mpicxx -xc++"] {
+            let line =
+                format!("echo '#include <mpi.h>' | {compiler} {abi} -Wall -Wextra -pedantic -Werror -c -o /dev/null -");
+            assert_eq!(run(SM, &line).clean(), "");
+        }
+    }
+}
+
+#[test]
+fn a_preloaded_profiler_sees_the_calls_of_the_program_and_no_others() {
+    let (profiler, program) = (Program::with_flags("profiler", "-shared -fPIC"), Program::new("stream"));
+    assert_eq!(
+        run(SM, &format!("mpiexec -n 2 env LD_PRELOAD={profiler} {program} 10")).clean(),
+        "10 sends\n10 sends\n"
+    );
+}
+
+#[test]
+fn a_correct_program_is_clean_under_valgrind() {
+    let program = Program::new("stream");
+    for protocol in ["auto", "put"] {
+        let line = format!(
+            "mpiexec -n 2 valgrind -q --error-exitcode=9 --leak-check=full --errors-for-leak-kinds=definite --show-leak-kinds=definite {program} 20"
+        );
+        assert_eq!(run(&[("RAILMPI_PML_RENDEZVOUS_PROTOCOL", protocol)], &line).clean(), "");
+    }
+}
+
+#[test]
+fn a_correct_program_is_clean_under_the_address_sanitizer() {
+    assert_eq!(
+        run(SM, &format!("mpiexec -n 2 {} 20", Program::with_flags("stream", "-fsanitize=address"))).clean(),
+        ""
+    );
+}
+
+#[test]
+fn a_program_runs_as_a_singleton() {
+    assert_eq!(run(SM, &format!("{} 20", Program::new("stream"))).clean(), "");
+}

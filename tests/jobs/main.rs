@@ -1,0 +1,8 @@
+//! Whole jobs, on the tree that `cargo xtask test` installs and names in `RAILMPI_TEST_PREFIX`.
+
+mod cases;
+mod clusters;
+mod failures;
+mod harness;
+mod libraries;
+mod resources;

@@ -1,0 +1,123 @@
+//! `cargo xtask test`.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use xshell::{Shell, cmd};
+
+/// The time limit of one part, in seconds.
+const LIMIT: &str = "900";
+
+/// A file that the tests need, as a command or a library, and the Debian package that has it.
+const NEEDS: &[(&str, &str)] = &[
+    ("g++", "g++"),
+    ("gfortran", "gfortran"),
+    ("cmake", "cmake"),
+    ("make", "make"),
+    ("valgrind", "valgrind"),
+    ("ip", "iproute2"),
+    ("nft", "nftables"),
+    ("mpiexec.hydra", "mpich"),
+    ("libfabric.so.1", "libfabric1"),
+    ("libibverbs.so.1", "libibverbs1"),
+    ("libibverbs", "ibverbs-providers"),
+    ("qemu-system-x86_64", "qemu-system-x86"),
+    ("busybox", "busybox-static"),
+    ("cpio", "cpio"),
+    ("depmod", "kmod"),
+    ("xz", "xz-utils"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Part {
+    /// The tests of each crate, and whole jobs of C programs.
+    Crates,
+    /// Fortran programs, and the examples.
+    Programs,
+    /// Verbs, on this host's adapter or else on Soft-RoCE in a guest.
+    Rdma,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// What to run. By default, everything.
+    #[arg(value_enum)]
+    parts: Vec<Part>,
+    /// Installs the missing packages with apt-get, which needs root.
+    #[arg(long)]
+    install_needs: bool,
+}
+
+fn missing_packages() -> Vec<&'static str> {
+    let libraries = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let mut folders: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    folders.extend(["/usr/sbin", "/usr/lib64", &libraries].map(PathBuf::from));
+    let missing = NEEDS.iter().filter(|(file, _)| !folders.iter().any(|folder| folder.join(file).exists()));
+    missing.map(|(_, package)| *package).collect()
+}
+
+fn provide_needs(shell: &Shell, options: &Options) -> Result<()> {
+    let packages = missing_packages();
+    if options.install_needs {
+        // The guest's kernel is fetched by apt too, so the lists must be fresh in any case.
+        cmd!(shell, "apt-get update -qq").run()?;
+        cmd!(shell, "apt-get install -qq -y --no-install-recommends {packages...}")
+            .env("DEBIAN_FRONTEND", "noninteractive")
+            .run()?;
+    } else if !packages.is_empty() {
+        bail!("the tests need these Debian packages, which --install-needs installs: {}", packages.join(" "));
+    }
+    Ok(())
+}
+
+/// The test programs that need an RDMA device, and that a plain `cargo test` therefore leaves out.
+fn device_tests(shell: &Shell) -> Result<Vec<String>> {
+    let log = cmd!(shell, "cargo test --workspace --test device --no-run --color never").read_stderr()?;
+    let program =
+        |line: &str| Some(line.trim().strip_prefix("Executable")?.rsplit_once('(')?.1.trim_end_matches(')').to_owned());
+    Some(log.lines().filter_map(program).collect::<Vec<_>>())
+        .filter(|programs| !programs.is_empty())
+        .context("cargo has named no device tests")
+}
+
+fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
+    match part {
+        Part::Crates => {
+            cmd!(shell, "cargo test --workspace --no-run").run()?;
+            cmd!(shell, "timeout {LIMIT} cargo test --workspace --no-fail-fast").run()?;
+        }
+        Part::Programs => {
+            for script in ["tests/fortran/run", "examples/run"] {
+                cmd!(shell, "timeout {LIMIT} {script} {prefix}").run()?;
+            }
+        }
+        Part::Rdma => {
+            for program in device_tests(shell)? {
+                cmd!(shell, "timeout {LIMIT} tests/rigs/with-rdma {program}").run()?;
+            }
+            cmd!(shell, "timeout {LIMIT} tests/rigs/verbs-jobs {prefix}").run()?;
+        }
+    }
+    Ok(())
+}
+
+pub fn run(shell: &Shell, options: &Options) -> Result<()> {
+    provide_needs(shell, options)?;
+    let prefix = crate::install::output_folder("dev").join("installed");
+    cmd!(shell, "cargo xtask install --profile dev --prefix {prefix}").run()?;
+    shell.set_var("RAILMPI_TEST_PREFIX", &prefix);
+    let chosen = <Part as clap::ValueEnum>::value_variants()
+        .iter()
+        .filter(|part| options.parts.is_empty() || options.parts.contains(part));
+    let mut failed = Vec::new();
+    for &part in chosen {
+        let start = Instant::now();
+        if let Err(cause) = run_part(shell, part, &prefix) {
+            eprintln!("{cause:#}");
+            failed.push(part);
+        }
+        println!("{part:?} took {} s", start.elapsed().as_secs());
+    }
+    if failed.is_empty() { Ok(()) } else { bail!("these parts have failed: {failed:?}") }
+}

@@ -89,7 +89,8 @@ impl Outbox {
     /// The short way, for a busy sender's small frames. If it fails, [`Outbox::push`] may still succeed.
     #[inline(always)]
     pub fn push_short(&mut self, head: Header, body: &[u8]) -> bool {
-        let pushed = self.producer.push_short(Label { len: body.len() as u16, sender: self.seat, head: [head.0, head.1] }, body);
+        let pushed =
+            self.producer.push_short(Label { len: body.len() as u16, sender: self.seat, head: [head.0, head.1] }, body);
         if pushed {
             self.fencing.after_publishing();
             self.wake();

@@ -107,7 +107,9 @@ impl Buffer {
             match bytes.len() {
                 // One or two words, the most common message of all, are not worth a call.
                 len @ 8..=16 if self.ty.is_none() && offset == 0 && len <= self.len => {
-                    [0, len - 8].into_iter().for_each(|at| ptr::copy_nonoverlapping(bytes.as_ptr().add(at), self.base.add(at), 8));
+                    [0, len - 8]
+                        .into_iter()
+                        .for_each(|at| ptr::copy_nonoverlapping(bytes.as_ptr().add(at), self.base.add(at), 8));
                 }
                 len => self.transfer::<false>(offset, bytes.as_ptr().cast_mut(), len),
             }

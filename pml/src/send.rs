@@ -68,7 +68,8 @@ impl Engine {
         };
         let mut sent = None;
         if let Some(base) = data.contiguous().filter(|_| (1..=TINY).contains(&data.len()) && !mode.synchronous)
-            && let Some(lane) = self.state.routes.primary.get(to.0 as usize).and_then(|&id| self.state.lanes.get_mut(id))
+            && let Some(lane) =
+                self.state.routes.primary.get(to.0 as usize).and_then(|&id| self.state.lanes.get_mut(id))
             && lane.backlog.is_empty()
         {
             let rail = &mut self.rails[lane.rail];
@@ -100,7 +101,9 @@ impl Engine {
     ) -> Result<Started, Error> {
         let lane = self.primary_lane(to)?;
         let may_pass = !mode.synchronous && self.state.lanes[lane].backlog.is_empty();
-        let sent = tried.unwrap_or_else(|pace| may_pass.then(|| self.send_eager(lane, envelope, &data, pace)).flatten().unwrap_or(Sent::Full));
+        let sent = tried.unwrap_or_else(|pace| {
+            may_pass.then(|| self.send_eager(lane, envelope, &data, pace)).flatten().unwrap_or(Sent::Full)
+        });
         if sent == Sent::Done {
             return Ok(Started::Done);
         }

@@ -11,7 +11,9 @@ use crate::kind::{Address, Argv, Array, Text};
 #[inline(always)]
 fn plain_len(at: Address, count: usize, ty: TypeRef) -> Option<usize> {
     // Null and both special addresses in one test, and a count that cannot overflow.
-    ty.plain_size().filter(|_| at.pointer().addr().wrapping_add(2) > 2 && count <= i32::MAX as usize).map(|size| size * count)
+    ty.plain_size()
+        .filter(|_| at.pointer().addr().wrapping_add(2) > 2 && count <= i32::MAX as usize)
+        .map(|size| size * count)
 }
 
 /// Checks that `count` elements at an address can be memory of the program.

@@ -6,7 +6,9 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use railmpi_mpi::{Class, Collector, Error, Mpi, Partitioned, Persistent, Request, RequestId, Result, Status, bail, ensure};
+use railmpi_mpi::{
+    Class, Collector, Error, Mpi, Partitioned, Persistent, Request, RequestId, Result, Status, bail, ensure,
+};
 
 use super::fortran::Staged;
 use super::generalized::Generalized;

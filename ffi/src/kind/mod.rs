@@ -72,7 +72,12 @@ pub unsafe fn load_all<R: Copy, T, C: FromIterator<T>>(
 
 /// The same for plain values, in a loop that the compiler can vectorise.
 #[inline(always)]
-pub unsafe fn load_few<R: Copy, T: Copy>(array: *mut R, name: &'static str, len: usize, load: impl Fn(R) -> Result<T>) -> Result<Few<T>> {
+pub unsafe fn load_few<R: Copy, T: Copy>(
+    array: *mut R,
+    name: &'static str,
+    len: usize,
+    load: impl Fn(R) -> Result<T>,
+) -> Result<Few<T>> {
     let (mut values, array) = (Few::<T>::with_capacity(len), if len == 0 { array } else { place(array, name)? });
     let room = values.as_mut_ptr();
     // SAFETY: the program vouches for `len` elements, and each of the vector's is written.

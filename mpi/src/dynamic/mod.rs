@@ -71,8 +71,13 @@ impl Comm {
 
     /// Connects a world to the group that has spawned it, if one has.
     pub fn connect_to_parent(&self) -> Result<Option<Arc<Self>>> {
-        let parent =
-            self.mpi().job.parent_port.clone().map(|port| self.connect(&|| Ok(port.clone()), &Info::default(), Rank(0))).transpose()?;
+        let parent = self
+            .mpi()
+            .job
+            .parent_port
+            .clone()
+            .map(|port| self.connect(&|| Ok(port.clone()), &Info::default(), Rank(0)))
+            .transpose()?;
         Ok(parent.inspect(|parent| parent.set_name("MPI_COMM_PARENT")))
     }
 

@@ -66,7 +66,9 @@ impl Port {
             let mut caller = self.callers.pop_front()?;
             match caller.try_receive(self.token.len()) {
                 // One that has given up waiting has closed its end since.
-                Ok(Some(token)) if token == self.token.as_bytes() && caller.try_receive(0).is_ok() => return Some(caller),
+                Ok(Some(token)) if token == self.token.as_bytes() && caller.try_receive(0).is_ok() => {
+                    return Some(caller);
+                }
                 Ok(None) => self.callers.push_back(caller),
                 _ => {}
             }
@@ -135,7 +137,12 @@ pub(super) fn connect(mpi: &Mpi, name: &str, patience: Duration) -> Result<Strea
     let mut stream = Stream::new(socket.map_err(fail)?);
     stream.send(mpi, "MPI_Comm_connect", token.as_bytes())?;
     let since = Instant::now();
-    let late = || Error::new(Class::Port, format_args!("nobody has accepted within {} s; the hint \"timeout\" gives more time", patience.as_secs()));
+    let late = || {
+        Error::new(
+            Class::Port,
+            format_args!("nobody has accepted within {} s; the hint \"timeout\" gives more time", patience.as_secs()),
+        )
+    };
     let welcome = || stream.try_receive(0).transpose().or_else(|| (since.elapsed() > patience).then(|| Err(late())));
     mpi.wait_for("MPI_Comm_connect", Rouser::Clock, welcome).map(|_| stream)
 }

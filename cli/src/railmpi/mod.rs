@@ -18,7 +18,7 @@ enum Command {
     /// Lists the transports and their ports, the parameters, and the algorithms of the collectives.
     Info(info::Options),
     /// Measures latency, bandwidth, collectives and one-sided access.
-    Bench(bench::Options),
+    Bench(Box<bench::Options>),
     /// What `bench` starts its ranks with, since a fresh build may have no other program beside it.
     #[command(hide = true, disable_help_flag = true)]
     Mpiexec {

@@ -120,3 +120,9 @@ fn threads_share_a_communicator() {
         Ok(())
     });
 }
+
+#[test]
+fn a_communicator_that_outlives_its_job_refuses_to_send() {
+    let comms = test(2, |world| world.duplicate());
+    assert!(comms[0].send(&[1], 1, 0).is_err());
+}

@@ -10,7 +10,7 @@ use railmpi_mpi::{Class, Error, Result};
 pub use self::numbers::*;
 pub use self::objects::*;
 pub use self::pointers::*;
-pub use self::status::real as real_status;
+pub use self::status::{array as statuses, real as real_status};
 
 /// An array that is usually short.
 pub type Few<T> = smallvec::SmallVec<[T; 64]>;

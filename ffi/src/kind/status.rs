@@ -58,6 +58,14 @@ kind!(real: *mut i32 {
     }
 });
 
+kind!(array: *mut i32 {
+    /// An array of no statuses may be null, as PETSc's is.
+    pub unsafe fn load<A: Abi>(raw: *mut i32) -> Result<StatusRef> {
+        // SAFETY: the promise is passed on.
+        unsafe { super::load::<A>(if raw.is_null() { A::STATUS_IGNORE as *mut i32 } else { raw }) }
+    }
+});
+
 impl StatusRef {
     #[inline(always)]
     pub fn is_ignored(self) -> bool {

@@ -96,7 +96,7 @@ static KINDS: &[Kind] = &[
     same("Win", "MPI_Win"),
     // A status to fill in, which may be MPI_STATUS_IGNORE.
     same("Status", "MPI_Status *"),
-    like("Statuses", "MPI_Status *", "status"),
+    same("Statuses", "MPI_Status *"),
     // A status that must be there.
     same("RealStatus", "MPI_Status *"),
     like("InStatus", "const MPI_Status *", "real_status"),

@@ -62,6 +62,8 @@ pub struct File {
     comm: Arc<Comm>,
     file: std::fs::File,
     path: PathBuf,
+    /// The path as the program gave it.
+    name: String,
     amode: Amode,
     view: Mutex<Arc<View>>,
     /// The individual pointer, in bytes of the view.
@@ -153,6 +155,7 @@ impl File {
             view: Mutex::default(),
             atomic: AtomicBool::new(false),
             hints: hints.clone().into(),
+            name: path.display().to_string(),
             path: std::path::absolute(path).unwrap_or(path.into()),
             comm,
             file,
@@ -252,7 +255,7 @@ impl File {
     /// The hints in effect.
     pub fn hints(&self) -> Info {
         let mut hints = Info::overlay(&HINTS, &self.hints.lock());
-        hints.set("filename", self.path.display());
+        hints.set("filename", &self.name);
         hints
     }
 

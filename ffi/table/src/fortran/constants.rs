@@ -27,6 +27,12 @@ SAVE /MPIFCMB5/, /MPIFCMB9/, /MPIFCMBA/
 fn numbers(abi: Abi) -> Vec<(&'static str, &'static str, i64)> {
     let mut numbers = ["MPI_ADDRESS_KIND", "MPI_OFFSET_KIND", "MPI_COUNT_KIND"].map(|name| (name, "int", 8)).to_vec();
     numbers.push(("MPI_INTEGER_KIND", "int", 4));
+    // MPI-3.0 removed these. No call returns them, but older programs still name them.
+    numbers.extend([
+        ("MPI_COMBINER_HVECTOR_INTEGER", "int", 5),
+        ("MPI_COMBINER_HINDEXED_INTEGER", "int", 8),
+        ("MPI_COMBINER_STRUCT_INTEGER", "int", 11),
+    ]);
     for group in groups().iter().filter(|group| !group.c_type.ends_with('*')) {
         for constant in &group.constants {
             let Some(value) = constant.number(abi) else { continue };

@@ -69,10 +69,18 @@ fn intent(param: &Param) -> &'static str {
     if is_input(param) && !written_through { ", intent(in)" } else { "" }
 }
 
+/// Whether `use mpi` takes anything for an argument. Programs pass a scalar for the arrays that `MPI_IN_PLACE` makes
+/// insignificant, since MPICH's module long had no interfaces for these calls.
+fn is_unchecked(param: &Param, routine: &Routine) -> bool {
+    let describes_send = routine.name().to_ascii_lowercase().contains("alltoall")
+        && matches!(param.name.as_str(), "sendcounts" | "sdispls" | "sendtypes");
+    is_buffer(param) || param.name == "buffer_addr" || describes_send
+}
+
 fn declaration(param: &Param, routine: &Routine) -> String {
     let name = &param.name;
     match routine.binding {
-        Binding::Classic if is_buffer(param) || name == "buffer_addr" => format!(
+        Binding::Classic if is_unchecked(param, routine) => format!(
             "!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n!DEC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n\
              !DIR$ IGNORE_TKR {name}\ntype(*) :: {name}(*)"
         ),

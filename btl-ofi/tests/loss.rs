@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use railmpi_btl_api::{Btl, Endpoint, Event, Header, Pace, Process, Sent};
 
-const INSIDE: &str = "RAILMPI_TEST_LOSSY_NAMESPACE";
+const INSIDE: &str = "TEST_LOSSY_NAMESPACE";
 const LOSE: &str = "ip link set lo up && nft 'add table inet lossy;
     add chain inet lossy input { type filter hook input priority 0; };
     add rule inet lossy input meta l4proto udp numgen random mod 10 0 counter drop'";

@@ -28,10 +28,10 @@ fn sleep_until_frame(rail: &mut dyn Btl, round: u64) {
     }
 }
 
-/// `RAILMPI_TEST_ROUNDS` sets the number of rounds.
+/// `TEST_ROUNDS` sets the number of rounds.
 #[test]
 fn sleeping_and_waking_loses_no_wake_up() {
-    let rounds = std::env::var("RAILMPI_TEST_ROUNDS").map_or(30_000, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("TEST_ROUNDS").map_or(30_000, |rounds| rounds.parse().unwrap());
     let [first, second] = [0, 1].map(|rank| Process { job: 1, rank });
     let (mut a, mut b) = (open(first), open(second));
     let (to_b, to_a) = (a.connect(second, b.address()).unwrap(), b.connect(first, a.address()).unwrap());

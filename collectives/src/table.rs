@@ -21,8 +21,12 @@ pub(crate) const RING_SEGMENT: usize = 512 * KIB;
 
 /// Up to here, every receiver reduces all operands in shared memory by itself.
 const SHARED_WHOLE_BYTES: usize = 2 * KIB;
-/// With so few ranks, sharing out a reduction saves no traffic at any size.
+/// With so few ranks, sharing out a reduction saves no traffic.
 const SHARED_WHOLE_RANKS: usize = 2;
+/// Beyond this it still halves the arithmetic, which pays for the second round.
+const SHARED_PAIR_BYTES: usize = 16 * KIB;
+/// Larger messages may be copied once instead of twice, which pays where each rank has a core.
+const SINGLE_COPY_BYTES: usize = 32 * KIB;
 /// Larger blocks go as messages, which can be copied once instead of twice.
 const SHARED_BLOCK_BYTES: usize = 256 * KIB;
 /// Where ranks outnumber cores, one round of messages between all pairs beats several dependent rounds.
@@ -132,9 +136,11 @@ const ALL_PAIRS: Rule = rule(Linear).bytes(ALL_PAIRS_BYTES).ranks(ALL_PAIRS_RANK
 
 const BARRIER: &[Rule] = &[rule(Shared), rule(TwoLevel), ALL_PAIRS, rule(Dissemination)];
 const BCAST: &[Rule] = &[
+    rule(Shared).bytes(SHARED_BLOCK_BYTES),
+    rule(Shared).crowded(),
+    rule(Binomial).ranks(2),
     rule(Shared),
     rule(TwoLevel),
-    rule(Binomial).ranks(2),
     rule(Binomial).bytes(LOGARITHMIC_BYTES),
     rule(Pipeline).ranks(PIPELINE_RANKS),
     rule(ScatterAllgather),
@@ -152,7 +158,8 @@ const ALLGATHER: &[Rule] = &[
     rule(Ring),
 ];
 const ALLTOALL: &[Rule] = &[
-    rule(Shared).bytes(SHARED_BLOCK_BYTES),
+    rule(Shared).bytes(SINGLE_COPY_BYTES),
+    rule(Shared).bytes(SHARED_BLOCK_BYTES).crowded(),
     rule(Linear).ranks(ALL_PAIRS_RANKS),
     rule(Bruck).bytes(BRUCK_BLOCK_BYTES),
     rule(Linear).bytes(LINEAR_BLOCK_BYTES).ranks(LINEAR_RANKS),
@@ -171,7 +178,7 @@ const REDUCE: &[Rule] = &[
 ];
 const ALLREDUCE: &[Rule] = &[
     rule(Shared).bytes(SHARED_WHOLE_BYTES),
-    rule(Shared).ranks(SHARED_WHOLE_RANKS),
+    rule(Shared).bytes(SHARED_PAIR_BYTES).ranks(SHARED_WHOLE_RANKS),
     rule(SharedSplit),
     rule(TwoLevel),
     ALL_PAIRS,

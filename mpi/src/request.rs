@@ -177,7 +177,7 @@ impl Mpi {
     }
 
     /// Waits for a send or receive, and ends it.
-    #[inline]
+    #[inline(always)]
     pub fn wait_message(&self, call: &'static str, id: RequestId) -> Status {
         self.finish(call, self.engine(), id).into()
     }

@@ -52,6 +52,15 @@ impl Engine {
         id
     }
 
+    /// The short way to start one, when no message waits in the context.
+    #[inline(always)]
+    pub fn post(&mut self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> Option<RequestId> {
+        let queues = Some(self.state.contexts.of(context)).filter(|queues| queues.unexpected.count() == 0)?;
+        let request = self.state.requests.start_with(Phase::Posted, context.number(), into);
+        queues.posted.push(wanted, request.id);
+        Some(request.id)
+    }
+
     /// The message that a receive would get now.
     pub fn probe(&mut self, context: Context, wanted: Selector) -> Option<Summary> {
         self.state.contexts.of(context).unexpected.peek(wanted).map(Message::summary)

@@ -114,6 +114,12 @@ pub(crate) struct Requests {
 impl Requests {
     #[inline(always)]
     pub fn start(&mut self, phase: Phase, context: u32, buffer: Buffer) -> &mut Request {
+        self.start_with(phase, context, || buffer)
+    }
+
+    /// The buffer is made in its place, so that it never passes through the stack.
+    #[inline(always)]
+    pub fn start_with(&mut self, phase: Phase, context: u32, buffer: impl FnOnce() -> Buffer) -> &mut Request {
         let index = self.free.pop().map_or_else(|| self.grow(), |index| index as usize);
         let request = &mut self.slots[index];
         request.phase = phase;
@@ -121,7 +127,7 @@ impl Requests {
         request.report.context = context;
         request.report.outcome = Outcome::Done;
         // A free request's buffer owns nothing.
-        std::mem::forget(std::mem::replace(&mut request.buffer, buffer));
+        std::mem::forget(std::mem::replace(&mut request.buffer, buffer()));
         request
     }
 

@@ -49,11 +49,53 @@ pub(crate) fn send_payload(btl: &mut dyn Btl, to: Endpoint, head: Header, data: 
 }
 
 impl Engine {
+    #[inline(always)]
+    fn pace(&mut self, mode: Mode) -> Pace {
+        let gather = !mode.attended && std::mem::replace(&mut self.in_burst, true);
+        self.unflushed |= gather;
+        if gather { Pace::MoreMayFollow } else { Pace::Now }
+    }
+
+    /// The short way for a standard send of a few bytes to a peer that has a lane. With `None` nothing has happened,
+    /// and [`Engine::send`] must do it.
+    ///
+    /// It takes no [`Buffer`], since one that is passed through memory makes the processor wait for its earlier stores,
+    /// the last message among them.
+    #[inline(always)]
+    pub fn send_tiny(
+        &mut self,
+        context: Context,
+        to: PeerId,
+        envelope: Envelope,
+        bytes: &[u8],
+        mode: Mode,
+    ) -> Option<Started> {
+        let id = *self.state.routes.primary.get(to.0 as usize).filter(|_| bytes.len() <= TINY && !mode.synchronous)?;
+        let pace = self.pace(mode);
+        let lane = self.state.lanes.get_mut(id).filter(|lane| lane.backlog.is_empty())?;
+        let rail = &mut self.rails[lane.rail];
+        rail.used = self.round;
+        let sent = rail.btl.send(lane.endpoint, Kind::Eager.envelope(envelope, 0), bytes, pace);
+        if let Sent::Full | Sent::Down = sent {
+            return None;
+        }
+        lane.traffic.eager.add(bytes.len());
+        Some(if sent == Sent::Done { Started::Done } else { Started::Pending(self.await_drain(context, id)) })
+    }
+
+    /// A request for a send whose one frame the rail is holding.
+    #[inline(never)]
+    fn await_drain(&mut self, context: Context, lane: LaneId) -> RequestId {
+        let request = self.state.requests.start(Phase::Sending, context.number(), Buffer::EMPTY);
+        (request.report.len, request.bulk.lane) = (0, lane);
+        self.state.lanes[lane].held.push(Debt { request: request.id, amount: 1 });
+        request.id
+    }
+
     /// Starts a send on behalf of the caller's `context`.
     ///
     /// # Errors
     /// The peer cannot be reached.
-    #[inline(always)]
     pub fn send(
         &mut self,
         context: Context,
@@ -62,68 +104,24 @@ impl Engine {
         data: Buffer,
         mode: Mode,
     ) -> Result<Started, Error> {
-        let pace = match mode.attended || !std::mem::replace(&mut self.in_burst, true) {
-            true => Pace::Now,
-            false => Pace::MoreMayFollow,
-        };
-        let mut sent = None;
-        if let Some(base) = data.contiguous().filter(|_| (1..=TINY).contains(&data.len()) && !mode.synchronous)
-            && let Some(lane) =
-                self.state.routes.primary.get(to.0 as usize).and_then(|&id| self.state.lanes.get_mut(id))
-            && lane.backlog.is_empty()
-        {
-            let rail = &mut self.rails[lane.rail];
-            rail.used = self.round;
-            // SAFETY: the buffer vouches for its bytes.
-            let body = unsafe { std::slice::from_raw_parts(base, data.len()) };
-            let outcome = rail.btl.send(lane.endpoint, Kind::Eager.envelope(envelope, 0), body, pace);
-            if let Sent::Done | Sent::Held = outcome {
-                lane.traffic.eager.add(body.len());
-            }
-            if outcome == Sent::Done {
-                return Ok(Started::Done);
-            }
-            sent = Some(outcome);
-        }
-        self.send_at_length(context, to, envelope, data, mode, sent.ok_or(pace))
-    }
-
-    /// All but the shortest way. `tried` is what has become of the frame, or else the pace at which to send it.
-    #[inline(never)]
-    fn send_at_length(
-        &mut self,
-        context: Context,
-        to: PeerId,
-        envelope: Envelope,
-        data: Buffer,
-        mode: Mode,
-        tried: Result<Sent, Pace>,
-    ) -> Result<Started, Error> {
-        let lane = self.primary_lane(to)?;
+        let (lane, pace) = (self.primary_lane(to)?, self.pace(mode));
         let may_pass = !mode.synchronous && self.state.lanes[lane].backlog.is_empty();
-        let sent = tried.unwrap_or_else(|pace| {
-            may_pass.then(|| self.send_eager(lane, envelope, &data, pace)).flatten().unwrap_or(Sent::Full)
-        });
-        if sent == Sent::Done {
-            return Ok(Started::Done);
+        match may_pass.then(|| self.send_eager(lane, envelope, &data, pace)).flatten() {
+            Some(Sent::Done) => return Ok(Started::Done),
+            Some(Sent::Held) => return Ok(Started::Pending(self.await_drain(context, lane))),
+            _ => {}
         }
         let request = self.state.requests.start(Phase::Queued, context.number(), data);
         let send = request.id;
         request.report.len = 0;
         (request.report.source, request.report.tag) = (envelope.source, envelope.tag);
         (request.bulk.lane, request.bulk.context) = (lane, envelope.context);
-        if sent == Sent::Held {
-            request.phase = Phase::Sending;
-            self.unflushed = true;
-            self.state.lanes[lane].held.push(Debt { request: send, amount: 1 });
-        } else {
-            self.state.lanes.enqueue(lane, Op::Envelope { send, envelope, mode });
-            // Credit may be waiting on the rail, and a rank that only sends has no other reason to look.
-            if self.state.lanes[lane].credit < self.state.lanes[lane].eager_limit {
-                self.poll_burst(self.state.lanes[lane].rail);
-            }
-            self.pump();
+        self.state.lanes.enqueue(lane, Op::Envelope { send, envelope, mode });
+        // Credit may be waiting on the rail, and a rank that only sends has no other reason to look.
+        if self.state.lanes[lane].credit < self.state.lanes[lane].eager_limit {
+            self.poll_burst(self.state.lanes[lane].rail);
         }
+        self.pump();
         Ok(Started::Pending(send))
     }
 

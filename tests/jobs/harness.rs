@@ -11,8 +11,7 @@ pub const SM: &[(&str, &str)] = &[];
 pub const TCP: &[(&str, &str)] = &[("RAILMPI_BTL", "self,tcp")];
 
 pub fn installed(file: &str) -> PathBuf {
-    let prefix =
-        std::env::var_os("RAILMPI_TEST_PREFIX").expect("these tests need an installed tree: run `cargo xtask test`");
+    let prefix = std::env::var_os("TEST_PREFIX").expect("these tests need an installed tree: run `cargo xtask test`");
     Path::new(&prefix).join(file)
 }
 

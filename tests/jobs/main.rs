@@ -1,4 +1,4 @@
-//! Whole jobs, on the tree that `cargo xtask test` installs and names in `RAILMPI_TEST_PREFIX`.
+//! Whole jobs, on the tree that `cargo xtask test` installs and names in `TEST_PREFIX`.
 
 mod cases;
 mod clusters;

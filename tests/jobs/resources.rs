@@ -50,7 +50,7 @@ fn an_allocated_window_needs_no_help_from_a_target_that_is_outside_mpi() {
 
 #[test]
 fn threads_mix_sends_collectives_and_accumulates() {
-    let (program, seconds) = (Program::new("threads"), std::env::var("RAILMPI_TEST_SECONDS").unwrap_or("3".into()));
+    let (program, seconds) = (Program::new("threads"), std::env::var("TEST_SECONDS").unwrap_or("3".into()));
     for transport in [SM, TCP] {
         assert_eq!(run(transport, &format!("mpiexec -n 8 {program} {seconds}")).clean(), "");
     }

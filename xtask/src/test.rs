@@ -106,7 +106,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     provide_needs(shell, options)?;
     let prefix = crate::install::output_folder("dev").join("installed");
     cmd!(shell, "cargo xtask install --profile dev --prefix {prefix}").run()?;
-    shell.set_var("RAILMPI_TEST_PREFIX", &prefix);
+    shell.set_var("TEST_PREFIX", &prefix);
     let chosen = <Part as clap::ValueEnum>::value_variants()
         .iter()
         .filter(|part| options.parts.is_empty() || options.parts.contains(part));

@@ -3,7 +3,7 @@
 use railmpi_datatype::Op;
 use railmpi_mpi::{Access, Buffer, Operation, Rank, Result, bail, ensure};
 
-use super::bundle::{Part, Typed, buffer};
+use super::bundle::{Data, Part, Target, Typed, buffer};
 use super::requests::Handle;
 use super::windows::WinRef;
 use super::{TypeRef, reductions};
@@ -12,6 +12,8 @@ use crate::kind::Address;
 /// What a call gives back for its operation.
 pub trait Tracking {
     type Output;
+    /// That of an operation which is complete already.
+    const DONE: Self::Output;
 
     fn start(win: WinRef, operation: Operation, access: Access<'_>) -> Result<Self::Output>;
 }
@@ -23,6 +25,7 @@ pub struct Untracked;
 
 impl Tracking for Tracked {
     type Output = Handle;
+    const DONE: Handle = Handle::SENT;
 
     fn start(win: WinRef, operation: Operation, access: Access<'_>) -> Result<Handle> {
         Ok(Handle::with(win.start(operation, access)?, || Some(win.into())))
@@ -31,6 +34,7 @@ impl Tracking for Tracked {
 
 impl Tracking for Untracked {
     type Output = ();
+    const DONE: () = ();
 
     #[inline(always)]
     fn start(win: WinRef, operation: Operation, access: Access<'_>) -> Result<()> {
@@ -50,21 +54,47 @@ fn check_same_elements(origin: &Typed, access: Access<'_>) -> Result<()> {
     Ok(())
 }
 
-pub fn put<T: Tracking>(_: T, data: Typed, access: Access<'_>, win: WinRef) -> Result<T::Output> {
-    T::start(win, Operation::Put(data.buffer), access)
+/// The origin's bytes and the target's, if both are one run of the same length and the target is mapped here.
+#[inline(always)]
+fn mapped_runs(origin: &Data, target: Target, win: WinRef) -> Option<(*mut u8, *mut u8, usize)> {
+    let (run, (rank, displacement, count, ty)) = (origin.run()?, target);
+    let len = ty.plain_size()?.checked_mul(count).filter(|&len| len == run.len())?;
+    Some((run.cast(), win.mapped_run(rank, displacement, len)?, len))
 }
 
-pub fn get<T: Tracking>(_: T, into: Typed, access: Access<'_>, win: WinRef) -> Result<T::Output> {
-    T::start(win, Operation::Get(into.buffer), access)
+#[inline(always)]
+fn access((rank, displacement, count, ty): Target) -> Result<Access<'static>> {
+    Ok(Access { rank, displacement, count, ty: ty.committed()? })
+}
+
+#[inline(always)]
+pub fn put<T: Tracking>(_: T, data: Data, target: Target, win: WinRef) -> Result<T::Output> {
+    let Some((from, to, len)) = mapped_runs(&data, target, win) else {
+        return data.then(move |data| T::start(win, Operation::Put(data), access(target)?));
+    };
+    // SAFETY: the program vouches for its bytes, and the window for the target's.
+    unsafe { to.copy_from(from, len) };
+    Ok(T::DONE)
+}
+
+#[inline(always)]
+pub fn get<T: Tracking>(_: T, into: Data, target: Target, win: WinRef) -> Result<T::Output> {
+    let Some((to, from, len)) = mapped_runs(&into, target, win) else {
+        return into.then(move |into| T::start(win, Operation::Get(into), access(target)?));
+    };
+    // SAFETY: the program vouches for its bytes, and the window for the target's.
+    unsafe { to.copy_from(from, len) };
+    Ok(T::DONE)
 }
 
 pub fn accumulate<T: Tracking>(
     _: T,
     data: Typed,
-    access: Access<'_>,
+    target: Target,
     op: reductions::Operation,
     win: WinRef,
 ) -> Result<T::Output> {
+    let access = access(target)?;
     check_same_elements(&data, access)?;
     T::start(win, Operation::Accumulate(builtin(op)?, data.buffer, None), access)
 }
@@ -73,10 +103,11 @@ pub fn get_accumulate<T: Tracking>(
     _: T,
     data: Part,
     old: Typed,
-    access: Access<'_>,
+    target: Target,
     op: reductions::Operation,
     win: WinRef,
 ) -> Result<T::Output> {
+    let access = access(target)?;
     check_same_elements(&old, access)?;
     let op = builtin(op)?;
     T::start(
@@ -103,6 +134,12 @@ pub fn fetch_and_op(
     win: WinRef,
 ) -> Result<()> {
     let op = builtin(op)?;
+    let plain = ty.is_named() && [data, old].iter().all(|at| at.pointer().addr().wrapping_add(2) > 2);
+    // SAFETY: the program vouches for one element at each address.
+    if plain && unsafe { win.fetch_mapped(rank, displacement, &ty.layout, op, data.pointer(), old.pointer()) }.is_some()
+    {
+        return Ok(());
+    }
     let data = if op == Op::NoOp { Buffer::EMPTY } else { buffer(data, 1, ty)? };
     Untracked::start(
         win,

@@ -1,6 +1,6 @@
 //! Arguments that mean something only together, such as an address, a count and a datatype.
 
-use railmpi_mpi::{Access, Blocks, Buffer, Group, Info, Place, Rank, Result, Tag, bail, ensure};
+use railmpi_mpi::{Blocks, Buffer, Group, Info, Place, Rank, Result, Tag, bail, ensure};
 use railmpi_runtime::launcher::Command;
 
 use super::files::FileRef;
@@ -80,6 +80,39 @@ impl MaybeType for Result<TypeRef> {
     #[inline(always)]
     fn into_result(self) -> Self {
         self
+    }
+}
+
+/// A buffer of the hot path. It is made only if the short way fails, and so stays in registers.
+pub struct Data(Address, usize, Result<TypeRef>);
+
+#[inline(always)]
+pub fn data(at: Address, count: usize, ty: impl MaybeType) -> Result<Data> {
+    Ok(Data(at, count, ty.into_result()))
+}
+
+impl Data {
+    /// Its memory, if that is plainly one run of bytes.
+    #[inline(always)]
+    pub fn run(&self) -> Option<*mut [u8]> {
+        let len = plain_len(self.0, self.1, self.2.as_ref().ok()?)?;
+        Some(std::ptr::slice_from_raw_parts_mut(self.0.pointer(), len))
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> Option<&[u8]> {
+        // SAFETY: the program vouches for them during the call.
+        self.run().map(|run| unsafe { &*run })
+    }
+
+    /// Goes the long way.
+    #[inline(always)]
+    pub fn then<T>(self, go: impl FnOnce(Buffer) -> Result<T>) -> Result<T> {
+        #[inline(never)]
+        fn aside<T>(at: Address, count: usize, ty: Result<TypeRef>, go: impl FnOnce(Buffer) -> Result<T>) -> Result<T> {
+            go(buffer(at, count, ty)?)
+        }
+        aside(self.0, self.1, self.2, go)
     }
 }
 
@@ -256,9 +289,12 @@ pub fn programs<'a>(
     }))
 }
 
+/// The rank, displacement, count and datatype of a one-sided operation's target.
+pub type Target = (Rank, i64, usize, TypeRef);
+
 #[inline(always)]
-pub fn target(rank: Rank, displacement: i64, count: usize, ty: TypeRef) -> Result<Access<'static>> {
-    Ok(Access { rank, displacement, count, ty: ty.committed()? })
+pub fn target(rank: Rank, displacement: i64, count: usize, ty: TypeRef) -> Result<Target> {
+    Ok((rank, displacement, count, ty))
 }
 
 /// A buffer and its address, which the conversion functions of a file need.

@@ -7,7 +7,7 @@ use super::bundle::{Part, Parts, Side};
 use super::requests::Handle;
 use crate::kind::Address;
 
-#[inline(always)]
+#[inline]
 pub fn run(operation: Collective, comm: CommRef) -> Result<()> {
     comm.collective(&operation)
 }
@@ -21,7 +21,6 @@ pub fn prepare(operation: Collective, comm: CommRef, _: Info) -> Result<Handle> 
 }
 
 /// Whether this rank is the root, and whether it has a block of its own.
-#[inline(always)]
 pub(super) fn roles(root: Root, comm: CommRef) -> Result<(bool, bool)> {
     comm.check_root(root)?;
     Ok(match root {
@@ -31,7 +30,6 @@ pub(super) fn roles(root: Root, comm: CommRef) -> Result<(bool, bool)> {
 }
 
 /// Refuses a send buffer that is the receive buffer, which would go wrong in ways that are hard to find.
-#[inline(always)]
 pub(super) fn check_apart(send: Address, recv: Address, moves_data: bool) -> Result<()> {
     ensure!(
         send != recv || send.pointer().is_null() || !moves_data,
@@ -41,7 +39,6 @@ pub(super) fn check_apart(send: Address, recv: Address, moves_data: bool) -> Res
     Ok(())
 }
 
-#[inline(always)]
 pub(super) fn check_in_place(at: Address, comm: CommRef) -> Result<()> {
     ensure!(at != Address::IN_PLACE || !comm.is_inter(), Buffer, "an intercommunicator does not take MPI_IN_PLACE");
     Ok(())
@@ -62,7 +59,6 @@ fn rooted(own: Part, all: impl Side, root: Root, comm: CommRef) -> Result<(Optio
     Ok((own, all))
 }
 
-#[inline(always)]
 fn check_own_block(own: Option<&Buffer>, all: &Blocks, comm: CommRef) -> Result<()> {
     match own
         .filter(|own| !comm.is_inter() && !own.is_empty())
@@ -74,12 +70,11 @@ fn check_own_block(own: Option<&Buffer>, all: &Blocks, comm: CommRef) -> Result<
     }
 }
 
-#[inline(always)]
+#[inline]
 pub fn barrier(_: CommRef) -> Result<Collective> {
     Ok(Collective::Barrier)
 }
 
-#[inline(always)]
 pub fn bcast(data: Part, root: Root, _: CommRef) -> Result<Collective> {
     Ok(Collective::Bcast(if root == Root::Bystander { Buffer::EMPTY } else { data.buffer()? }, root))
 }
@@ -100,7 +95,6 @@ pub fn scatterv(send: Parts<'_>, recv: Part, root: Root, comm: CommRef) -> Resul
     rooted(recv, send, root, comm).map(|(own, all)| Collective::Scatterv(all, own, root))
 }
 
-#[inline(always)]
 fn to_all(send: Part, recv: impl Side, comm: CommRef) -> Result<(Option<Buffer>, Blocks)> {
     check_in_place(send.address(), comm)?;
     let (own, all) = (send.buffer_unless_in_place()?, recv.blocks(comm.peer_count())?);

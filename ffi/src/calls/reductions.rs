@@ -64,7 +64,6 @@ fn user_reduction(user: Arc<Object<UserOp>>, ty: TypeRef) -> Reduction {
 }
 
 /// `count` elements to combine, of which this rank keeps `kept`.
-#[inline(always)]
 fn operands(send: Address, recv: Address, count: usize, kept: usize, ty: TypeRef, comm: CommRef) -> Result<Operands> {
     check_in_place(send, comm)?;
     check_apart(send, recv, kept != 0 && !comm.is_inter())?;
@@ -101,7 +100,7 @@ pub fn reduce(
     Ok(Collective::Reduce(operands, op?.on(ty)?, root))
 }
 
-#[inline(always)]
+#[inline]
 pub fn allreduce(
     send: Address,
     recv: Address,

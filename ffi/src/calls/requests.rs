@@ -72,7 +72,7 @@ impl Pending {
 
 impl Handle {
     pub const NULL: Self = Self(0x8000_0000);
-    const SENT: Self = Self(0x8000_0001);
+    pub const SENT: Self = Self(0x8000_0001);
     const FROM_NOBODY: Self = Self(0x8000_0002);
 
     #[inline(always)]
@@ -93,10 +93,15 @@ impl Handle {
     #[inline(always)]
     pub fn with(request: Request, subject: impl FnOnce() -> Option<Subject>) -> Self {
         match request {
-            Request::Message(id) => Self(PLAIN | id.short()),
+            Request::Message(id) => Self::plain(id),
             Request::Done => Self::SENT,
             other => Self::of_other(other, subject),
         }
+    }
+
+    #[inline(always)]
+    pub fn plain(id: RequestId) -> Self {
+        Self(PLAIN | id.short())
     }
 
     #[inline(never)]

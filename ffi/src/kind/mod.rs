@@ -29,7 +29,7 @@ macro_rules! kind {
 
             pub type Raw<A> = <(A, $raw) as $crate::kind::Second>::Type;
 
-            $(#[inline(always)] $item)*
+            $(#[cfg_attr(not(debug_assertions), inline(always))] $item)*
         }
     };
 }

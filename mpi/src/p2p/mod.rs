@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use railmpi_datatype::Buffer;
-use railmpi_pml::{ANY, Mode, Selector, Started};
+use railmpi_pml::{ANY, Mode, RequestId, Selector, Started};
 
 pub use buffered::SendBuffer;
 pub(crate) use partitioned::Pairings;
@@ -65,6 +65,45 @@ impl Comm {
         Ok((from == Rank::ANY || self.checked(from)?.is_some()).then_some(Selector { source: from.0, tag: tag.0 }))
     }
 
+    #[inline(always)]
+    fn try_tiny(&self, bytes: &[u8], to: Rank, tag: Tag, mode: Mode) -> Option<Option<RequestId>> {
+        let to = Some(to.0 as u32 as usize).filter(|&to| to < self.peer_count() && tag.0 >= 0)?;
+        let ((peer, envelope), mut engine) = (self.address(to, tag.0), self.mpi().engine());
+        let started = engine.send_tiny(self.context(Traffic::Program), peer, envelope, bytes, mode)?;
+        if mode.attended {
+            engine.end_burst();
+        }
+        Some(if let Started::Pending(id) = started { Some(id) } else { None })
+    }
+
+    /// The short way of [`Comm::send`], for a few bytes. With `None` nothing has happened.
+    #[inline(always)]
+    pub fn send_tiny(&self, bytes: &[u8], to: Rank, tag: Tag, mode: SendMode) -> Option<Result<()>> {
+        let pending =
+            self.try_tiny(bytes, to, tag, Mode { synchronous: mode == SendMode::Synchronous, attended: true })?;
+        Some(pending.map_or(Ok(()), |id| self.finish_send(id, "MPI_Send")))
+    }
+
+    /// The same for [`Comm::start_send`]. A send that is not complete at once gives its request.
+    #[inline(always)]
+    pub fn start_send_tiny(&self, bytes: &[u8], to: Rank, tag: Tag, mode: SendMode) -> Option<Option<RequestId>> {
+        self.try_tiny(bytes, to, tag, Mode { synchronous: mode == SendMode::Synchronous, attended: false })
+    }
+
+    /// The short way of [`Comm::start_recv`], for one run of bytes when no message waits. With `None` nothing has happened.
+    ///
+    /// # Safety
+    /// The bytes must stay valid until the receive is complete.
+    #[inline(always)]
+    pub unsafe fn post_recv(&self, into: *mut [u8], from: Rank, tag: Tag) -> Option<RequestId> {
+        let valid = tag.0 >= ANY && (from == Rank::ANY || (from.0 as u32 as usize) < self.peer_count());
+        let wanted = valid.then_some(Selector { source: from.0, tag: tag.0 })?;
+        // SAFETY: the caller vouches for the bytes.
+        self.mpi()
+            .engine()
+            .post(self.context(Traffic::Program), wanted, || unsafe { Buffer::bytes(into.cast(), into.len()) })
+    }
+
     /// Sends a message.
     #[inline(always)]
     pub fn send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<()> {
@@ -85,7 +124,7 @@ impl Comm {
     }
 
     #[inline(never)]
-    fn finish_send(&self, id: railmpi_pml::RequestId, call: &'static str) -> Result<()> {
+    fn finish_send(&self, id: RequestId, call: &'static str) -> Result<()> {
         self.mpi().wait_message(call, id).checked().map(drop)
     }
 

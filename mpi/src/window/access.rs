@@ -95,6 +95,46 @@ impl Operation {
 }
 
 impl Window {
+    /// Where a run of a target's bytes is, if it is mapped here and may be accessed now. This and
+    /// [`Window::fetch_mapped`] are short ways; with `None`, [`Window::start`] does the work or finds the error.
+    #[inline(always)]
+    pub fn mapped_run(&self, rank: Rank, displacement: i64, len: usize) -> Option<*mut u8> {
+        let target = self.core.targets.get(rank.0 as usize)?;
+        let ((span, _), offset) = (target.mapped?, usize::try_from(displacement).ok()?.checked_mul(target.unit)?);
+        let inside = len != 0 && offset.checked_add(len)? <= span.len();
+        (inside && self.epochs.check_access(Some(rank.0 as usize)).is_ok()).then(|| span.base().wrapping_add(offset))
+    }
+
+    /// Combines one word into a target that is mapped here, and fetches its old value.
+    ///
+    /// # Safety
+    /// `operand` and `old` must each point to one element of the predefined type `ty`.
+    #[inline(always)]
+    pub unsafe fn fetch_mapped(
+        &self,
+        rank: Rank,
+        displacement: i64,
+        ty: &Datatype,
+        op: Op,
+        operand: *const u8,
+        old: *mut u8,
+    ) -> Option<()> {
+        let (kernel, size) = (kernel(op, ty.uniform()?)?, ty.size());
+        let word = self.mapped_run(rank, displacement, size).filter(|_| ty.is_dense() && operand != old)?;
+        // SAFETY: all three are one element.
+        self.core.targets[rank.0 as usize].mapped?.1.atomically(|| unsafe {
+            if size == 8 {
+                old.copy_from(word, 8)
+            } else {
+                old.copy_from(word, size)
+            }
+            if op != Op::NoOp {
+                kernel.apply(operand, word, word, 1);
+            }
+        });
+        Some(())
+    }
+
     /// Starts an operation. The request says when it is complete at the origin, and may be released.
     #[inline(always)]
     pub fn start(&self, operation: Operation, access: Access<'_>) -> Result<Request> {

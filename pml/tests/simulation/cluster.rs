@@ -23,9 +23,9 @@ pub fn any_features(rng: &mut fastrand::Rng) -> Features {
 /// Runs `test` on each seed, and names the one that fails.
 pub fn each_seed(test: fn(u64)) {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
-    let seeds = number("RAILMPI_TEST_SEED").map_or(0..number("RAILMPI_TEST_SEEDS").unwrap_or(1000), |one| one..one + 1);
+    let seeds = number("TEST_SEED").map_or(0..number("TEST_SEEDS").unwrap_or(1000), |one| one..one + 1);
     for seed in seeds {
-        assert!(std::panic::catch_unwind(|| test(seed)).is_ok(), "repeat this failure with RAILMPI_TEST_SEED={seed}");
+        assert!(std::panic::catch_unwind(|| test(seed)).is_ok(), "repeat this failure with TEST_SEED={seed}");
     }
 }
 

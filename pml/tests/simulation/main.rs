@@ -1,5 +1,5 @@
-//! Real engines in one thread, on the simulated fabric. `RAILMPI_TEST_SEEDS` sets how many seeds the random tests
-//! try, and `RAILMPI_TEST_SEED` repeats one.
+//! Real engines in one thread, on the simulated fabric. `TEST_SEEDS` sets how many seeds the random tests
+//! try, and `TEST_SEED` repeats one.
 
 mod cluster;
 mod malformed;

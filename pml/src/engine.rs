@@ -48,6 +48,16 @@ pub struct Identity {
     pub warn: fn(&str),
 }
 
+/// The nonblocking sends since the last poll.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Burst {
+    None,
+    /// There has been one, which has left at once.
+    Begun,
+    /// There have been more, which a rail may be holding back.
+    Gathering,
+}
+
 pub(crate) struct Rail {
     pub btl: Box<dyn Btl>,
     /// The lane of each endpoint.
@@ -86,10 +96,7 @@ pub struct Engine {
     pub(crate) round: u32,
     /// The rail that was used last. It is polled first, and in every round.
     pub(crate) hot: usize,
-    /// Whether a nonblocking send has been started since the last poll.
-    pub(crate) in_burst: bool,
-    /// Whether a rail may be holding frames back.
-    pub(crate) unflushed: bool,
+    pub(crate) burst: Burst,
     pub(crate) chooser: Chooser,
     pub(crate) identity: Identity,
     pub(crate) directory: Box<dyn Directory>,
@@ -121,8 +128,7 @@ impl Engine {
             state,
             round: 0,
             hot: 0,
-            in_burst: false,
-            unflushed: false,
+            burst: Burst::None,
             chooser: Chooser::default(),
             identity,
             directory,
@@ -157,9 +163,7 @@ impl Engine {
     /// Handles one event if there is any, and says whether anything happened.
     #[inline]
     pub fn step(&mut self) -> bool {
-        if self.in_burst {
-            self.end_burst();
-        }
+        self.end_burst();
         self.round = self.round.wrapping_add(1);
         let mut happened = self.poll(self.hot);
         if !happened || self.round.is_multiple_of(IDLE_INTERVAL) {
@@ -204,8 +208,7 @@ impl Engine {
     /// Sends what nonblocking sends have left waiting for company.
     #[inline]
     pub fn end_burst(&mut self) {
-        self.in_burst = false;
-        if std::mem::take(&mut self.unflushed) {
+        if self.burst != Burst::None && std::mem::replace(&mut self.burst, Burst::None) == Burst::Gathering {
             self.rails.iter_mut().for_each(|rail| rail.btl.flush());
         }
     }

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use railmpi_btl_api::{Access, Btl, Endpoint, Error, Features, Header, Pace, Sent};
 use railmpi_datatype::Buffer;
 
+use crate::engine::Burst;
 use crate::lane::{Debt, LaneId, Op};
 use crate::message::TINY;
 use crate::request::Phase;
@@ -51,9 +52,12 @@ pub(crate) fn send_payload(btl: &mut dyn Btl, to: Endpoint, head: Header, data: 
 impl Engine {
     #[inline(always)]
     fn pace(&mut self, mode: Mode) -> Pace {
-        let gather = !mode.attended && std::mem::replace(&mut self.in_burst, true);
-        self.unflushed |= gather;
-        if gather { Pace::MoreMayFollow } else { Pace::Now }
+        if mode.attended {
+            return Pace::Now;
+        }
+        let pace = if self.burst == Burst::None { Pace::Now } else { Pace::MoreMayFollow };
+        self.burst = if pace == Pace::Now { Burst::Begun } else { Burst::Gathering };
+        pace
     }
 
     /// The short way for a standard send of a few bytes to a peer that has a lane. With `None` nothing has happened,

@@ -37,6 +37,8 @@ enum Part {
     Programs,
     /// Verbs, on this host's adapter or else on Soft-RoCE in a guest.
     Rdma,
+    /// The tarball, the wheel and `cargo install`, each away from the checkout.
+    Packages,
 }
 
 #[derive(clap::Args)]
@@ -88,9 +90,15 @@ fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
             cmd!(shell, "timeout {LIMIT} cargo test --workspace --no-fail-fast").run()?;
         }
         Part::Programs => {
+            cmd!(shell, "timeout {LIMIT} cargo test --manifest-path examples/btl-unix/Cargo.toml").run()?;
             for script in ["tests/fortran/run", "examples/run"] {
                 cmd!(shell, "timeout {LIMIT} {script} {prefix}").run()?;
             }
+        }
+        Part::Packages => {
+            let packages = prefix.with_file_name("packages");
+            cmd!(shell, "cargo xtask dist --profile dev --out {packages}").run()?;
+            cmd!(shell, "timeout {LIMIT} tests/packages/run {packages}").run()?;
         }
         Part::Rdma => {
             for program in device_tests(shell)? {

@@ -96,7 +96,7 @@ fn with_added<T>(code: i32, change: impl FnOnce(&mut Added) -> Result<T>) -> Res
 }
 
 pub fn add_string(code: i32, text: Text) -> Result<()> {
-    with_added(code, |added| Ok(added.string = Some(text.string())))
+    with_added(code, |added| Ok(added.string.replace(text.string()))).map(drop)
 }
 
 pub fn remove_string(code: i32) -> Result<()> {

@@ -12,10 +12,13 @@ use crate::abi::{Abi, Bits, Width};
 use crate::handle::{Object, tabled};
 use crate::kind::{Address, Array, Word};
 
+/// Takes the two operands, a count, and the datatype's handle.
+type Caller = Box<dyn Fn(*const u8, *mut u8, usize, u32) + Send + Sync>;
+
 /// An operation that the program has written.
 pub struct UserOp {
-    /// Takes the two operands, at most `most` elements, and the datatype's handle.
-    call: Box<dyn Fn(*const u8, *mut u8, usize, u32) + Send + Sync>,
+    call: Caller,
+    /// The most elements of one call.
     most: usize,
     commutative: bool,
 }
@@ -166,9 +169,7 @@ pub fn reduce_local(input: Address, inout: Address, count: usize, ty: TypeRef, o
     Ok(())
 }
 
-fn caller<A: Abi, Count: TryFrom<usize> + Default + 'static>(
-    function: Word,
-) -> Result<Box<dyn Fn(*const u8, *mut u8, usize, u32) + Send + Sync>> {
+fn caller<A: Abi, Count: TryFrom<usize> + Default + 'static>(function: Word) -> Result<Caller> {
     type Function<Count, Handle> = unsafe extern "C" fn(*const u8, *mut u8, *mut Count, *mut Handle);
     // SAFETY: this is the type that the standard gives.
     let Some(function) = (unsafe { function.function::<Function<Count, A::Handle>>() }) else {

@@ -73,8 +73,8 @@ fn converter<A: Abi, Count: TryFrom<usize> + 'static>(function: Word, state: usi
     // SAFETY: this is the type that the standard gives.
     let function =
         unsafe { function.function::<unsafe extern "C" fn(*mut u8, A::Handle, Count, *mut u8, i64, usize) -> i32>() }?;
-    // SAFETY: the program vouches for its function.
     Some(Box::new(move |user, ty, count, file| {
+        // SAFETY: the program vouches for its function.
         count.try_into().map_or(A::ERR_VALUE_TOO_LARGE, |count| unsafe {
             function(user, Bits::from_bits(ty), count, file, 0, state)
         })

@@ -211,7 +211,11 @@ impl Found {
                 }
             },
         };
-        known.map_or_else(|| Ok(status.report_empty()), |known| status.report(known)).map_err(|error| self.blame(error))
+        let Some(known) = known else {
+            status.report_empty();
+            return Ok(());
+        };
+        status.report(known).map_err(|error| self.blame(error))
     }
 
     /// Waits for a request, writes its status, and ends it or makes it inactive.

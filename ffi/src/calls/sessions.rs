@@ -11,7 +11,9 @@ use crate::kind::Text;
 use crate::raise::{Errhandler, Failure, HandlerSlot, Holder, Raising, Subject};
 use crate::state::{self, User, mpi};
 
-const SETS: [(&str, fn(&Mpi) -> Group); 2] = [("mpi://WORLD", Mpi::world_group), ("mpi://SELF", Mpi::self_group)];
+type Members = fn(&Mpi) -> Group;
+
+const SETS: [(&str, Members); 2] = [("mpi://WORLD", Mpi::world_group), ("mpi://SELF", Mpi::self_group)];
 
 pub struct Session {
     handler: HandlerSlot,

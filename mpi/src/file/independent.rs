@@ -79,12 +79,12 @@ impl File {
             runs.clear();
             view.runs(position + done as u64, part.len(), &mut |offset, len| runs.push((offset, len)));
             let moved = match (direction, part.contiguous()) {
-                // SAFETY: the buffer vouches for its bytes.
                 (Direction::Write, Some(base)) => {
+                    // SAFETY: the buffer vouches for its bytes.
                     self.write_runs(&runs, unsafe { std::slice::from_raw_parts(base, part.len()) })
                 }
-                // SAFETY: the buffer vouches for its bytes.
                 (Direction::Read, Some(base)) => {
+                    // SAFETY: the buffer vouches for its bytes.
                     self.read_runs(&runs, unsafe { std::slice::from_raw_parts_mut(base, part.len()) })
                 }
                 (Direction::Write, None) => self.write_runs(&runs, &part.to_vec()),

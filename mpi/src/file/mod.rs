@@ -223,8 +223,8 @@ impl File {
     /// Reserves space for its first `size` bytes.
     pub fn preallocate(&self, size: i64) -> Result<()> {
         use std::os::fd::AsRawFd;
-        // SAFETY: the descriptor is open.
         self.resize("MPI_File_preallocate", size, |size| {
+            // SAFETY: the descriptor is open.
             match (size != 0).then(|| unsafe { libc::posix_fallocate(self.file.as_raw_fd(), 0, size as i64) }) {
                 None | Some(0) => Ok(()),
                 Some(code) => Err(io::Error::from_raw_os_error(code)),

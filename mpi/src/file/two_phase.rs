@@ -82,10 +82,10 @@ impl Part {
         });
         ensure!(inside, Io, "the displacements of another rank's filetype fall");
         let origin = chunk.as_mut_ptr().wrapping_add(self.view.displacement as usize).wrapping_sub(offset as usize);
-        // SAFETY: every run of the slice has just been seen to lie in the chunk, which outlives the exchange.
         Ok(if len == 0 {
             Buffer::EMPTY
         } else {
+            // SAFETY: every run of the slice has just been seen to lie in the chunk, which outlives the exchange.
             unsafe { Buffer::new(origin, (start + len).div_ceil(ty.size()), ty) }.slice(start, len)
         })
     }

@@ -107,6 +107,17 @@ impl Comm {
     /// Sends a message.
     #[inline(always)]
     pub fn send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<()> {
+        // SAFETY: the buffer vouches for its bytes.
+        let bytes = data
+            .contiguous()
+            .filter(|_| !data.is_empty())
+            .map(|base| unsafe { std::slice::from_raw_parts(base, data.len()) });
+        bytes
+            .and_then(|bytes| self.send_tiny(bytes, to, tag, mode))
+            .unwrap_or_else(|| self.send_any(data, to, tag, mode))
+    }
+
+    fn send_any(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<()> {
         let Some(to) = self.destination(to, tag)? else { return Ok(()) };
         let (mpi, (peer, envelope)) = (self.mpi(), self.address(to, tag.0));
         let mode = Mode { synchronous: mode == SendMode::Synchronous, attended: true };

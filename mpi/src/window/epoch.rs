@@ -205,7 +205,10 @@ impl Window {
         let state = self.epochs.targets[rank].swap(CLOSED, Relaxed);
         let held = (state != UNCHECKED).then_some(if state == SHARED { LockKind::Shared } else { LockKind::Exclusive });
         match self.core.targets[rank].mapped.filter(|_| self.all_mapped) {
-            Some((_, control)) => Ok(held.into_iter().for_each(|kind| control.leave(kind))),
+            Some((_, control)) => {
+                held.into_iter().for_each(|kind| control.leave(kind));
+                Ok(())
+            }
             None => self.run("MPI_Win_unlock", self.core.flush(rank, held.map(Order::Unlock))),
         }
     }
@@ -289,7 +292,8 @@ impl Window {
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
         self.synchronize();
         let remote = self.locked(rank)?.filter(|&rank| self.core.targets[rank].mapped.is_none());
-        Ok(remote.into_iter().for_each(|rank| self.run("MPI_Win_flush_local", self.core.flush_locally(rank))))
+        remote.into_iter().for_each(|rank| self.run("MPI_Win_flush_local", self.core.flush_locally(rank)));
+        Ok(())
     }
 
     /// The same for all locked targets.

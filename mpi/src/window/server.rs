@@ -114,8 +114,8 @@ impl Core {
                 operands.resize(operands.len().max(len), 0);
                 // SAFETY: the vector is left alone until the order has been obeyed.
                 let data = unsafe { view(&mut operands[..len]) };
-                let arrived =
-                    if follows { self.take_data(origin, data.clone()).await } else { Ok(data.unpack(0, inline)) };
+                data.unpack(0, if follows { &[] } else { inline });
+                let arrived = if follows { self.take_data(origin, data.clone()).await } else { Ok(()) };
                 arrived.and_then(|()| self.change(&target, uniform, action, data))
             }
             (Err(cause), _) if follows => self.take_data(origin, Buffer::EMPTY).await.and(Err(cause)),

@@ -21,11 +21,9 @@ pub fn count() -> Result<i32> {
     ready().map(|()| CATEGORIES.len() as i32)
 }
 
-pub fn describe(
-    index: i32,
-    name_room: Ints,
-    help_room: Ints,
-) -> Result<(Option<String>, Option<String>, i32, i32, i32)> {
+type Description = (Option<String>, Option<String>, i32, i32, i32);
+
+pub fn describe(index: i32, name_room: Ints, help_room: Ints) -> Result<Description> {
     let (name, help) = pick(&CATEGORIES, index)?;
     Ok((
         offer(name, name_room)?,

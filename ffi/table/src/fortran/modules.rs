@@ -70,11 +70,14 @@ fn intent(param: &Param) -> &'static str {
 }
 
 /// Whether `use mpi` takes anything for an argument. Programs pass a scalar for the arrays that `MPI_IN_PLACE` makes
-/// insignificant, since MPICH's module long had no interfaces for these calls.
+/// insignificant, and an array for the datatypes of `MPI_Alltoallv`, since
+/// MPICH's module long had no interfaces for these calls.
 fn is_unchecked(param: &Param, routine: &Routine) -> bool {
     let describes_send = routine.name().to_ascii_lowercase().contains("alltoall")
         && matches!(param.name.as_str(), "sendcounts" | "sdispls" | "sendtypes");
-    is_buffer(param) || param.name == "buffer_addr" || describes_send
+    let is_v = routine.name().to_ascii_lowercase().contains("alltoallv");
+    let stands_for_types = is_v && matches!(param.name.as_str(), "sendtype" | "recvtype");
+    is_buffer(param) || param.name == "buffer_addr" || describes_send || stands_for_types
 }
 
 fn declaration(param: &Param, routine: &Routine) -> String {

@@ -184,7 +184,7 @@ impl Engine {
 
     /// Handles the events that one rail has.
     #[inline(never)]
-    pub(crate) fn poll_burst(&mut self, rail: usize) -> bool {
+    fn poll_burst(&mut self, rail: usize) -> bool {
         let mut events = 0;
         while events < BATCH && self.poll(rail) {
             events += 1;

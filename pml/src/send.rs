@@ -121,10 +121,6 @@ impl Engine {
         (request.report.source, request.report.tag) = (envelope.source, envelope.tag);
         (request.bulk.lane, request.bulk.context) = (lane, envelope.context);
         self.state.lanes.enqueue(lane, Op::Envelope { send, envelope, mode });
-        // Credit may be waiting on the rail, and a rank that only sends has no other reason to look.
-        if self.state.lanes[lane].credit < self.state.lanes[lane].eager_limit {
-            self.poll_burst(self.state.lanes[lane].rail);
-        }
         self.pump();
         Ok(Started::Pending(send))
     }

@@ -111,5 +111,6 @@ pub fn lay_out(shell: &Shell, options: &Options) -> Result<()> {
     shell.write_file(place("lib/pkgconfig/mpi-fort.pc")?, package_description(FORTRAN_LIBRARIES, "include"))?;
     link(prefix, "lib/pkgconfig/railmpi.pc", &["mpi.pc", "mpi-c.pc", "mpi-cxx.pc"])?;
     LINKS.iter().try_for_each(|(file, names)| link(prefix, file, names))?;
+    cmd!(shell, "{prefix}/bin/railmpi manual {prefix}/share").quiet().run()?;
     crate::fortran::install(shell, prefix, &built)
 }

@@ -19,6 +19,13 @@ use options::{Options, Request};
 use railmpi_runtime::variables::SERVE_PARENT;
 use supervisor::Supervisor;
 
+pub(crate) const HELP: &str = include_str!("help.txt");
+
+/// The flags that the help text names.
+pub(crate) fn documented_flags() -> impl Iterator<Item = &'static str> {
+    HELP.split([' ', ',', '\n', ')']).filter(|word| word.starts_with('-'))
+}
+
 /// Does what `mpiexec` does with these arguments, which do not include the command's own name.
 ///
 /// It takes over the signals and children of the process, which must have no other thread.
@@ -34,7 +41,7 @@ fn try_run(args: impl IntoIterator<Item = OsString>) -> Result<u8> {
         return Supervisor::new(Options::default())?.serve_parent();
     }
     match options::parse(args)? {
-        Request::Help => print!("{}", include_str!("help.txt")),
+        Request::Help => print!("{HELP}"),
         Request::Version => println!("mpiexec (railmpi) {}", env!("CARGO_PKG_VERSION")),
         Request::Run(mut options, mut programs) => {
             handover::if_needed(&options, &programs)?;

@@ -171,7 +171,7 @@ impl Parser {
             "allow-run-as-root" | "oversubscribe" | "genvall" | "envall" | "q" | "quiet" | "print-all-exitcodes" => {}
             "prefix" | "rank-by" => drop(self.value()?),
             _ => {
-                let documented = include_str!("help.txt").split([' ', ',']).filter(|word| word.starts_with('-'));
+                let documented = super::documented_flags();
                 let nearest = documented.min_by_key(|flag| strsim::osa_distance(name, flag.trim_start_matches('-')));
                 bail!("there is no such option; did you mean {}? See --help", nearest.unwrap_or_default());
             }

@@ -2,14 +2,16 @@
 
 mod bench;
 mod info;
+mod manual;
 mod parameters;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Says what railmpi finds on this host, and measures it.
 #[derive(Parser)]
@@ -19,6 +21,9 @@ enum Command {
     Info(info::Options),
     /// Measures latency, bandwidth, collectives and one-sided access.
     Bench(Box<bench::Options>),
+    /// Writes the manual pages and shell completions below the `share` folder of a tree.
+    #[command(hide = true)]
+    Manual { share: PathBuf },
     /// What `bench` starts its ranks with, since a fresh build may have no other program beside it.
     #[command(hide = true, disable_help_flag = true)]
     Mpiexec {
@@ -32,6 +37,7 @@ pub fn run() -> ExitCode {
     let output = match Command::parse() {
         Command::Info(options) => info::run(&options),
         Command::Bench(options) => bench::run(&options),
+        Command::Manual { share } => manual::write(Command::command(), &share),
         Command::Mpiexec { args } => return crate::mpiexec::run(args),
     };
     match output.and_then(|text| print(&text)) {

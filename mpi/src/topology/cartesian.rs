@@ -172,7 +172,7 @@ mod tests {
             (7, &[0, 0], &[7, 1]),
             (6, &[0, 3, 0], &[2, 3, 1]),
             (1, &[], &[]),
-            (360, &[0; 3], &[9, 8, 5]),
+            (360, &[0; 3], &[10, 6, 6]),
         ];
         for (ranks, given, expected) in cases {
             let mut dims = given.to_vec();

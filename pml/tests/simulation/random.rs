@@ -108,7 +108,9 @@ impl Program {
         let (Rank { engine, contexts, .. }, envelope) =
             (&mut self.cluster.ranks[from], Envelope { context: context as u32, source, tag });
         let mut request = None;
-        match engine.send(contexts[0], PeerId(to as u32), envelope, memory.buffer(), mode).unwrap() {
+        let (peer, bytes) = (PeerId(to as u32), payload(number, len));
+        let tiny = self.rng.bool().then(|| engine.send_tiny(contexts[0], peer, envelope, &bytes, mode)).flatten();
+        match tiny.unwrap_or_else(|| engine.send(contexts[0], peer, envelope, memory.buffer(), mode).unwrap()) {
             Started::Done => memory.wipe(),
             Started::Pending(id) if self.rng.u8(..10) == 0 => engine.detach(id),
             Started::Pending(id) => request = Some(id),

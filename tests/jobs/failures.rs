@@ -3,7 +3,8 @@
 use crate::harness::{Outcome, Program, SM, TCP, run};
 
 fn provoke(environment: &[(&str, &str)], flags: &str, fault: &str) -> Outcome {
-    run(environment, &format!("mpiexec -n 2 {flags} {} {fault}", Program::new("faults")))
+    let program = Program::new("faults");
+    run(environment, &format!("mpiexec -n 2 {flags} {program} {fault}"))
 }
 
 #[test]

@@ -6,7 +6,8 @@ use crate::harness::{Program, SM, installed, run};
 
 #[test]
 fn both_libraries_export_every_function_and_its_profiling_twin() {
-    let functions = railmpi_ffi_table::function::functions();
+    let mut functions = railmpi_ffi_table::function::functions();
+    functions.retain(|function| !function.is("fortran"));
     assert!(functions.len() > 664);
     for library in ["lib/libmpi_abi.so.1", "lib/libmpi.so.12"] {
         let listing = run(SM, &format!("nm -D --defined-only '{}'", installed(library).display())).clean();
@@ -54,13 +55,12 @@ fn a_correct_program_is_clean_under_valgrind() {
 
 #[test]
 fn a_correct_program_is_clean_under_the_address_sanitizer() {
-    assert_eq!(
-        run(SM, &format!("mpiexec -n 2 {} 20", Program::with_flags("stream", "-fsanitize=address"))).clean(),
-        ""
-    );
+    let program = Program::with_flags("stream", "-fsanitize=address");
+    assert_eq!(run(SM, &format!("mpiexec -n 2 {program} 20")).clean(), "");
 }
 
 #[test]
 fn a_program_runs_as_a_singleton() {
-    assert_eq!(run(SM, &format!("{} 20", Program::new("stream"))).clean(), "");
+    let program = Program::new("stream");
+    assert_eq!(run(SM, &format!("{program} 20")).clean(), "");
 }

@@ -22,7 +22,8 @@ fn many_more_ranks_than_cores_run_within_the_usual_limit_on_descriptors() {
 
 #[track_caller]
 fn holds(environment: &[(&str, &str)], ranks: u32, check: &str) {
-    assert_eq!(run(environment, &format!("mpiexec -n {ranks} {} {check}", Program::new("limits"))).clean(), "");
+    let program = Program::new("limits");
+    assert_eq!(run(environment, &format!("mpiexec -n {ranks} {program} {check}")).clean(), "");
 }
 
 #[test]

@@ -24,6 +24,10 @@ const IDLE_INTERVAL: u32 = 64;
 /// The most events that one call of [`Engine::progress`] handles, so that a flood cannot keep it from returning.
 const BATCH: usize = 256;
 
+/// How often [`Engine::progress`] polls again after it has answered something. That sees a process's dealings with
+/// itself to their end, such as a cancellation, which programs expect of a single test.
+const EXCHANGES: usize = 4;
+
 /// Where the cards of this job's ranks are.
 pub trait Directory: Send {
     /// What [`Card::to_bytes`](crate::Card::to_bytes) gave at that rank.
@@ -178,8 +182,15 @@ impl Engine {
     /// Handles what has arrived on all rails, and says whether anything happened.
     pub fn progress(&mut self) -> bool {
         self.end_burst();
-        let happened = (0..self.rails.len()).fold(false, |happened, rail| self.poll_burst(rail) | happened);
-        (self.state.has_work() && self.pump()) | happened
+        let mut happened = false;
+        for _ in 0..EXCHANGES {
+            happened |= (0..self.rails.len()).fold(false, |happened, rail| self.poll_burst(rail) | happened);
+            if !(self.state.has_work() && self.pump()) {
+                break;
+            }
+            happened = true;
+        }
+        happened
     }
 
     /// Handles the events that one rail has.

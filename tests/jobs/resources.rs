@@ -34,7 +34,8 @@ fn a_blocked_rank_takes_little_memory_and_almost_no_processor_time() {
 
 #[test]
 fn communicators_are_cheap_to_keep_and_leave_nothing_behind() {
-    holds(SM, 2, "communicators");
+    // Other tests share the cores, and a million hand-overs between ranks that spin would then take minutes.
+    holds(&[("RAILMPI_MPI_YIELD_WHEN_IDLE", "on")], 2, "communicators");
 }
 
 #[test]

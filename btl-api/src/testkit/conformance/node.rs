@@ -163,6 +163,8 @@ impl Node {
     /// Sleeps as an engine would, while `other` runs.
     pub fn sleep(&mut self, other: &mut Self, deadline: Option<Instant>) {
         let limit = Limit::on("the doorbell");
+        // On a slow machine a short sleep is over before it has begun, and the other side must still get its turn.
+        other.poll();
         while !self.rings() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
             limit.check();
             other.poll();

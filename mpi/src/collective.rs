@@ -7,7 +7,7 @@ use railmpi_datatype::Buffer;
 
 pub use railmpi_collectives::Root;
 
-use crate::comm::{Team, Teams};
+use crate::comm::{Form, Team, Teams};
 use crate::{Comm, Persistent, Request, Result, Status, bail, ensure};
 
 /// What a rank brings to a collective. `None` is `MPI_IN_PLACE`; what is insignificant on a rank is empty there.
@@ -160,14 +160,14 @@ impl Comm {
     /// Starts a collective.
     pub fn start_collective(self: &Arc<Self>, operation: Collective) -> Result<Request> {
         operation.check(self)?;
-        Ok(self.start_tagged(operation, self.next_tag()))
+        Ok(self.start_tagged(operation, self.next_tag(Form::Nonblocking)))
     }
 
     /// Prepares a collective that can be started again and again. It takes its tag now, since ranks may start such
     /// collectives in different orders.
     pub fn persistent_collective(self: &Arc<Self>, operation: Collective) -> Result<Persistent> {
         operation.check(self)?;
-        let (comm, tag) = (Arc::clone(self), self.next_persistent_tag());
+        let (comm, tag) = (Arc::clone(self), self.next_tag(Form::Persistent));
         Ok(Persistent::new(move || Ok(comm.start_tagged(operation.clone(), tag))))
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use railmpi_btl_api::host::{self, SharedMemory, Ticket};
 use railmpi_collectives::{Area, Channel, Layout};
 
-use super::{Comm, Team, Teams};
+use super::{Comm, Form, Team, Teams};
 use crate::Result;
 use crate::progress::Rouser;
 
@@ -55,7 +55,7 @@ impl Comm {
             None => self.consider_area(call)?,
             Some(agreed) => Some(&**agreed),
         };
-        let mut teams = self.teams(self.next_tag());
+        let mut teams = self.teams(self.next_tag(Form::Blocking));
         if let Some(agreed) = agreed {
             (teams.local.layout, teams.local.area) = (&agreed.layout, agreed.area.as_ref().map(|(area, _)| area));
         }
@@ -67,7 +67,7 @@ impl Comm {
         if self.is_inter() || self.size() == 1 || self.sharing.calls.fetch_add(1, Relaxed) != TRIAL {
             return Ok(None);
         }
-        let (mpi, team) = (self.mpi(), self.teams(self.next_tag()).local);
+        let (mpi, team) = (self.mpi(), self.teams(self.next_tag(Form::Blocking)).local);
         let agreed = mpi.block_on(call, Rouser::Engine, async {
             let local_ranks = team.layout().local_ranks().len();
             let leader = team.layout().local_ranks().next().expect("this rank is on its host");

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::create::Gathering;
 use super::registry::Reservation;
-use super::{Comm, Lane, Side, Team};
+use super::{Comm, Form, Lane, Side, Team};
 use crate::progress::Rouser;
 use crate::{Class, Error, Group, Mpi, Rank, Result, bail, ensure};
 
@@ -122,7 +122,7 @@ impl Comm {
     /// Joins this group to the one with whose leader `leader` can trade.
     pub(crate) fn bridge(&self, call: &'static str, leader: usize, trade: &mut Trade<'_>) -> Result<Arc<Self>> {
         self.require_intra()?;
-        Bridge { call, team: self.teams(self.next_tag()).local, leader, trade }.build(self.mpi())
+        Bridge { call, team: self.teams(self.next_tag(Form::Blocking)).local, leader, trade }.build(self.mpi())
     }
 
     /// Joins this group to another. Only the leader looks at `through`, a communicator with the other leader's rank.

@@ -7,7 +7,7 @@ use railmpi_btl_api::host;
 use railmpi_collectives::Layout;
 
 use super::registry::{BOOTSTRAP, Reservation};
-use super::{Comm, Lane, Side, Team, Teams, Traffic};
+use super::{Comm, Form, Lane, Side, Team, Teams, Traffic};
 use crate::progress::Rouser;
 use crate::{Group, Info, Mpi, Request, Result, Status, ensure};
 
@@ -79,7 +79,7 @@ impl Comm {
 
     /// The same, to be used once the request is complete.
     pub fn start_duplicate(self: &Arc<Self>) -> (Arc<Self>, Request) {
-        let (parent, twin, tag) = (Arc::clone(self), self.twin(), self.next_tag());
+        let (parent, twin, tag) = (Arc::clone(self), self.twin(), self.next_tag(Form::Nonblocking));
         (
             Arc::clone(&twin),
             self.mpi().request(async move { Status::of(twin.learn_ids(&parent.teams(tag)).await.map(|()| 0)) }),

@@ -17,7 +17,7 @@ use railmpi_pml::{Context, Envelope, PeerId};
 pub(crate) use bridge::Neighbours;
 pub use create::SplitType;
 pub(crate) use registry::{Registry, Traffic};
-pub(crate) use team::{Lane, Team, Teams};
+pub(crate) use team::{Form, Lane, Team, Teams};
 
 use self::registry::Reservation;
 use crate::p2p::Pairings;
@@ -95,8 +95,8 @@ pub struct Comm {
     /// The local side of an intercommunicator.
     near: Option<Side>,
     rank: usize,
-    /// How many collectives have been started, and how many persistent ones made.
-    sequence: [AtomicU32; 2],
+    /// How many collectives there have been of each form.
+    sequence: [AtomicU32; 3],
     layout: OnceLock<Layout>,
     sharing: area::Sharing,
     topology: OnceLock<Arc<Topology>>,

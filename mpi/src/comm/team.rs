@@ -13,8 +13,16 @@ use serde::de::DeserializeOwned;
 use super::{Comm, Side, Traffic};
 use crate::{Class, Error, Group, Mpi, Result};
 
-/// Tags from here up belong to persistent collectives.
-const PERSISTENT: u32 = 1 << 30;
+/// The forms of collective. Each has its own range of tags, since programs in wide use start a blocking and a
+/// nonblocking one in different orders on different ranks.
+#[derive(Clone, Copy)]
+pub(crate) enum Form {
+    Blocking,
+    Nonblocking,
+    Persistent,
+}
+
+const TAGS_PER_FORM: u32 = 1 << 29;
 
 /// Keeps kinds of library traffic on one context apart. It is added to the source field of an envelope.
 #[derive(Clone, Copy)]
@@ -302,20 +310,11 @@ impl Mpi {
 impl Comm {
     /// Ranks start collectives in one order, so counting them gives all the same tag.
     #[inline(always)]
-    fn count(&self, which: usize) -> u32 {
+    pub(crate) fn next_tag(&self, form: Form) -> i32 {
         // No atomic addition is needed: a program must not start two collectives on one communicator at once.
-        let count = self.sequence[which].load(Relaxed);
-        self.sequence[which].store((count + 1) % PERSISTENT, Relaxed);
-        count
-    }
-
-    #[inline(always)]
-    pub(crate) fn next_tag(&self) -> i32 {
-        self.count(0) as i32
-    }
-
-    pub(crate) fn next_persistent_tag(&self) -> i32 {
-        (self.count(1) | PERSISTENT) as i32
+        let count = self.sequence[form as usize].load(Relaxed);
+        self.sequence[form as usize].store((count + 1) % TAGS_PER_FORM, Relaxed);
+        (form as u32 * TAGS_PER_FORM + count) as i32
     }
 
     /// A channel to the ranks that this communicator's ranks refer to.

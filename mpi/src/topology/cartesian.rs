@@ -15,7 +15,7 @@ impl Cartesian {
     /// A grid with these lengths, each with whether it wraps around.
     pub fn new(axes: impl IntoIterator<Item = (i32, bool)>) -> Result<Self> {
         let checked = |(len, wraps): (i32, bool)| {
-            ensure!(len > 0, Dims, "a dimension has length {len}");
+            ensure!(len >= 0, Dims, "a dimension has length {len}");
             Ok((len as usize, wraps))
         };
         Ok(Self { axes: axes.into_iter().map(checked).collect::<Result<_>>()? })

@@ -16,6 +16,8 @@ bitflags::bitflags! {
         const CPU_COPY = 1 << 4;
         /// The port may reach ports on other subnets. Two hosts try that only if they have no subnet in common.
         const ROUTED = 1 << 5;
+        /// A put completes only once the target's adapter has its bytes, so the loss of the rail cannot undo it.
+        const CONFIRMED_PUT = 1 << 6;
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
-use std::net::{Shutdown, SocketAddr};
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,8 +16,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use rustix::time::{Itimerspec, TimerfdTimerFlags, timerfd_settime};
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
+use crate::liveness;
 use crate::outbox::Outbox;
 use crate::rail::{Rail, event_data, source};
 use crate::wire::{Greeting, Word};
@@ -53,6 +54,8 @@ pub struct Greeter {
 enum Heard {
     Nothing,
     HungUp,
+    /// The path is dead.
+    TimedOut,
     Whole(Result<Greeting, &'static str>),
 }
 
@@ -65,6 +68,7 @@ impl Greeter {
         match recv(&self.socket, &mut self.bytes[self.len..], RecvFlags::empty()) {
             Ok((count @ 1.., _)) => self.len += count,
             Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(Errno::TIMEDOUT | Errno::HOSTUNREACH | Errno::NETUNREACH) => return Heard::TimedOut,
             _ => return Heard::HungUp,
         }
         if self.len == Greeting::LEN { Heard::Whole(Greeting::parse(&self.bytes)) } else { Heard::Nothing }
@@ -101,7 +105,8 @@ impl Closing {
 impl Rail {
     fn set_ticking(&mut self, ticking: bool) {
         if std::mem::replace(&mut self.ticking, ticking) != ticking {
-            let period = if ticking { TICK } else { Timespec::default() };
+            let slow = self.silence_limit.and_then(|_| liveness::PERIOD.try_into().ok());
+            let period = if ticking { TICK } else { slow.unwrap_or_default() };
             _ = timerfd_settime(
                 &self.clock,
                 TimerfdTimerFlags::empty(),
@@ -129,18 +134,7 @@ impl Rail {
 
     pub fn dial(&mut self, index: usize) {
         let target = self.peers[index].address.expect("a peer that has not called has an address").socket;
-        let own = self.own.socket.ip();
-        let dial = || {
-            let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
-            if !own.is_loopback() {
-                socket.bind(&SocketAddr::new(own, 0).into())?;
-            }
-            match socket.connect(&target.into()) {
-                Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-                _ => Ok(socket),
-            }
-        };
-        match dial() {
+        match liveness::call(self.own.socket.ip(), target, self.silence_limit) {
             Ok(socket) => {
                 self.relink(index, Link::Dialing(Greeter::new(socket)));
                 self.set_ticking(true);
@@ -173,6 +167,7 @@ impl Rail {
             Link::Calling(greeter) => match greeter.hear() {
                 Heard::Nothing => {}
                 Heard::HungUp => self.redial(index),
+                Heard::TimedOut => self.fail(index, &liveness::VERDICT),
                 Heard::Whole(Ok(Greeting { word: Word::Welcome, from, .. })) if from == peer.process => {
                     if let Link::Calling(greeter) = self.unlink(index, Link::Idle) {
                         self.establish(index, greeter.socket);
@@ -200,6 +195,7 @@ impl Rail {
 
     fn establish(&mut self, index: usize, socket: Socket) {
         _ = socket.set_tcp_nodelay(true);
+        _ = liveness::keep_alive(&socket, self.silence_limit);
         let socket = Arc::new(socket);
         self.peers[index].outbox.lock().socket = Some(Arc::clone(&socket));
         self.relink(index, Link::Open(socket));
@@ -246,7 +242,7 @@ impl Rail {
     pub fn hear_caller(&mut self, key: usize) {
         let greeting = match self.callers.get_mut(key).map(Greeter::hear) {
             None | Some(Heard::Nothing) => return,
-            Some(Heard::HungUp) => return drop(self.take_caller(key)),
+            Some(Heard::HungUp | Heard::TimedOut) => return drop(self.take_caller(key)),
             Some(Heard::Whole(greeting)) => greeting.ok(),
         };
         let (caller, me) = (self.take_caller(key), self.me);
@@ -283,6 +279,10 @@ impl Rail {
             if self.callers.contains(key) {
                 self.take_caller(key);
             }
+        }
+        if self.paths_tested.elapsed() > liveness::PERIOD / 2 {
+            self.paths_tested = Instant::now();
+            self.test_paths();
         }
         let mut busy = !self.closing.is_empty() || !self.callers.is_empty();
         for index in 0..self.peers.capacity() {

@@ -4,6 +4,7 @@
 
 mod connection;
 mod interfaces;
+mod liveness;
 mod outbox;
 mod put;
 mod rail;
@@ -53,12 +54,18 @@ static CONNECT_TIMEOUT: Param = Param::new(
     "10",
     "Seconds for a peer's host to answer a call, and for a caller to identify itself.",
 );
+static RAIL_TIMEOUT: Param = Param::new(
+    "btl_tcp_rail_timeout",
+    Kind::Number(3, 86400),
+    "10",
+    "The seconds within which a path that drops everything is found dead. A busy or stopped peer never counts as that.",
+);
 
 /// The plugin.
 pub static PLUGIN: Plugin = Plugin::new(
     "tcp",
     Scope::Network,
-    &[&IF_INCLUDE, &IF_EXCLUDE, &DISABLE_FAMILY, &PORT_MIN, &PORT_RANGE, &EAGER_LIMIT, &CONNECT_TIMEOUT],
+    &[&IF_INCLUDE, &IF_EXCLUDE, &DISABLE_FAMILY, &PORT_MIN, &PORT_RANGE, &EAGER_LIMIT, &CONNECT_TIMEOUT, &RAIL_TIMEOUT],
     open,
 );
 

@@ -15,14 +15,15 @@ use rustix::time::{TimerfdClockId, TimerfdFlags, timerfd_create};
 use slab::Slab;
 use socket2::Socket;
 
-use crate::CONNECT_TIMEOUT;
 use crate::connection::{Closing, Greeter, Link};
 use crate::interfaces::{Host, Interface};
+use crate::liveness::Sentinel;
 use crate::outbox::Outbox;
 use crate::put::Regions;
 use crate::receive::Inbox;
 use crate::timer::Timer;
 use crate::wire::{Address, FRAME_PREFIX, MAX_FRAME, Put, frame_prefix};
+use crate::{CONNECT_TIMEOUT, RAIL_TIMEOUT};
 
 /// A body up to this long is cheaper to copy than to write from where it is.
 const COPIED: usize = 4 << 10;
@@ -43,7 +44,7 @@ pub fn event_data(source: u32, index: usize) -> EventData {
 
 pub struct Peer {
     pub process: Process,
-    /// Unknown for a peer that called us.
+    /// Unknown for a peer that called us, until the engine connects to it too.
     pub address: Option<Address>,
     pub link: Link,
     pub outbox: Arc<Mutex<Outbox>>,
@@ -58,6 +59,7 @@ pub struct Peer {
     gathering: bool,
     /// Calls that the peer hung up on.
     pub redials: u32,
+    pub sentinel: Option<Sentinel>,
 }
 
 pub struct Rail {
@@ -67,10 +69,13 @@ pub struct Rail {
     published: [u8; 40],
     pub host: Host,
     pub patience: Duration,
+    /// Within which a dead path is to be noticed. Loopback has none.
+    pub silence_limit: Option<Duration>,
+    pub paths_tested: Instant,
     pub warn: Option<fn(&str)>,
     pub epoll: OwnedFd,
     pub listener: Socket,
-    /// Ticks while a connection is being made or closed.
+    /// Ticks fast while a connection is being made or closed, and slowly while there are paths to test.
     pub clock: OwnedFd,
     pub ticking: bool,
     pub peers: Slab<Peer>,
@@ -106,6 +111,9 @@ impl Rail {
             published: own.encode(),
             host: host.clone(),
             patience: Duration::from_secs(setup.settings.number(&CONNECT_TIMEOUT)),
+            silence_limit: (!socket.ip().is_loopback())
+                .then(|| Duration::from_secs(setup.settings.number(&RAIL_TIMEOUT))),
+            paths_tested: Instant::now(),
             warn: Some(setup.warn),
             epoll,
             listener,
@@ -139,6 +147,7 @@ impl Rail {
             held: false,
             gathering: false,
             redials: 0,
+            sentinel: None,
         });
         self.endpoints.insert(process, index);
         index
@@ -271,6 +280,7 @@ impl Btl for Rail {
         let address =
             Address::parse(address).ok_or_else(|| Error::new(format!("the tcp address of {peer} is malformed")))?;
         if let Some(index) = self.endpoints.get(&peer) {
+            self.peers[*index].address.get_or_insert(address);
             return Ok(Endpoint(*index as u32));
         }
         let (ip, own) = (address.socket.ip(), self.own.socket.ip());

@@ -194,6 +194,7 @@ impl Rail {
             Ok(0) => self.fail(index, &"it has closed the connection"),
             Ok(_) => (self.inbox.streak, self.inbox.misses) = (self.inbox.streak.saturating_add(1), 0),
             Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(Errno::TIMEDOUT) => self.fail(index, &crate::liveness::VERDICT),
             Err(error) => self.fail(index, &Error::os("read from it", error)),
         }
     }

@@ -178,7 +178,7 @@ impl Candidate {
         let (subnet, name) = gid.subnet(&subnet::host_nets());
         caps.subnet = subnet;
         caps.details = gid.interface.as_ref().map_or(name.clone(), |interface| format!("{interface} {name}"));
-        caps.features = Features::PUT | Features::GET;
+        caps.features = Features::PUT | Features::GET | Features::CONFIRMED_PUT;
         caps.features.set(Features::ATOMICS, device.has_atomics());
         caps.features.set(Features::ROUTED, settings.switch(&params::ROUTED));
         caps.priority = 600;

@@ -11,10 +11,17 @@ use crate::request::{Phase, Request};
 use crate::wire::{self, Kind, Malformed, Offer, Range};
 use crate::{Outcome, RequestId, Selector};
 
-/// Whether a lane lives on after a frame.
+/// What a frame leaves to do with the rails.
 pub(crate) enum Verdict {
     Carry,
     Goodbye,
+    /// The peer opens a bond with this `Resume`.
+    Bond,
+    /// The peer has given up a path.
+    Lost {
+        rail: usize,
+        far_rail: u16,
+    },
 }
 
 /// Who is waiting for an envelope.
@@ -49,7 +56,7 @@ impl State {
                     self.lanes.enqueue(lane, Op::Stream { send: id, kind: Kind::Data, target: range.target, bytes });
                 }
             }
-            Kind::Invite => self.on_invite(lane, id, &wire::parse(body)?)?,
+            Kind::Invite => self.on_invite(lane, id, number, &wire::parse(body)?)?,
             Kind::Data => {
                 if self.store(lane, id, number, body)? {
                     self.pay(Debt { request: id, amount: body.len() as u64 });
@@ -79,6 +86,17 @@ impl State {
                 }
             }
             Kind::Goodbye => return Ok(Verdict::Goodbye),
+            Kind::Resume => return Ok(Verdict::Bond),
+            Kind::Receipt | Kind::Lost => return Err(Malformed("a frame of a bond that it has not opened")),
+            Kind::Marker => {
+                // So that no receipt falls due as the quiesce ends.
+                self.lanes.acknowledge(lane);
+                self.lanes.control(lane, Kind::Echo, 0, 0);
+            }
+            Kind::Echo => {
+                self.lanes[lane].markers = self.lanes[lane].markers.saturating_sub(1);
+                self.requests.stirred = true;
+            }
         }
         Ok(Verdict::Carry)
     }
@@ -183,7 +201,8 @@ impl State {
     }
 
     fn on_late(&mut self, lane: LaneId, index: usize, payload: &[u8]) -> Result<(), Malformed> {
-        let room = self.rooms.get_mut(index).filter(|room| room.lane == lane && room.len == payload.len());
+        let room = self.rooms.get_mut(index);
+        let room = room.filter(|room| self.lanes[room.lane].owner == lane && room.len == payload.len());
         let room = room.ok_or(Malformed("a payload that nobody asked for"))?;
         match room.occupant {
             Occupant::Payload(_) => return Err(Malformed("one payload twice")),
@@ -203,7 +222,7 @@ impl State {
     }
 
     fn on_cancel(&mut self, lane: LaneId, context: u32, send: u64) {
-        let is_it = |message: &Message| message.lane == lane && message.send() == Some(send);
+        let is_it = |message: &Message| self.lanes[message.lane].owner == lane && message.send() == Some(send);
         if let Some(message) = self.contexts.find(context).and_then(|queues| queues.unexpected.withdraw(is_it)) {
             self.free_message(message);
             self.lanes.control(lane, Kind::Cancelled, 0, send);

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use railmpi_btl_api::{Btl, Error, Event, Process, Region, Settings, Sleep};
+use railmpi_btl_api::{Btl, Endpoint, Error, Event, Header, Process, Region, Settings, Sleep};
 use slab::Slab;
 
 use crate::arrival::Verdict;
@@ -14,7 +14,7 @@ use crate::params::Config;
 use crate::rendezvous::{Chooser, Transfers};
 use crate::request::Requests;
 use crate::route::Routes;
-use crate::wire::Kind;
+use crate::wire::{Kind, Malformed};
 use crate::{PeerId, RequestId};
 
 /// How many rounds a rail counts as active after it was last used.
@@ -64,10 +64,19 @@ pub(crate) enum Burst {
 
 pub(crate) struct Rail {
     pub btl: Box<dyn Btl>,
-    /// The lane of each endpoint.
+    /// The lane of each endpoint, unless it is a path.
     pub lanes: Vec<LaneId>,
+    /// The lane of each endpoint that is a path of a bond.
+    pub paths: Vec<LaneId>,
+    /// Whether its loss has been warned of.
+    pub mourned: bool,
     /// The round in which it last sent or received.
     pub used: u32,
+}
+
+#[inline(always)]
+pub(crate) fn lane_in(table: &[LaneId], endpoint: Endpoint) -> Option<LaneId> {
+    table.get(endpoint.0 as usize).copied().filter(|lane| *lane != LaneId::NONE)
 }
 
 /// All that a frame can change.
@@ -145,7 +154,8 @@ impl Engine {
     /// Adds a rail, and returns its doorbell. Peers learn of it from the next [`Engine::card`].
     pub fn add_rail(&mut self, btl: Box<dyn Btl>) -> Option<BorrowedFd<'_>> {
         self.hot = self.rails.len();
-        self.rails.push(Rail { btl, lanes: Vec::new(), used: self.round.wrapping_sub(ACTIVE_ROUNDS) });
+        let used = self.round.wrapping_sub(ACTIVE_ROUNDS);
+        self.rails.push(Rail { btl, lanes: Vec::new(), paths: Vec::new(), mourned: false, used });
         self.rails[self.hot].btl.doorbell()
     }
 
@@ -243,28 +253,54 @@ impl Engine {
         let Some(rail) = self.rails.get_mut(index) else { return false };
         let Some(event) = rail.btl.poll() else { return false };
         (rail.used, self.hot) = (self.round, index);
-        let lane_of = |endpoint: railmpi_btl_api::Endpoint| {
-            rail.lanes.get(endpoint.0 as usize).copied().filter(|lane| *lane != LaneId::NONE)
-        };
         match event {
             Event::Frame(frame) => {
-                let Some(lane) = lane_of(frame.from) else { return true };
-                match self.state.on_frame(lane, frame.head, frame.body) {
-                    Ok(Verdict::Carry) => {}
-                    Ok(Verdict::Goodbye) => self.lose_peer(lane, None),
-                    Err(malformed) => self.lose_peer(lane, Some(&format_args!("it sent {}", malformed.0))),
+                let (lane, verdict) = if let Some(lane) = lane_in(&rail.lanes, frame.from) {
+                    (lane, self.state.on_frame(lane, frame.head, frame.body))
+                } else if let Some(path) = lane_in(&rail.paths, frame.from) {
+                    (path, self.state.on_path_frame(path, frame.head, frame.body))
+                } else {
+                    return true;
+                };
+                if !matches!(verdict, Ok(Verdict::Carry)) {
+                    let head = frame.head;
+                    self.carry_out(lane, head, verdict);
                 }
             }
-            Event::Accepted(endpoint, process) => _ = self.lane_for(index, endpoint, process),
-            Event::Drained(endpoint) => lane_of(endpoint).into_iter().for_each(|lane| self.state.drained(lane)),
+            Event::Accepted(endpoint, process) => self.on_accepted(index, endpoint, process),
+            Event::Drained(endpoint) => self.on_drained(index, endpoint),
             Event::RdmaDone(token) => self.state.on_rdma_done(token),
-            Event::Down(endpoint, cause) => match lane_of(endpoint) {
-                Some(lane) => self.lose_peer(lane, Some(&cause)),
-                None => rail.btl.close(endpoint),
+            Event::Down(endpoint, cause) => match self.lane_at(index, endpoint) {
+                Some(lane) => self.on_down(lane, &cause),
+                None => self.rails[index].btl.close(endpoint),
             },
             _ => {}
         }
         true
+    }
+
+    #[cold]
+    fn carry_out(&mut self, lane: LaneId, head: Header, verdict: Result<Verdict, Malformed>) {
+        match verdict {
+            Ok(Verdict::Carry) => {}
+            Ok(Verdict::Goodbye) => self.lose_peer(lane, None),
+            Ok(Verdict::Bond) => {
+                let verdict = self.accept_bond(lane, head);
+                self.carry_out(lane, head, verdict);
+            }
+            Ok(Verdict::Lost { rail, far_rail }) => self.on_lost(self.state.lanes[lane].owner, rail, far_rail),
+            Err(malformed) => self.lose_peer(lane, Some(&format_args!("it sent {}", malformed.0))),
+        }
+    }
+
+    #[inline(never)]
+    fn on_drained(&mut self, rail: usize, endpoint: Endpoint) {
+        let Some(lane) = self.lane_at(rail, endpoint) else { return };
+        self.state.drained(lane);
+        let owner = self.state.lanes[lane].owner;
+        if self.state.lanes[owner].bond.as_ref().is_some_and(|bond| bond.carrier == lane) {
+            self.state.drained(owner);
+        }
     }
 
     /// Prepares every rail for the caller's sleep, and says how long that may last.

@@ -1,10 +1,13 @@
 //! A lane is one peer on one rail: what waits to be sent there, and the credit in both directions.
 
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::ops::{Index, IndexMut};
 
-use railmpi_btl_api::{Endpoint, Features, Header, Remote};
+use railmpi_btl_api::{Btl, Endpoint, Features, Header, Pace, Remote, Sent};
+use railmpi_datatype::Buffer;
 
+use crate::failover::Bond;
 use crate::rendezvous::TransferId;
 use crate::wire::{Envelope, Kind, Range};
 use crate::{Mode, OneSided, PeerId, RequestId, Traffic};
@@ -42,9 +45,12 @@ pub(crate) enum Op {
     Get { transfer: TransferId },
     /// An operation on a window.
     OneSided { transfer: TransferId, operation: OneSided, remote: Remote },
+    /// What a bond must send before anything else.
+    Upkeep,
 }
 
 pub(crate) struct Lane {
+    /// For a bond, those of its carrier.
     pub rail: usize,
     pub endpoint: Endpoint,
     /// The rail's, copied here because the hot path needs it.
@@ -60,6 +66,51 @@ pub(crate) struct Lane {
     pub earned: usize,
     pub traffic: Traffic,
     pub down: bool,
+    pub bond: Option<Box<Bond>>,
+    /// The lane that sends its frames: for a path its bond, and otherwise itself.
+    pub owner: LaneId,
+    /// Whether a frame has ever been queued here.
+    pub has_queued: bool,
+    /// The markers that await their echo.
+    pub markers: u32,
+}
+
+impl Lane {
+    pub fn has_spoken(&self) -> bool {
+        self.has_queued || self.traffic.eager.count != 0
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self, btl: &mut dyn Btl, head: Header, body: &[u8], pace: Pace) -> Sent {
+        match &mut self.bond {
+            None => btl.send(self.endpoint, head, body, pace),
+            Some(bond) => bond.journal.send(btl, self.endpoint, head, body, pace),
+        }
+    }
+
+    pub fn send_packed(
+        &mut self,
+        btl: &mut dyn Btl,
+        head: Header,
+        len: usize,
+        pack: &mut dyn FnMut(&mut [MaybeUninit<u8>]),
+    ) -> Sent {
+        match &mut self.bond {
+            None => btl.send_packed(self.endpoint, head, len, pack),
+            Some(bond) => bond.journal.send_packed(btl, self.endpoint, head, len, pack),
+        }
+    }
+
+    /// Sends a part of a buffer as the body of one frame.
+    #[inline(always)]
+    pub fn send_payload(&mut self, btl: &mut dyn Btl, head: Header, data: &Buffer, pace: Pace) -> Sent {
+        match data.contiguous() {
+            _ if data.is_empty() => self.send(btl, head, &[], pace),
+            // SAFETY: the buffer vouches for its bytes.
+            Some(base) => self.send(btl, head, unsafe { std::slice::from_raw_parts(base, data.len()) }, pace),
+            None => self.send_packed(btl, head, data.len(), &mut |room| data.pack(0, room)),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -69,12 +120,14 @@ pub(crate) struct Lanes {
     pub busy: Vec<LaneId>,
     /// Whether one has joined them since a sleeping thread was last told.
     pub fresh: bool,
+    pub activity: u64,
 }
 
 impl Lanes {
     pub fn insert(&mut self, lane: Lane) -> LaneId {
-        self.table.push(lane);
-        LaneId(self.table.len() as u32 - 1)
+        let owner = LaneId(self.table.len() as u32);
+        self.table.push(Lane { owner, ..lane });
+        owner
     }
 
     #[inline(always)]
@@ -86,18 +139,39 @@ impl Lanes {
     pub fn shut(&mut self, id: LaneId) {
         self.busy.retain(|busy| *busy != id);
         let lane = &mut self[id];
-        (lane.down, lane.backlog, lane.held) = (true, VecDeque::new(), Vec::new());
+        (lane.down, lane.backlog, lane.held, lane.bond) = (true, VecDeque::new(), Vec::new(), None);
+    }
+
+    /// The backlog of a lane that is about to get work, unless it is down.
+    fn engage(&mut self, id: LaneId) -> Option<&mut VecDeque<Op>> {
+        let lane = Some(&mut self.table[id.0 as usize]).filter(|lane| !lane.down)?;
+        if lane.backlog.is_empty() && !self.busy.contains(&id) {
+            self.busy.push(id);
+            self.fresh = true;
+        }
+        Some(&mut lane.backlog)
+    }
+
+    /// Puts a bond's upkeep before all that is waiting.
+    pub fn call_for_upkeep(&mut self, id: LaneId) {
+        self.fresh = true;
+        if let Some(backlog) = self.engage(id).filter(|backlog| !matches!(backlog.front(), Some(Op::Upkeep))) {
+            backlog.push_front(Op::Upkeep);
+        }
     }
 
     /// Queues work behind all that is waiting. On a lane that is down it is dropped.
     pub fn enqueue(&mut self, id: LaneId, op: Op) {
-        let lane = &mut self.table[id.0 as usize];
-        if !lane.down {
-            if lane.backlog.is_empty() && !self.busy.contains(&id) {
-                self.busy.push(id);
-                self.fresh = true;
-            }
-            lane.backlog.push_back(op);
+        let (is_frame, is_activity) = match op {
+            Op::Envelope { .. } => (true, false),
+            Op::Control { head, .. } => (true, !matches!(Kind::of(head), Some(Kind::Marker | Kind::Echo))),
+            Op::Stream { .. } | Op::Late { .. } => (true, true),
+            _ => (false, true),
+        };
+        self[id].has_queued |= is_frame;
+        self.activity += u64::from(is_activity);
+        if let Some(backlog) = self.engage(id) {
+            backlog.push_back(op);
         }
     }
 

@@ -5,7 +5,7 @@
 use railmpi_btl_api::{Access, Error, Features, Posted, Region, Remote};
 use railmpi_datatype::Buffer;
 
-use crate::lane::Op;
+use crate::lane::{LaneId, Op};
 use crate::pump::Attempt;
 use crate::rendezvous::{Purpose, TransferId};
 use crate::request::Phase;
@@ -74,12 +74,22 @@ impl Engine {
     /// The peer cannot be reached.
     pub fn rdma_port(&mut self, peer: PeerId) -> Result<Option<usize>, Error> {
         let lane = self.primary_lane(peer)?;
-        let features = self.state.lanes[lane].features;
-        Ok(is_true_rdma(features).then(|| self.state.routes.known[&peer].remote_port))
+        let (features, rail) = (self.state.lanes[self.carrier_of(lane)].features, self.state.lanes[lane].rail);
+        let port = match &mut self.state.lanes[lane].bond {
+            None => Some(self.state.routes.known[&peer].remote_port),
+            // Only a put that has not completed can be done again.
+            Some(_) if !features.contains(Features::CONFIRMED_PUT) => None,
+            Some(bond) => bond.path(rail).and_then(|path| path.far_rail).map(usize::from),
+        };
+        Ok(port.filter(|_| is_true_rdma(features)))
+    }
+
+    fn carrier_of(&self, lane: LaneId) -> LaneId {
+        self.state.lanes[lane].bond.as_ref().map_or(lane, |bond| bond.carrier)
     }
 
     /// Starts an operation between contiguous local bytes, at least one, and a peer's exposed memory. It ends with
-    /// [`Outcome::Cancelled`](crate::Outcome::Cancelled) if the rail refuses it.
+    /// [`Outcome::Cancelled`](crate::Outcome::Cancelled) if the rail refuses it, or is lost while others are left.
     ///
     /// # Errors
     /// The peer cannot be reached.
@@ -95,6 +105,7 @@ impl Engine {
         let request = self.state.requests.start(Phase::OneSided, context.number(), local);
         (request.owed, request.bulk.lane) = (len as u64, lane);
         let (id, chunk) = (request.id, self.rails[self.state.lanes[lane].rail].btl.caps().max_transfer);
+        let lane = self.carrier_of(lane);
         for start in (0..len).step_by(chunk) {
             let transfer = self.state.transfers.add(id, lane, Purpose::OneSided, start..len.min(start + chunk));
             let remote = Remote { address: remote.address + start as u64, ..remote };

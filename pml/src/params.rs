@@ -34,8 +34,16 @@ static DEPTH: Param = Param::new(
 )
 .also(&["pml_ob1_recv_pipeline_depth"]);
 
+static FAILOVER_WINDOW: Param = Param::new(
+    "pml_failover_window",
+    Kind::Number(0, 1 << 40),
+    "8M",
+    "The most bytes that are kept for a peer on several rails until it confirms them, so that the loss of a rail can \
+     be made good. With 0 none are, and that loss ends the job.",
+);
+
 /// Every parameter of the engine.
-pub static PARAMS: &[&Param] = &[&BUDGET, &ALLOWANCE, &PROTOCOL, &DEPTH];
+pub static PARAMS: &[&Param] = &[&BUDGET, &ALLOWANCE, &PROTOCOL, &DEPTH, &FAILOVER_WINDOW];
 
 /// How the payload of a rendezvous moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +59,7 @@ pub(crate) struct Config {
     pub allowance: usize,
     pub protocol: Option<Protocol>,
     pub depth: usize,
+    pub failover_window: usize,
 }
 
 impl Config {
@@ -67,6 +76,7 @@ impl Config {
                 _ => None,
             },
             depth: settings.number(&DEPTH) as usize,
+            failover_window: settings.number(&FAILOVER_WINDOW) as usize,
         }
     }
 }

@@ -5,8 +5,7 @@ use railmpi_btl_api::{Pace, Sent};
 use crate::engine::State;
 use crate::lane::{Debt, LaneId, Op};
 use crate::request::Phase;
-use crate::send::send_payload;
-use crate::wire::Kind;
+use crate::wire::{BY_FRAMES, Kind};
 use crate::{Engine, Outcome, RequestId};
 
 /// What an attempt at the head of a backlog achieved.
@@ -71,23 +70,23 @@ impl Engine {
 
     fn attempt(&mut self, id: LaneId, op: Op) -> Attempt {
         let lane = &mut self.state.lanes[id];
-        let (btl, to) = (&mut *self.rails[lane.rail].btl, lane.endpoint);
+        let btl = &mut *self.rails[lane.rail].btl;
         let (sent, debt, next) = match &op {
             &Op::Envelope { send, envelope, mode } => (self.send_envelope(id, send, envelope, mode), None, None),
             Op::Control { head, range, debt } => {
                 let body = range.as_ref().map_or(&[][..], bytemuck::bytes_of);
-                (btl.send(to, *head, body, Pace::MoreMayFollow), *debt, None)
+                (lane.send(btl, *head, body, Pace::MoreMayFollow), *debt, None)
             }
             &Op::Late { send, room } => {
                 let Some(request) = self.state.requests.unfinished(send) else { return Attempt::Finished };
-                let sent = send_payload(btl, to, Kind::Late.header(room, 0), &request.buffer, Pace::MoreMayFollow);
+                let sent = lane.send_payload(btl, Kind::Late.header(room, 0), &request.buffer, Pace::MoreMayFollow);
                 (sent, Some(Debt { request: send, amount: request.owed }), None)
             }
             &Op::Stream { send, kind, target, ref bytes } => {
                 let Some(request) = self.state.requests.unfinished(send) else { return Attempt::Finished };
                 let len = bytes.len().min(crate::rendezvous::frame_size(btl.caps(), request.buffer.len()));
                 let part = request.buffer.slice(bytes.start, len);
-                let sent = send_payload(btl, to, kind.header(bytes.start as u64, target), &part, Pace::Now);
+                let sent = lane.send_payload(btl, kind.header(bytes.start as u64, target), &part, Pace::Now);
                 if let Sent::Done | Sent::Held = sent {
                     lane.traffic.copied.add(len);
                 }
@@ -95,11 +94,8 @@ impl Engine {
                 if !rest.is_empty() {
                     (sent, Some(debt), Some(Op::Stream { send, kind, target, bytes: rest }))
                 } else if kind == Kind::Substitute {
-                    (
-                        sent,
-                        None,
-                        Some(Op::Control { head: Kind::Landed.header(0, target), range: None, debt: Some(debt) }),
-                    )
+                    let head = Kind::Landed.header(BY_FRAMES, target);
+                    (sent, None, Some(Op::Control { head, range: None, debt: Some(debt) }))
                 } else {
                     (sent, Some(debt), None)
                 }
@@ -110,6 +106,7 @@ impl Engine {
                 return self.attempt_one_sided(transfer, operation, remote);
             }
             &Op::Get { transfer } => return self.attempt_get(transfer),
+            Op::Upkeep => return self.attempt_upkeep(id),
         };
         if let Sent::Full | Sent::Down = sent {
             return Attempt::Stalled(op);
@@ -120,6 +117,17 @@ impl Engine {
 }
 
 impl State {
+    /// Goes on with frames, which a path leaves to its bond.
+    pub(crate) fn continue_with(&mut self, lane: LaneId, frames: Op) -> Attempt {
+        let owner = self.lanes[lane].owner;
+        if owner == lane {
+            self.lanes[lane].has_queued = true;
+            return Attempt::Next(frames);
+        }
+        self.lanes.enqueue(owner, frames);
+        Attempt::Finished
+    }
+
     pub(crate) fn pay_when_sent(&mut self, lane: LaneId, sent: Sent, debt: Debt) {
         if sent == Sent::Held { self.lanes[lane].held.push(debt) } else { self.pay(debt) }
     }

@@ -36,6 +36,13 @@ pub struct Traffic {
 }
 
 impl Traffic {
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        let sums = [&mut self.eager, &mut self.copied, &mut self.put, &mut self.got, &mut self.one_sided];
+        for (sum, (_, tally)) in sums.into_iter().zip(other.by_protocol()) {
+            *sum = Tally { count: sum.count + tally.count, bytes: sum.bytes + tally.bytes };
+        }
+    }
+
     /// Each protocol with its name.
     pub fn by_protocol(&self) -> [(&'static str, Tally); 5] {
         [
@@ -111,8 +118,12 @@ impl Engine {
         self.rails.iter().map(|rail| (rail.btl.caps().plugin, rail.btl.caps().port.clone())).collect()
     }
 
-    /// Every lane that there has been.
+    /// Every peer and rail that there has been a lane for.
     pub fn rail_use(&self) -> impl Iterator<Item = RailUse> {
-        self.state.lanes.iter().map(|(_, lane)| RailUse { peer: lane.peer, rail: lane.rail, traffic: lane.traffic })
+        let mut sums = std::collections::BTreeMap::<_, Traffic>::new();
+        for (_, lane) in self.state.lanes.iter() {
+            sums.entry((lane.peer, lane.rail)).or_default().absorb(&lane.traffic);
+        }
+        sums.into_iter().map(|((peer, rail), traffic)| RailUse { peer, rail, traffic })
     }
 }

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::card::{Card, Reach};
+use crate::engine::lane_in;
 use crate::lane::{Lane, LaneId};
 use crate::wire::Kind;
 use crate::{Engine, Outcome, Traffic};
@@ -25,7 +26,7 @@ struct Stranger {
 #[derive(Default)]
 pub(crate) struct Route {
     pub host: String,
-    /// The lanes for bulk data.
+    /// The lanes for bulk data, where there is no bond.
     pub lanes: SmallVec<[LaneId; 2]>,
     /// Counts transfers, so that each begins on another lane.
     pub turn: usize,
@@ -38,6 +39,7 @@ pub(crate) struct Routes {
     /// For each peer, the lane that all its envelopes take.
     pub primary: Vec<LaneId>,
     pub known: FxHashMap<PeerId, Route>,
+    pub bonds: FxHashMap<PeerId, LaneId>,
     strangers: Vec<Stranger>,
     ids: FxHashMap<Process, PeerId>,
 }
@@ -117,7 +119,18 @@ impl Engine {
             let caps = self.rails[self.state.lanes[lane].rail].btl.caps();
             (far(caps.numa_node), caps.latency_ns, Reverse(caps.bandwidth_mbs))
         });
-        let (routes, (primary, remote_port)) = (&mut self.state.routes, lanes[0]);
+        let (mut primary, remote_port) = lanes[0];
+        if lanes.len() > 1 && self.state.config.failover_window != 0 && !self.state.routes.bonds.contains_key(&peer) {
+            self.form_bond(primary);
+        }
+        if let Some(bond) = self.bond_for(peer, self.state.lanes[primary].rail) {
+            primary = bond;
+            for &(lane, port) in &lanes {
+                let rail = self.state.lanes[lane].rail;
+                self.state.lanes.bond(bond).path(rail).into_iter().for_each(|path| path.far_rail = Some(port as u16));
+            }
+        }
+        let routes = &mut self.state.routes;
         let lanes = lanes.into_iter().map(|(lane, _)| lane).collect();
         routes.primary.resize(routes.primary.len().max(peer.0 as usize + 1), LaneId::NONE);
         routes.primary[peer.0 as usize] = primary;
@@ -127,7 +140,7 @@ impl Engine {
 
     /// Opens a lane on each paired rail of the best plugin that has any. Each comes with the peer's port.
     fn connect(&mut self, process: Process, theirs: &Card) -> Result<Vec<(LaneId, usize)>, String> {
-        let mine = self.card();
+        let (mine, peer) = (self.card(), self.peer(process));
         let mut plugins: Vec<_> =
             self.rails.iter().map(|rail| (Reverse(rail.btl.caps().priority), rail.btl.caps().plugin)).collect();
         plugins.sort_unstable();
@@ -137,8 +150,11 @@ impl Engine {
             for reach in [Reach::Subnet, Reach::Routed] {
                 let mut lanes = Vec::new();
                 for (rail, port) in mine.pairs(theirs, plugin, reach) {
+                    if self.is_lost(peer, rail) {
+                        continue;
+                    }
                     match self.rails[rail].btl.connect(process, &theirs.ports[port].address) {
-                        Ok(endpoint) => lanes.push((self.lane_for(rail, endpoint, process), port)),
+                        Ok(endpoint) => lanes.push((self.lane_for(rail, endpoint, peer), port)),
                         Err(cause) => refusals.push((plugin, format!("{}: {cause}", mine.ports[rail].name))),
                     }
                 }
@@ -169,29 +185,74 @@ impl Engine {
         }
     }
 
-    /// The lane of an endpoint, whichever side called first.
-    pub(crate) fn lane_for(&mut self, rail: usize, endpoint: Endpoint, process: Process) -> LaneId {
+    /// Whether a rail's plugin has another one.
+    pub(crate) fn has_sibling(&self, rail: usize) -> bool {
+        self.rails.iter().filter(|other| other.btl.caps().plugin == self.rails[rail].btl.caps().plugin).count() > 1
+    }
+
+    pub(crate) fn lane_at(&self, rail: usize, endpoint: Endpoint) -> Option<LaneId> {
+        lane_in(&self.rails[rail].lanes, endpoint).or_else(|| lane_in(&self.rails[rail].paths, endpoint))
+    }
+
+    #[cold]
+    pub(crate) fn on_accepted(&mut self, rail: usize, endpoint: Endpoint, process: Process) {
         let peer = self.peer(process);
-        let (caps, index) = (self.rails[rail].btl.caps(), endpoint.0 as usize);
-        let (eager_limit, features) = (caps.eager_limit.min(caps.max_frame), caps.features);
-        let lanes = &mut self.rails[rail].lanes;
-        lanes.resize(lanes.len().max(index + 1), LaneId::NONE);
-        if lanes[index] == LaneId::NONE {
-            lanes[index] = self.state.lanes.insert(Lane {
-                rail,
-                endpoint,
-                eager_limit,
-                features,
-                peer,
-                backlog: VecDeque::new(),
-                held: Vec::new(),
-                credit: self.state.config.allowance,
-                earned: 0,
-                traffic: Traffic::default(),
-                down: false,
-            });
+        if self.is_lost(peer, rail) {
+            self.rails[rail].btl.close(endpoint);
+        } else {
+            self.lane_for(rail, endpoint, peer);
         }
-        lanes[index]
+    }
+
+    /// The lane of an endpoint, whichever side called first.
+    fn lane_for(&mut self, rail: usize, endpoint: Endpoint, peer: PeerId) -> LaneId {
+        self.lane_at(rail, endpoint).unwrap_or_else(|| {
+            let (id, index) = (self.new_lane(rail, endpoint, peer), endpoint.0 as usize);
+            let lanes = &mut self.rails[rail].lanes;
+            lanes.resize(lanes.len().max(index + 1), LaneId::NONE);
+            lanes[index] = id;
+            self.join_bond(id);
+            id
+        })
+    }
+
+    pub(crate) fn new_lane(&mut self, rail: usize, endpoint: Endpoint, peer: PeerId) -> LaneId {
+        let caps = self.rails[rail].btl.caps();
+        self.state.lanes.insert(Lane {
+            rail,
+            endpoint,
+            eager_limit: caps.eager_limit.min(caps.max_frame),
+            features: caps.features,
+            peer,
+            backlog: VecDeque::new(),
+            held: Vec::new(),
+            credit: self.state.config.allowance,
+            earned: 0,
+            traffic: Traffic::default(),
+            down: false,
+            bond: None,
+            owner: LaneId::NONE,
+            has_queued: false,
+            markers: 0,
+        })
+    }
+
+    pub(crate) fn close_lane(&mut self, id: LaneId) {
+        let lane = &self.state.lanes[id];
+        // A bond only borrows its carrier's endpoint.
+        if lane.bond.is_none() {
+            let rail = &mut self.rails[lane.rail];
+            rail.btl.close(lane.endpoint);
+            let table = if lane.owner == id { &mut rail.lanes } else { &mut rail.paths };
+            table[lane.endpoint.0 as usize] = LaneId::NONE;
+        }
+        self.state.lanes.shut(id);
+    }
+
+    /// A peer, and its host if that is known.
+    pub(crate) fn describe(&self, peer: PeerId) -> String {
+        let host = self.state.routes.known.get(&peer).map(|route| format!(" on {}", route.host));
+        format!("{}{}", self.process(peer), host.unwrap_or_default())
     }
 
     /// Ends all lanes to the peer of this one, after a goodbye (no `cause`) or a failure.
@@ -199,21 +260,19 @@ impl Engine {
     pub(crate) fn lose_peer(&mut self, lane: LaneId, cause: Option<&dyn std::fmt::Display>) {
         let peer = self.state.lanes[lane].peer;
         let caps = self.rails[self.state.lanes[lane].rail].btl.caps();
-        let host = self.state.routes.known.remove(&peer).map(|route| format!(" on {}", route.host)).unwrap_or_default();
-        let (me, here, process) = (self.identity.me, &self.identity.host, self.process(peer));
-        let ends = format!("{me} on {here} has lost {process}{host} ({} rail {})", caps.plugin, caps.port);
+        let (me, here) = (self.identity.me, &self.identity.host);
+        let ends = format!("{me} on {here} has lost {} ({} rail {})", self.describe(peer), caps.plugin, caps.port);
         let lost = self.state.lanes.iter().filter(|(_, lane)| lane.peer == peer && !lane.down);
         let lost: Vec<LaneId> = lost.map(|(id, _)| id).collect();
         for &id in &lost {
-            let (rail, endpoint) = (self.state.lanes[id].rail, self.state.lanes[id].endpoint);
-            self.rails[rail].btl.close(endpoint);
-            self.rails[rail].lanes[endpoint.0 as usize] = LaneId::NONE;
             // What the rail held was as good as sent, unless the peer has failed.
             if cause.is_none() {
                 self.state.drained(id);
             }
-            self.state.lanes.shut(id);
+            self.close_lane(id);
         }
+        self.state.routes.known.remove(&peer);
+        self.state.routes.bonds.remove(&peer);
         if let Some(primary) = self.state.routes.primary.get_mut(peer.0 as usize) {
             *primary = LaneId::NONE;
         }
@@ -230,7 +289,8 @@ impl Engine {
     pub fn begin_closing(&mut self) {
         self.closing = true;
         // The launcher's barrier tells the ranks of this job.
-        let strangers = self.state.lanes.iter().filter(|(_, lane)| lane.peer.0 >= self.identity.job_size);
+        let strangers =
+            self.state.lanes.iter().filter(|(id, lane)| lane.peer.0 >= self.identity.job_size && lane.owner == *id);
         for lane in strangers.map(|(id, _)| id).collect::<Vec<_>>() {
             self.state.lanes.control(lane, Kind::Goodbye, 0, 0);
         }

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use railmpi_btl_api::{Access, Btl, Endpoint, Error, Features, Header, Pace, Sent};
+use railmpi_btl_api::{Access, Error, Features, Pace, Sent};
 use railmpi_datatype::Buffer;
 
 use crate::engine::Burst;
@@ -38,17 +38,6 @@ pub enum Started {
     Pending(RequestId),
 }
 
-/// Sends a part of a buffer as the body of one frame.
-#[inline(always)]
-pub(crate) fn send_payload(btl: &mut dyn Btl, to: Endpoint, head: Header, data: &Buffer, pace: Pace) -> Sent {
-    match data.contiguous() {
-        _ if data.is_empty() => btl.send(to, head, &[], pace),
-        // SAFETY: the buffer vouches for its bytes.
-        Some(base) => btl.send(to, head, unsafe { std::slice::from_raw_parts(base, data.len()) }, pace),
-        None => btl.send_packed(to, head, data.len(), &mut |room| data.pack(0, room)),
-    }
-}
-
 impl Engine {
     #[inline(always)]
     fn pace(&mut self, mode: Mode) -> Pace {
@@ -79,7 +68,7 @@ impl Engine {
         let lane = self.state.lanes.get_mut(id).filter(|lane| lane.backlog.is_empty())?;
         let rail = &mut self.rails[lane.rail];
         rail.used = self.round;
-        let sent = rail.btl.send(lane.endpoint, Kind::Eager.envelope(envelope, 0), bytes, pace);
+        let sent = lane.send(&mut *rail.btl, Kind::Eager.envelope(envelope, 0), bytes, pace);
         if let Sent::Full | Sent::Down = sent {
             return None;
         }
@@ -135,7 +124,7 @@ impl Engine {
         }
         let rail = &mut self.rails[lane.rail];
         rail.used = self.round;
-        let sent = send_payload(&mut *rail.btl, lane.endpoint, Kind::Eager.envelope(envelope, returned), data, pace);
+        let sent = lane.send_payload(&mut *rail.btl, Kind::Eager.envelope(envelope, returned), data, pace);
         if let Sent::Done | Sent::Held = sent {
             lane.credit -= cost;
             lane.earned -= returned;
@@ -164,7 +153,7 @@ impl Engine {
                 data.pack(0, &mut room[8..]);
             };
             let head = Kind::EagerSync.envelope(envelope, 0);
-            let sent = self.rails[lane.rail].btl.send_packed(lane.endpoint, head, data.len() + 8, &mut pack);
+            let sent = lane.send_packed(&mut *self.rails[lane.rail].btl, head, data.len() + 8, &mut pack);
             if let Sent::Done | Sent::Held = sent {
                 lane.credit -= cost;
                 lane.traffic.eager.add(data.len());
@@ -172,9 +161,9 @@ impl Engine {
             (sent, 1)
         } else {
             let offer = self.offer(id, send, &data, mode);
-            let (lane, head) = (&self.state.lanes[id], Kind::Offer.envelope(envelope, 0));
+            let (lane, head) = (&mut self.state.lanes[id], Kind::Offer.envelope(envelope, 0));
             let sent =
-                self.rails[lane.rail].btl.send(lane.endpoint, head, bytemuck::bytes_of(&offer), Pace::MoreMayFollow);
+                lane.send(&mut *self.rails[lane.rail].btl, head, bytemuck::bytes_of(&offer), Pace::MoreMayFollow);
             (sent, offer.len)
         };
         if let Sent::Done | Sent::Held = sent {

@@ -7,7 +7,11 @@
 use railmpi_btl_api::{Header, Remote};
 
 /// Changes with every change to this file.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
+
+/// The numbers of a `Landed` frame: it is the notice of a put, or follows `Substitute` frames.
+pub(crate) const BY_PUT: u64 = 0;
+pub(crate) const BY_FRAMES: u64 = 1;
 
 /// Who a message is from and how it is labelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +35,8 @@ pub(crate) enum Kind {
     Offer,
     /// Asks for a [`Range`] of the send that the id names, as `Data`.
     Pull,
-    /// Asks for a [`Range`] of that send to be put, with `Landed` as the notice.
+    /// Asks for a [`Range`] of that send to be put, with `Landed` as the notice. Within a bond the number is one more
+    /// than the rail to put on, and `Settle` confirms the arrival.
     Invite,
     /// Payload at an offset, for the receive that the id names.
     Data,
@@ -53,14 +58,25 @@ pub(crate) enum Kind {
     Cancelled,
     /// The sender is closing in good order.
     Goodbye,
+    /// The bond's frames take this path now, from the one of this number on. The second word has the sender's rail in
+    /// its low 16 bits, and above them the weight of frames after which it wants a `Receipt`.
+    Resume,
+    /// This many of the bond's frames have arrived.
+    Receipt,
+    /// The sender has closed the path between the receiver's rail of this number and its own in the second word.
+    Lost,
+    /// Asks for an `Echo`.
+    Marker,
+    /// All that came before a `Marker` has been handled.
+    Echo,
 }
 
 impl Kind {
     pub fn of(head: Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 15] = [
+        const ALL: [Kind; 20] = [
             Eager, EagerSync, Offer, Pull, Invite, Data, Substitute, Landed, Settle, Grant, Late, Credit, Cancel,
-            Cancelled, Goodbye,
+            Cancelled, Goodbye, Resume, Receipt, Lost, Marker, Echo,
         ];
         ALL.get(usize::from(head.0 as u8)).copied()
     }

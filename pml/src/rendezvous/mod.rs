@@ -7,6 +7,7 @@ mod choose;
 mod transfer;
 
 use railmpi_btl_api::{Caps, Features};
+use smallvec::SmallVec;
 
 pub(crate) use choose::Chooser;
 pub(crate) use transfer::{Purpose, TransferId, Transfers};
@@ -64,23 +65,20 @@ impl Engine {
     /// finished one, which shares them out by bandwidth.
     fn invite(&mut self, id: RequestId, arrival: LaneId) {
         let peer = self.state.lanes[arrival].peer;
-        let rail = self.state.lanes[arrival].rail;
-        let mut lanes = smallvec::SmallVec::<[LaneId; 4]>::new();
-        let striped =
-            self.rails.iter().filter(|other| other.btl.caps().plugin == self.rails[rail].btl.caps().plugin).count() > 1;
-        if striped
-            && self.primary_lane(peer).is_ok()
-            && let Some(route) = self.state.routes.known.get_mut(&peer)
-        {
-            lanes.extend(
-                route.lanes.iter().copied().filter(|&lane| self.state.lanes[lane].features.contains(Features::PUT)),
-            );
+        let striped = self.has_sibling(self.state.lanes[arrival].rail) && self.primary_lane(peer).is_ok();
+        let route = striped.then(|| self.state.routes.known.get_mut(&peer)).flatten();
+        let mut lanes: SmallVec<[LaneId; 4]> = match (&self.state.lanes[self.state.lanes[arrival].owner].bond, &route) {
+            (Some(bond), _) => bond.live().filter(|path| path.far_rail.is_some()).map(|path| path.lane).collect(),
+            (None, Some(route)) if route.lanes.contains(&arrival) => route.lanes.iter().copied().collect(),
+            _ => SmallVec::new(),
+        };
+        lanes.retain(|lane| self.state.lanes[*lane].features.contains(Features::PUT));
+        if lanes.is_empty() {
+            lanes.push(arrival);
+        } else if let Some(route) = route {
             route.turn += 1;
-            let first = route.turn % lanes.len().max(1);
+            let first = route.turn % lanes.len();
             lanes.rotate_left(first);
-        }
-        if !lanes.contains(&arrival) {
-            lanes = smallvec::smallvec![arrival];
         }
         let limits = lanes.iter().map(|&lane| self.rails[self.state.lanes[lane].rail].btl.caps().max_transfer);
         let bulk = &mut self.state.requests.get(id).bulk;

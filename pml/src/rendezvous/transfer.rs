@@ -6,7 +6,7 @@ use slab::Slab;
 use crate::engine::State;
 use crate::lane::{Debt, LaneId, Op};
 use crate::pump::Attempt;
-use crate::wire::{Kind, Malformed, Range};
+use crate::wire::{BY_PUT, Kind, Malformed, Range};
 use crate::{Engine, Outcome, RequestId, valgrind};
 
 /// A transfer's place in the slab, and above it a serial number, so that ids do not repeat.
@@ -32,6 +32,8 @@ pub(crate) struct Transfer {
     purpose: Purpose,
     bytes: std::ops::Range<usize>,
     region: Option<Region>,
+    /// Whether the sender of a put waits to hear of its arrival.
+    confirmed: bool,
 }
 
 #[derive(Default)]
@@ -52,7 +54,7 @@ impl Transfers {
     ) -> TransferId {
         self.serial += 1;
         let id = TransferId(self.serial << Self::INDEX_BITS | self.slab.vacant_key() as u64);
-        self.slab.insert(Transfer { id, request, lane, purpose, bytes, region: None });
+        self.slab.insert(Transfer { id, request, lane, purpose, bytes, region: None, confirmed: false });
         id
     }
 
@@ -64,8 +66,12 @@ impl Transfers {
         self.slab.get_mut(Self::index(id)).filter(|transfer| transfer.id == id)
     }
 
-    fn invited(&mut self, lane: LaneId, id: u64) -> Option<&mut Transfer> {
-        self.get(TransferId(id)).filter(|transfer| transfer.lane == lane && transfer.purpose == Purpose::Invited)
+    fn on_lanes(&self, lanes: &[LaneId]) -> Vec<TransferId> {
+        self.slab
+            .iter()
+            .filter(|(_, transfer)| lanes.contains(&transfer.lane))
+            .map(|(_, transfer)| transfer.id)
+            .collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -105,20 +111,25 @@ impl Engine {
         let (Remote { address, key }, offset) = (pinned.region.remote, transfer.bytes.start as u64);
         let range = Some(Range { target: id.0, offset, len: pinned.len as u64, address, key });
         let send = self.state.requests.get(transfer.request).bulk.offer.send;
-        Attempt::Next(Op::Control { head: Kind::Invite.header(0, send), range, debt: None })
+        let (lane, rail) = (transfer.lane, self.state.lanes[transfer.lane].rail);
+        let owner = self.state.lanes[lane].owner;
+        let far_rail = self.state.lanes[owner].bond.as_mut().and_then(|bond| bond.path(rail)?.far_rail);
+        transfer.confirmed = far_rail.is_some();
+        let head = Kind::Invite.header(far_rail.map_or(0, |rail| u64::from(rail) + 1), send);
+        self.state.continue_with(lane, Op::Control { head, range, debt: None })
     }
 
     pub(crate) fn attempt_put(&mut self, id: TransferId, remote: Remote, target: u64) -> Attempt {
         let posted = self.pin(id, Access::Read, remote).and_then(|(rail, transfer)| {
             // SAFETY: the bytes are pinned until the completion.
-            Some(unsafe { self.rails[rail].btl.rdma()?.put(transfer, Some(Kind::Landed.header(0, target))) })
+            Some(unsafe { self.rails[rail].btl.rdma()?.put(transfer, Some(Kind::Landed.header(BY_PUT, target))) })
         });
         match posted.unwrap_or(Posted::Refused) {
             Posted::Started => Attempt::Finished,
             Posted::Full | Posted::Down => Attempt::Stalled(Op::Put { transfer: id, remote, target }),
             Posted::Refused => {
-                self.state.retire(id).map_or(Attempt::Finished, |Transfer { request, bytes, .. }| {
-                    Attempt::Next(Op::Stream { send: request, kind: Kind::Substitute, target, bytes })
+                self.state.retire(id).map_or(Attempt::Finished, |Transfer { request, lane, bytes, .. }| {
+                    self.state.continue_with(lane, Op::Stream { send: request, kind: Kind::Substitute, target, bytes })
                 })
             }
         }
@@ -142,6 +153,11 @@ impl Engine {
 }
 
 impl State {
+    fn invited(&mut self, lane: LaneId, id: u64) -> Option<&mut Transfer> {
+        let transfer = self.transfers.get(TransferId(id))?;
+        (self.lanes[transfer.lane].owner == lane && transfer.purpose == Purpose::Invited).then_some(transfer)
+    }
+
     /// Ends a transfer and its registration.
     pub(crate) fn retire(&mut self, id: TransferId) -> Option<Transfer> {
         self.transfers.get(id)?;
@@ -159,36 +175,60 @@ impl State {
         if purpose == Purpose::Get {
             self.lanes[lane].features.remove(btl::Features::GET);
         } else if !request.bulk.unasked.is_empty() {
-            self.lanes
-                .enqueue(lane, super::pull(receive, &request.bulk.offer, std::mem::take(&mut request.bulk.unasked)));
+            let rest = super::pull(receive, &request.bulk.offer, std::mem::take(&mut request.bulk.unasked));
+            self.lanes.enqueue(self.lanes[lane].owner, rest);
         }
-        Attempt::Next(super::pull(receive, &request.bulk.offer, bytes))
+        let pull = super::pull(receive, &request.bulk.offer, bytes);
+        self.continue_with(lane, pull)
     }
 
-    pub(crate) fn on_invite(&mut self, lane: LaneId, send: RequestId, range: &Range) -> Result<(), Malformed> {
-        if let Some(bytes) = self.asked_for(lane, send, range)? {
-            let transfer = self.transfers.add(send, lane, Purpose::Put, bytes);
+    pub(crate) fn on_invite(
+        &mut self,
+        lane: LaneId,
+        send: RequestId,
+        number: u64,
+        range: &Range,
+    ) -> Result<(), Malformed> {
+        let Some(bytes) = self.asked_for(lane, send, range)? else { return Ok(()) };
+        let (rail, target) = (number.checked_sub(1), range.target);
+        if rail.is_some() {
+            // These bytes are owed twice now: until they have left, and until they are confirmed.
+            self.requests.get(send).owed += bytes.len() as u64;
+        }
+        let path = match &self.lanes[lane].bond {
+            None => Some(lane),
+            Some(bond) => bond.live().find(|path| Some(path.rail as u64) == rail).map(|path| path.lane),
+        };
+        if let Some(path) = path {
+            let transfer = self.transfers.add(send, path, Purpose::Put, bytes);
             let remote = Remote { address: range.address, key: range.key };
-            self.lanes.enqueue(lane, Op::Put { transfer, remote, target: range.target });
+            self.lanes.enqueue(path, Op::Put { transfer, remote, target });
+        } else {
+            self.lanes.enqueue(lane, Op::Stream { send, kind: Kind::Substitute, target, bytes });
         }
         Ok(())
     }
 
     pub(crate) fn on_substitute(&mut self, lane: LaneId, id: u64, offset: u64, bytes: &[u8]) -> Result<(), Malformed> {
-        match self.transfers.invited(lane, id) {
+        match self.invited(lane, id) {
             Some(&mut Transfer { request, .. }) => self.store(lane, request, offset, bytes).map(drop),
             None => Ok(()),
         }
     }
 
     pub(crate) fn on_landed(&mut self, lane: LaneId, id: u64) {
-        if self.transfers.invited(lane, id).is_some() {
+        if self.invited(lane, id).is_some() {
             self.on_rdma_done(Token(id));
         }
     }
 
     pub(crate) fn on_rdma_done(&mut self, token: Token) {
-        let Some(Transfer { request, lane, purpose, bytes, .. }) = self.retire(TransferId(token.0)) else { return };
+        let Some(Transfer { request, lane, purpose, bytes, confirmed, .. }) = self.retire(TransferId(token.0)) else {
+            return;
+        };
+        if confirmed {
+            self.settle(request, bytes.len() as u64);
+        }
         if purpose != Purpose::Put
             && let Some(base) = self.requests.get(request).buffer.contiguous()
         {
@@ -215,9 +255,26 @@ impl State {
     }
 
     pub(crate) fn abandon_transfers(&mut self, lanes: &[LaneId]) {
-        let stranded = self.transfers.slab.iter().filter(|(_, transfer)| lanes.contains(&transfer.lane));
-        for id in stranded.map(|(_, transfer)| transfer.id).collect::<Vec<_>>() {
+        for id in self.transfers.on_lanes(lanes) {
             self.retire(id);
+        }
+    }
+
+    /// Ends the transfers of a path that has been closed. A receiver asks for its chunks again, on `heir`, and a
+    /// window's operation goes back to its caller.
+    pub(crate) fn redo_transfers(&mut self, dead: LaneId, heir: LaneId) {
+        for id in self.transfers.on_lanes(&[dead]) {
+            if self.transfers.get(id).is_some_and(|transfer| transfer.purpose == Purpose::OneSided) {
+                self.refuse_transfer(id);
+                continue;
+            }
+            let Transfer { request, purpose, bytes, .. } = self.retire(id).expect("it was just listed");
+            if purpose == Purpose::Put {
+                self.pay(Debt { request, amount: bytes.len() as u64 });
+            } else {
+                let transfer = self.transfers.add(request, heir, Purpose::Invited, bytes);
+                self.lanes.enqueue(heir, Op::Invite { transfer });
+            }
         }
     }
 }

@@ -48,10 +48,12 @@ struct Program {
     /// The sends whose `Cancel` frame may be on its way. Each receiver gets at most one, so it needs no id.
     cancelling: Vec<usize>,
     tags: i32,
+    /// The rails that are to die, each after so many steps.
+    doomed: Vec<(usize, usize)>,
 }
 
 impl Program {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, losses: usize) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let config = Config {
             queue_depth: rng.usize(1..6),
@@ -65,8 +67,13 @@ impl Program {
             ("pml_eager_allowance", ["0", "100", "500"][rng.usize(..3)]),
             ("pml_rendezvous_protocol", PROTOCOLS[rng.usize(..5)]),
             ("pml_pipeline_depth", ["1", "3"][rng.usize(..2)]),
+            ("pml_failover_window", ["0", "1", "2K", "8M"][rng.usize(losses.min(1)..4)]),
         ];
-        let cluster = Cluster::new(seed, rng.usize(2..6), rng.usize(1..4), config, &params);
+        let mut rails: Vec<usize> = (0..rng.usize(losses + 1..=losses.max(2) + 1)).collect();
+        let cluster = Cluster::new(seed, rng.usize(2..6), rails.len(), config, &params);
+        rng.shuffle(&mut rails);
+        let first = rng.usize(..600);
+        let doomed = rails[..losses].iter().map(|&rail| (rail, first + rng.usize(..60))).collect();
         let (sender, arrivals) = mpsc::channel();
         for rank in &cluster.ranks {
             let (mut controls, sender) = (rank.controls.lock().unwrap(), sender.clone());
@@ -75,7 +82,7 @@ impl Program {
         }
         let (matchers, tags) = (cluster.ranks.iter().map(|_| Matcher::default()).collect(), rng.i32(1..8));
         let (sends, receives, claimed, cancelling) = Default::default();
-        Self { rng, cluster, matchers, arrivals, sends, receives, claimed, cancelling, tags }
+        Self { rng, cluster, matchers, arrivals, sends, receives, claimed, cancelling, tags, doomed }
     }
 
     fn any_shape(&mut self) -> (usize, usize) {
@@ -179,6 +186,10 @@ impl Program {
     }
 
     fn step(&mut self, rank: usize) {
+        for (rail, _) in self.doomed.extract_if(.., |(_, steps)| std::mem::replace(steps, steps.saturating_sub(1)) == 0)
+        {
+            self.cluster.fabric.kill(rail);
+        }
         self.cluster.ranks[rank].engine.step();
         let (matcher, mut withdrawn) = (&mut self.matchers[rank], None);
         for head in self.arrivals.try_iter() {
@@ -290,7 +301,16 @@ impl Program {
 #[test]
 fn random_programs_match_as_a_linear_matcher_does() {
     each_seed(|seed| {
-        let mut program = Program::new(seed);
+        let mut program = Program::new(seed, 0);
+        program.run();
+        program.finish();
+    });
+}
+
+#[test]
+fn they_do_so_too_when_rails_die_at_random_moments() {
+    each_seed(|seed| {
+        let mut program = Program::new(seed, 1 + seed as usize % 3);
         program.run();
         program.finish();
     });

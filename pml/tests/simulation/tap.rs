@@ -1,5 +1,6 @@
 //! A wrapper around a rail, through which a test sees arriving frames, damages them, and refuses RDMA.
 
+use std::collections::HashMap;
 use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
@@ -8,7 +9,12 @@ use std::time::Instant;
 use railmpi_btl_api::{Access, Btl, Caps, Endpoint, Error, Event, Frame, Header, Pace, Posted, Process};
 use railmpi_btl_api::{Rdma, Region, Sent, Sleep, Transfer};
 
-/// What sees, and may change, each frame before the engine does.
+// The frames of a bond that have no number, by the low byte of their header.
+const LANDED: u8 = 7;
+const RESUME: u8 = 15;
+const LOST: u8 = 17;
+
+/// What sees, and may change, each frame before the engine does. A replay shows only its new frames.
 pub type Watcher = Box<dyn FnMut(&mut Header, &mut Vec<u8>) + Send>;
 
 /// What the taps of one engine share.
@@ -20,17 +26,34 @@ pub struct Controls {
     /// Whether every put and get is refused, although registration works.
     pub refuse_transfers: bool,
     calls: usize,
+    /// How many numbered frames have come from each process.
+    received: HashMap<Process, u64>,
 }
 
 pub struct Tap {
     rail: Box<dyn Btl>,
     controls: Arc<Mutex<Controls>>,
     lent: Vec<u8>,
+    /// Each endpoint's process, and the number of its next frame.
+    ends: HashMap<Endpoint, (Process, Option<u64>)>,
+}
+
+/// Counts a frame as its engine should, and says whether it has come before.
+fn is_repeat(head: Header, next: &mut Option<u64>, received: &mut u64) -> bool {
+    match (head.0 as u8, head.0 >> 8, &mut *next) {
+        (RESUME, first, _) => *next = Some(first),
+        (RESUME..=LOST, ..) | (LANDED, 0, _) | (.., None) => {}
+        (.., Some(next)) => {
+            *next += 1;
+            return std::mem::replace(received, (*received).max(*next)) >= *next;
+        }
+    }
+    false
 }
 
 impl Tap {
     pub fn new(rail: Box<dyn Btl>, controls: &Arc<Mutex<Controls>>) -> Self {
-        Self { rail, controls: Arc::clone(controls), lent: Vec::new() }
+        Self { rail, controls: Arc::clone(controls), lent: Vec::new(), ends: HashMap::new() }
     }
 
     fn for_transfer(&mut self) -> Option<&mut dyn Rdma> {
@@ -55,7 +78,7 @@ impl Btl for Tap {
     }
 
     fn connect(&mut self, peer: Process, address: &[u8]) -> Result<Endpoint, Error> {
-        self.rail.connect(peer, address)
+        self.rail.connect(peer, address).inspect(|&endpoint| _ = self.ends.entry(endpoint).or_insert((peer, None)))
     }
 
     fn send(&mut self, to: Endpoint, head: Header, body: &[u8], pace: Pace) -> Sent {
@@ -74,9 +97,14 @@ impl Btl for Tap {
 
     fn poll(&mut self) -> Option<Event<'_>> {
         let event = self.rail.poll()?;
+        if let Event::Accepted(endpoint, process) = event {
+            self.ends.insert(endpoint, (process, None));
+        }
         let Event::Frame(Frame { from, mut head, body }) = event else { return Some(event) };
         body.clone_into(&mut self.lent);
-        if let Some(watcher) = &mut self.controls.lock().unwrap().watcher {
+        let (controls, (process, next)) = (&mut *self.controls.lock().unwrap(), self.ends.get_mut(&from).unwrap());
+        let repeated = is_repeat(head, next, controls.received.entry(*process).or_default());
+        if let Some(watcher) = controls.watcher.as_mut().filter(|_| !repeated) {
             watcher(&mut head, &mut self.lent);
         }
         Some(Event::Frame(Frame { from, head, body: &self.lent }))
@@ -91,6 +119,7 @@ impl Btl for Tap {
     }
 
     fn close(&mut self, endpoint: Endpoint) {
+        self.ends.remove(&endpoint);
         self.rail.close(endpoint);
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use railmpi_mpi::{Buffer, Info, Partitioned, Rank, Result, Tag, bail, ensure};
+use railmpi_mpi::{Buffer, Info, Partitioned, Rank, Result, Tag, bail};
 
 use super::CommRef;
 use super::requests::{Handle, Nature, Pending};
@@ -50,9 +50,9 @@ pub fn ready_range(first: i32, last: i32, request: Handle) -> Result<(), Failure
 
 pub fn arrived(request: Handle, partition: i32) -> Result<bool, Failure> {
     let check = |pending| {
-        ensure!(partition >= 0, Arg, "partition {partition} is negative");
-        operation(pending)?.check_received(partition)?;
-        Ok(mpi()?.test(|| pending.is_settled().then_some(())).is_some())
+        let operation = operation(pending)?;
+        let look = || operation.has_arrived(partition).map(|arrived| (arrived || pending.is_settled()).then_some(()));
+        Ok(mpi()?.test(|| look().transpose()).transpose()?.is_some())
     };
     if request.is_null() {
         return Ok(true);

@@ -20,7 +20,6 @@ pub(crate) use registry::{Registry, Traffic};
 pub(crate) use team::{Form, Lane, Team, Teams};
 
 use self::registry::Reservation;
-use crate::p2p::Pairings;
 use crate::{Group, Info, Likeness, Mpi, Rank, Result, SendBuffer, Topology, bail, ensure};
 
 /// The hints that a communicator keeps, and their defaults.
@@ -84,7 +83,8 @@ struct Extras {
     name: String,
     hints: Info,
     buffer: Option<Arc<SendBuffer>>,
-    pairings: Pairings,
+    /// The first tag that no partitioned send has taken.
+    piece_tag: u32,
 }
 
 /// A communicator. It lives until its last operation has ended.
@@ -280,8 +280,10 @@ impl Comm {
         Arc::clone(self.extras.lock().buffer.get_or_insert_default())
     }
 
-    pub(crate) fn with_pairings<R>(&self, update: impl FnOnce(&mut Pairings) -> R) -> R {
-        update(&mut self.extras.lock().pairings)
+    /// The first of so many tags for the pieces of a partitioned send.
+    pub(crate) fn take_piece_tags(&self, count: u32) -> u32 {
+        let next = &mut self.extras.lock().piece_tag;
+        std::mem::replace(next, next.wrapping_add(count))
     }
 
     /// Its topology, if it has one.

@@ -35,11 +35,9 @@ impl Lane {
     const NEAR: Self = Self(1 << 29);
     /// Between the leaders that make an intercommunicator.
     pub const BRIDGE: Self = Self(2 << 29);
-
-    /// Partitioned operations, numbered among those with the same peer and tag.
-    pub fn partitioned(number: u32) -> Self {
-        Self(3 << 29 | (number as i32 & 0x7f) << 22)
-    }
+    /// The plans of partitioned sends, and their pieces.
+    pub const PLANS: Self = Self(6 << 28);
+    pub const PIECES: Self = Self(7 << 28);
 }
 
 impl From<coll::Error> for Error {

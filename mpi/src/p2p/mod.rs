@@ -10,7 +10,6 @@ use railmpi_datatype::Buffer;
 use railmpi_pml::{ANY, Mode, RequestId, Selector, Started};
 
 pub use buffered::SendBuffer;
-pub(crate) use partitioned::Pairings;
 pub use partitioned::Partitioned;
 
 use crate::comm::Traffic;

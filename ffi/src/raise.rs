@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use railmpi_mpi::Error;
 
 use crate::abi::Abi;
+use crate::calls::tools::events::Event;
+use crate::calls::tools::registrations;
 use crate::calls::{codes, lifecycle};
 use crate::handle::{Object, Tabled, tabled};
 
@@ -111,6 +113,7 @@ impl Subject {
 
     /// Runs the handler. If it returns, so does this, with the code for the program.
     pub fn notify<A: Abi>(&self, code: i32, describe: impl FnOnce() -> String) -> i32 {
+        registrations::raise(Event::ErrorRaised, self.handle::<A>(), code.into());
         match self.handler() {
             Errhandler::Return => code,
             Errhandler::User(handler) => (handler.call)(self.handle::<A>(), code),

@@ -7,6 +7,8 @@ use railmpi_mpi::{Class, Comm, Group, Info, Likeness, Rank, Result, SplitType, b
 
 use super::attributes::{self, Attributes};
 use super::requests::Handle;
+use super::tools::events::Event;
+use super::tools::registrations::raise;
 use super::{CommRef, GroupRef, MAX_NAME, lifecycle, with_length};
 use crate::abi::Abi;
 use crate::handle::{Object, tabled};
@@ -49,11 +51,14 @@ impl Communicator {
 
     /// A communicator that was made from this one, and inherits its error handler.
     pub fn child(&self, comm: Arc<Comm>) -> NewComm {
-        Object::new(Self {
-            handler: self.handler.lock().clone().into(),
-            of_session: self.of_session,
-            ..Self::new(comm)
-        })
+        let handler = self.handler.lock().clone().into();
+        Self { handler, of_session: self.of_session, ..Self::new(comm) }.into_object()
+    }
+
+    fn into_object(self) -> NewComm {
+        let comm = Object::new(self);
+        raise(Event::CommCreated, comm.handle(), comm.size() as i64);
+        comm
     }
 
     pub fn maybe_child(&self, comm: Result<Option<Arc<Comm>>>) -> Result<Option<NewComm>> {
@@ -174,8 +179,9 @@ pub fn create_for_group(comm: CommRef, group: GroupRef, tag: i32) -> Result<Opti
 fn orphan(comm: Result<Option<Arc<Comm>>>, hints: &Info, handler: Errhandler) -> Result<Option<NewComm>, Failure> {
     super::errors::check_suits(&handler, Holder::Comm)?;
     let comm = comm.map_err(|error| Failure::on(Some(Subject::Unborn(Holder::Comm, handler.clone())), error))?;
-    let adopt =
-        |comm| Object::new(Communicator { handler: Some(handler).into(), of_session: true, ..Communicator::new(comm) });
+    let adopt = |comm| {
+        Communicator { handler: Some(handler).into(), of_session: true, ..Communicator::new(comm) }.into_object()
+    };
     Ok(comm.inspect(|comm| comm.set_hints(hints)).map(adopt))
 }
 
@@ -216,6 +222,7 @@ pub fn merge(comm: CommRef, high: bool) -> Result<NewComm> {
 pub fn free(comm: CommRef) -> Result<()> {
     if comm.users() != 0 {
         attributes::delete_all(comm)?;
+        raise(Event::CommFreed, comm.handle(), comm.size() as i64);
         super::processes::forget_parent(comm);
         comm.send_buffer().detach(comm.mpi());
     }

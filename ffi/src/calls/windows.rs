@@ -9,6 +9,8 @@ use parking_lot::Mutex;
 use railmpi_mpi::{Assertions, Buffer, Class, Flavor, Group, Info, LockKind, Rank, Result, Window, bail, ensure};
 
 use super::attributes::{self, Attributes, Owner};
+use super::tools::events::Event;
+use super::tools::registrations::raise;
 use super::{CommRef, GroupRef, MAX_NAME, checked_name, with_length};
 use crate::abi::{Abi, WinKey};
 use crate::handle::{Object, tabled};
@@ -76,14 +78,16 @@ fn own_memory(window: &Window) -> (*mut u8, usize, usize) {
 
 fn adopt(window: Window) -> NewWin {
     let size = own_memory(&window).1 as isize;
-    Object::new(Win {
+    let win = Object::new(Win {
         window,
         handler: Mutex::default(),
         attributes: Attributes::default(),
         name: Mutex::default(),
         size,
         ints: Default::default(),
-    })
+    });
+    raise(Event::WinCreated, win.handle(), size as i64);
+    win
 }
 
 fn checked_size(size: i64) -> Result<usize> {
@@ -118,6 +122,7 @@ pub fn create_dynamic(hints: Info, comm: CommRef) -> Result<NewWin> {
 pub fn free(win: WinRef) -> Result<()> {
     attributes::delete_all(win)?;
     win.free()?;
+    raise(Event::WinFreed, win.handle(), win.size as i64);
     super::retract(win, Class::Win).map(drop)
 }
 

@@ -88,7 +88,9 @@ fn storing(param: &Param, large: bool) -> String {
         (_, Some(len)) => {
             let most = len.as_ref().map_or("usize::MAX".into(), |len| format!("{len}_"));
             let values = if param.mode == Mode::InOut { ".iter().copied()" } else { "" };
-            format!("store_all({name}, \"{name}\", {most}, {name}_{values}, |at, value| {store}(at, value))?;")
+            let storing =
+                format!("store_all({name}, \"{name}\", {most}, {name}_{values}, |at, value| {store}(at, value))?;");
+            if param.mode == Mode::OptionalOut { format!("if !{name}.is_null() {{ {storing} }}") } else { storing }
         }
     }
 }

@@ -1,6 +1,7 @@
-//! Categories: a variable is in the one that its name begins with.
+//! Categories: a variable or event is in the one that its name begins with.
 
 use super::counters::COUNTERS;
+use super::events::EVENTS;
 use super::{Result, offer, pick, place_of, ready};
 use crate::kind::{Ints, Text};
 
@@ -8,7 +9,7 @@ const CATEGORIES: [(&str, &str); 4] = [
     ("btl", "The transports."),
     ("pml", "Matching, protocols and flow control."),
     ("coll", "Collective operations."),
-    ("mpi", "Waiting, reports and registered memory."),
+    ("mpi", "Waiting, reports, registered memory and the objects of MPI."),
 ];
 
 fn members<'a>(category: i32, names: impl Iterator<Item = &'a str>) -> Result<Vec<i32>> {
@@ -46,11 +47,15 @@ pub fn counters(category: i32, _room: usize) -> Result<Vec<i32>> {
     members(category, COUNTERS.iter().map(|counter| counter.name))
 }
 
-/// No category has others, or events, inside it.
+pub fn events(category: i32, _room: usize) -> Result<Vec<i32>> {
+    members(category, EVENTS.iter().map(|(name, _)| *name))
+}
+
+/// No category has others inside it.
 pub fn nothing(category: i32, _room: usize) -> Result<Vec<i32>> {
     members(category, std::iter::empty())
 }
 
 pub fn count_events(category: i32) -> Result<i32> {
-    nothing(category, 0).map(|events| events.len() as i32)
+    events(category, 0).map(|events| events.len() as i32)
 }

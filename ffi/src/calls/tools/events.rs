@@ -1,74 +1,122 @@
-//! Events and their sources. The standard leaves it to a library which events it raises, and railmpi raises none, so
-//! that its hot path pays nothing for them: no index names one, and no registration or instance can exist.
+//! The kinds of event, and what a callback can ask about one. None is raised on the path of a message, which so pays
+//! nothing for them.
 
+use std::cell::Cell;
+
+use railmpi_datatype::Basic;
 use railmpi_mpi::Info;
 
-use super::{Refusal, Result, offer, pick, ready};
+use super::{Refusal, Result, offer, pick, place_of, ready};
 use crate::abi::Abi;
 use crate::calls::datatypes::TypeResult;
-use crate::calls::environment;
-use crate::kind::{Ints, Text, Word};
+use crate::kind::{Address, Ints, Text, Word, place};
 
-const SOURCES: [(&str, &str); 1] = [("clock", "The clock of MPI_Wtime.")];
-const TICKS_PER_SECOND: i64 = 1_000_000_000;
-
-pub fn count_sources() -> Result<i32> {
-    ready().map(|()| SOURCES.len() as i32)
+/// The index of an event in [`EVENTS`].
+#[derive(Clone, Copy)]
+pub enum Event {
+    CommCreated,
+    CommFreed,
+    WinCreated,
+    WinFreed,
+    FileOpened,
+    FileClosed,
+    FileRead,
+    FileWritten,
+    ErrorRaised,
 }
 
-type Source = (Option<String>, Option<String>, i32, i64, i64, Info);
+pub(super) const EVENTS: [(&str, &str); 9] = [
+    ("mpi_comm_created", "A communicator has been made: its handle as an integer, and its size."),
+    ("mpi_comm_freed", "A communicator is being freed: its handle as an integer, and its size."),
+    ("mpi_win_created", "A window has been made: its handle as an integer, and its bytes on this rank."),
+    ("mpi_win_freed", "A window is being freed: its handle as an integer, and its bytes on this rank."),
+    ("mpi_file_opened", "A file has been opened: its handle as an integer, and its access mode."),
+    ("mpi_file_closed", "A file is being closed: its handle as an integer, and its access mode."),
+    ("mpi_file_read", "A read of a file begins: its handle as an integer, and the bytes that are asked for."),
+    ("mpi_file_written", "A write to a file begins: its handle as an integer, and the bytes that are given."),
+    ("mpi_error_raised", "An error goes to a handler: the handle of its object as an integer, and the error code."),
+];
 
-pub fn describe_source<A: Abi>(index: i32, name_room: Ints, help_room: Ints) -> Result<Source> {
-    let (name, help) = pick(&SOURCES, index)?;
-    Ok((
-        offer(name, name_room)?,
-        offer(help, help_room)?,
-        A::T_SOURCE_ORDERED,
-        TICKS_PER_SECOND,
-        i64::MAX,
-        Info::default(),
-    ))
+/// What every event carries.
+type Elements = [i64; 2];
+
+#[derive(Clone, Copy)]
+pub(super) struct Instance {
+    pub elements: Elements,
+    pub timestamp: i64,
 }
 
-pub fn timestamp(source: i32) -> Result<i64> {
-    pick(&SOURCES, source).map(|_| (environment::time() * TICKS_PER_SECOND as f64) as i64)
+thread_local! {
+    /// The event whose callback this thread is in.
+    static CURRENT: Cell<Option<Instance>> = const { Cell::new(None) };
+}
+
+/// The handle of that event.
+const HANDLE: usize = 1;
+
+impl Instance {
+    /// Runs a callback, which gets a handle of this.
+    pub fn lend(self, callback: impl FnOnce(usize)) {
+        let outer = CURRENT.replace(Some(self));
+        callback(HANDLE);
+        CURRENT.set(outer);
+    }
+
+    fn of(handle: Word) -> Result<Self> {
+        ready()?;
+        CURRENT.get().filter(|_| handle.0 == HANDLE).ok_or(Refusal::Handle)
+    }
 }
 
 pub fn count() -> Result<i32> {
-    ready().map(|()| 0)
+    ready().map(|()| EVENTS.len() as i32)
 }
 
-pub fn find(_: Text) -> Result<i32> {
-    ready().and(Err(Refusal::Name))
+pub fn find(name: Text) -> Result<i32> {
+    place_of(&EVENTS, |(known, _)| *known == name.string())
 }
 
-type Event = (Option<String>, i32, Vec<TypeResult>, Vec<i64>, usize, Info, Option<String>, i32);
+type Description = (Option<String>, i32, Vec<TypeResult>, Vec<i64>, usize, Info, Option<String>, i32);
 
-pub fn describe(_: i32, _: Ints, _: Ints, _: Ints) -> Result<Event> {
-    ready().and(Err(Refusal::Index))
+pub fn describe<A: Abi>(index: i32, name_room: Ints, element_room: Ints, help_room: Ints) -> Result<Description> {
+    let ((name, help), mut offsets) = (pick(&EVENTS, index)?, vec![0, size_of::<i64>() as i64]);
+    if element_room.is_null() {
+        offsets.clear();
+    } else {
+        let room = element_room.read(1)?[0].max(0);
+        element_room.write(0, offsets.len() as i32)?;
+        offsets.truncate(room as usize);
+    }
+    Ok((
+        offer(name, name_room)?,
+        A::T_VERBOSITY_USER_BASIC,
+        offsets.iter().map(|_| TypeResult::Basic(Basic::LongLong)).collect(),
+        offsets,
+        0,
+        Info::default(),
+        offer(help, help_room)?,
+        A::T_BIND_NO_OBJECT,
+    ))
 }
 
-pub fn register(_: i32, _: Word, _: Info) -> Result<usize> {
-    ready().and(Err(Refusal::Index))
+fn store(elements: &[i64], into: Address) -> Result<()> {
+    // SAFETY: the program vouches for room for the elements.
+    unsafe { place(into.pointer(), "buffer")?.copy_from(elements.as_ptr().cast(), size_of_val(elements)) };
+    Ok(())
 }
 
-/// Any question about a registration or an instance.
-pub fn ask<T>(_: Word) -> Result<T> {
-    ready().and(Err(Refusal::Handle))
+pub fn read(instance: Word, index: i32, into: Address) -> Result<()> {
+    store(&[*pick(&Instance::of(instance)?.elements, index)?], into)
 }
 
-pub fn with_one<X>(handle: Word, _: X) -> Result<()> {
-    ask(handle)
+pub fn copy(instance: Word, into: Address) -> Result<()> {
+    store(&Instance::of(instance)?.elements, into)
 }
 
-pub fn with_two<X, Y>(handle: Word, _: X, _: Y) -> Result<()> {
-    ask(handle)
+pub fn timestamp(instance: Word) -> Result<i64> {
+    Instance::of(instance).map(|instance| instance.timestamp)
 }
 
-pub fn set_callback(handle: Word, _: i32, _: Info, _: Word, _: Word) -> Result<()> {
-    ask(handle)
-}
-
-pub fn callback_hints(handle: Word, _: i32) -> Result<Info> {
-    ask(handle)
+pub fn source(instance: Word) -> Result<i32> {
+    Instance::of(instance).map(|_| super::sources::CLOCK)
 }

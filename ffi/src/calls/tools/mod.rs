@@ -4,6 +4,8 @@ pub mod categories;
 pub mod controls;
 pub mod counters;
 pub mod events;
+pub mod registrations;
+pub mod sources;
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -60,7 +62,10 @@ pub fn open(level: ThreadLevel) -> Result<ThreadLevel> {
 }
 
 pub fn close() -> Result<()> {
-    OPEN.fetch_update(Relaxed, Relaxed, |open| open.checked_sub(1)).map(drop).map_err(|_| Refusal::NotInitialized)
+    if OPEN.fetch_update(Relaxed, Relaxed, |open| open.checked_sub(1)).map_err(|_| Refusal::NotInitialized)? == 1 {
+        registrations::forget_all();
+    }
+    Ok(())
 }
 
 fn pick<T>(items: &[T], index: i32) -> Result<&T> {

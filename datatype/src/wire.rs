@@ -22,7 +22,8 @@ const RESIZED: i64 = 5;
 const AXIS: i64 = 6;
 
 impl Datatype {
-    /// Appends the wire form. That of a type from [`with_sizes`](Self::with_sizes) does not decode.
+    /// Appends the wire form. That of a type from [`with_sizes`](Self::with_sizes) decodes to plain bytes in the same
+    /// places, since no kernel fits its elements.
     pub fn encode(&self, out: &mut Vec<u8>) {
         match self.get().form {
             Form::Basic(basic) => put(out, &[BASIC, basic as i64]),
@@ -136,6 +137,10 @@ impl Reader<'_> {
     fn form(&mut self) -> Result<Form, Error> {
         Ok(match self.number()? {
             BASIC => Form::Basic(pick(Basic::ALL, self.number()?)?),
+            FOREIGN => {
+                let (_basic, length, old) = (self.number()?, self.number()?, Datatype::basic(Basic::Byte).clone());
+                Form::Vector { count: 1, length, stride: 0, unit: Unit::Bytes, old }
+            }
             VECTOR => {
                 let (count, length, stride) = (self.number()?, self.number()?, self.number()?);
                 Form::Vector { count, length, stride, unit: self.unit()?, old: self.old()? }

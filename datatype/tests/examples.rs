@@ -77,6 +77,11 @@ fn other_sizes_scale_element_strides_but_not_byte_strides() {
     assert_eq!(runs(&in_file(Datatype::hvector(2, 1, 24, long)), 0, 8), [(0, 4), (24, 4)]);
     assert_eq!(in_file(Datatype::subarray(&[10], &[2], &[1], Order::C, long)).extent(), 40);
     assert_eq!(in_file(Ok(Datatype::basic(Basic::DoubleInt).clone())).extent(), 12);
+
+    let mut encoded = Vec::new();
+    in_file(Datatype::vector(2, 1, 3, long)).encode(&mut encoded);
+    let decoded = Datatype::decode(&encoded).unwrap();
+    assert_eq!((runs(&decoded, 0, 8), decoded.uniform()), (vec![(0, 4), (12, 4)], Some(Basic::Byte)));
 }
 
 #[test]

@@ -9,6 +9,8 @@ use railmpi_datatype::Basic;
 use railmpi_mpi::{Amode, Class, Direction, File, Group, Info, Result, Whence, bail, ensure};
 
 use super::datatypes::{self, NewType};
+use super::tools::events::Event;
+use super::tools::registrations::raise;
 use super::{CommRef, TypeRef, constructors, representations};
 use crate::abi::Abi;
 use crate::handle::{Object, tabled};
@@ -16,7 +18,7 @@ use crate::kind::Text;
 use crate::raise::{HandlerSlot, Holder, NO_FILE, Raising};
 
 pub struct OpenFile {
-    file: File,
+    file: Arc<File>,
     handler: HandlerSlot,
     /// As the program gave it.
     amode: i32,
@@ -28,6 +30,12 @@ pub struct OpenFile {
 tabled!(OpenFile, 24);
 
 pub type FileRef = &'static Object<OpenFile>;
+
+impl OpenFile {
+    pub fn file(&self) -> &Arc<File> {
+        &self.file
+    }
+}
 
 impl Deref for OpenFile {
     type Target = File;
@@ -61,12 +69,16 @@ fn decode_amode<A: Abi>(raw: i32) -> Amode {
 }
 
 pub fn open<A: Abi>(comm: Result<CommRef>, name: Text, amode: i32, hints: Info) -> Result<Arc<Object<OpenFile>>> {
-    let file = File::open(comm?, &PathBuf::from(name.into_os_string()), decode_amode::<A>(amode), &hints)?;
+    let file = File::open(comm?, &PathBuf::from(name.into_os_string()), decode_amode::<A>(amode), &hints)?.into();
     let view = [(); 2].map(|()| datatypes::predefined::<A>(Basic::Byte).hold()).into();
-    Ok(Object::new(OpenFile { file, handler: NO_FILE.lock().clone().into(), amode, view, split: Mutex::default() }))
+    let file =
+        Object::new(OpenFile { file, handler: NO_FILE.lock().clone().into(), amode, view, split: Mutex::default() });
+    raise(Event::FileOpened, file.handle(), amode.into());
+    Ok(file)
 }
 
 pub fn close(file: FileRef) -> Result<()> {
+    raise(Event::FileClosed, file.handle(), file.amode.into());
     file.close()?;
     super::retract(file, Class::File).map(drop)
 }

@@ -1,4 +1,4 @@
-//! Reads and writes of files. The nonblocking and split forms do their work in the call that starts them.
+//! Reads and writes of files. Only the nonblocking collective forms leave work for after the call that starts them.
 
 use railmpi_mpi::{Direction, Place, Request, Result, Sharing, Status, bail, ensure};
 
@@ -6,10 +6,17 @@ use super::bundle::Typed;
 use super::files::FileRef;
 use super::representations;
 use super::requests::Handle;
+use super::tools::events::Event;
+use super::tools::registrations::raise;
 use crate::kind::Address;
 use crate::kind::status::StatusRef;
 
 type Position = (FileRef, Place);
+
+fn announce(direction: Direction, file: FileRef, data: &Typed) {
+    let event = if direction == Direction::Read { Event::FileRead } else { Event::FileWritten };
+    raise(event, file.handle(), data.buffer.len() as i64);
+}
 
 fn transfer(
     direction: Direction,
@@ -20,6 +27,7 @@ fn transfer(
     let convert = |direction, count, bytes: &mut [u8]| {
         representations::convert(file.view_origin().1.name(), direction, at, data.ty, count, bytes)
     };
+    announce(direction, file, &data);
     file.transfer(direction, place, sharing, &data.buffer, &data.ty.layout, &convert)
 }
 
@@ -33,10 +41,18 @@ pub fn run(
     status.report(Status::of(transfer(direction, sharing, position, data)))
 }
 
-/// A nonblocking collective must not wait for the other ranks, so it does not join its pieces with theirs.
 pub fn start(direction: Direction, position: Position, data: (Address, Typed)) -> Result<Handle> {
     let moved = transfer(direction, Sharing::Alone, position, data)?;
     Ok(Handle::with(Request::Complete(Status::of(Ok(moved))), || Some(position.0.into())))
+}
+
+pub fn start_together(direction: Direction, (file, place): Position, (at, data): (Address, Typed)) -> Result<Handle> {
+    if !file.can_start_together() {
+        return start(direction, (file, place), (at, data));
+    }
+    announce(direction, file, &data);
+    let request = file.file().start_together(direction, place, data.buffer)?;
+    Ok(Handle::with(request, || Some(file.into())))
 }
 
 pub fn begin(direction: Direction, position: Position, data: (Address, Typed)) -> Result<()> {

@@ -1,11 +1,16 @@
 //! Reads and writes: where in the view they are, and the pointers that they move.
 
+use std::sync::Arc;
+
 use railmpi_datatype::{Basic, Buffer, Datatype};
 
 use super::representation::Converter;
 use super::view::View;
 use super::{Amode, File, agree, same_everywhere};
-use crate::{Access, Assertions, LockKind, Operation, Rank, Result, Window, bail, ensure};
+use crate::comm::Form;
+use crate::{Access, Assertions, LockKind, Operation, Rank, Request, Result, Status, Window, bail, ensure};
+
+const TOGETHER: &str = "a collective file access";
 
 /// Which way bytes go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,8 +152,13 @@ impl File {
         Ok(self.view().offset_of(self.sought(0, offset, Whence::Start)?) as i64)
     }
 
-    /// The position of an access of `len` bytes. A pointer moves past it.
-    fn claim(&self, call: &'static str, place: Place, sharing: Sharing, len: u64) -> Result<u64> {
+    /// Checks an access of `len` bytes, and gives its position. A pointer moves past it.
+    fn claim(&self, direction: Direction, place: Place, sharing: Sharing, len: u64) -> Result<u64> {
+        self.check_direction(direction)?;
+        if place != Place::Shared {
+            self.check_seekable()?;
+        }
+        ensure!(len.is_multiple_of(self.view().unit), Io, "{len} bytes are not a whole number of etypes");
         match (place, sharing) {
             (Place::At(offset), _) => self.sought(0, offset, Whence::Start),
             (Place::Individual, _) => {
@@ -158,11 +168,11 @@ impl File {
             }
             (Place::Shared, Sharing::Alone) => self.update_shared(|before| Ok(before + len)),
             (Place::Shared, Sharing::Together) => {
-                let lens = self.comm.collectively(call, async |teams| teams.local.gather_all(len).await)?;
+                let lens = self.comm.collectively(TOGETHER, async |teams| teams.local.gather_all(len).await)?;
                 let start =
                     (self.comm.rank() == 0).then(|| self.update_shared(|before| Ok(before + lens.iter().sum::<u64>())));
                 let start: Result<u64> =
-                    self.comm.collectively(call, async |teams| teams.local.announce(start.as_ref(), 0).await)?;
+                    self.comm.collectively(TOGETHER, async |teams| teams.local.announce(start.as_ref(), 0).await)?;
                 Ok(start? + lens[..self.comm.rank()].iter().sum::<u64>())
             }
         }
@@ -178,16 +188,29 @@ impl File {
     ) -> Result<usize> {
         if self.is_atomic() {
             let moved = exclusively(&self.shared.lock(), || self.transfer_alone(view, direction, position, bytes));
-            return if sharing == Sharing::Together {
-                agree(&self.comm, "a collective file access", moved)
-            } else {
-                moved
-            };
+            return if sharing == Sharing::Together { agree(&self.comm, TOGETHER, moved) } else { moved };
         }
         match sharing {
             Sharing::Alone => self.transfer_alone(view, direction, position, bytes),
-            Sharing::Together => self.transfer_together(view, direction, position, bytes),
+            Sharing::Together => self.comm.collectively(TOGETHER, async |teams| {
+                self.transfer_together(&teams.local, view, direction, position, bytes).await
+            }),
         }
+    }
+
+    /// Whether [`File::start_together`] applies, which is the same on all ranks. If not, each makes its access alone.
+    pub fn can_start_together(&self) -> bool {
+        self.view().representation.is_native() && !self.is_atomic()
+    }
+
+    /// Starts an access that all ranks make, at an offset or at their own pointers, without waiting for any of them.
+    pub fn start_together(self: &Arc<Self>, direction: Direction, place: Place, memory: Buffer) -> Result<Request> {
+        ensure!(self.can_start_together() && place != Place::Shared, UnsupportedOperation, "the access must block");
+        let position = self.claim(direction, place, Sharing::Alone, memory.len() as u64)?;
+        let (file, view, tag) = (Arc::clone(self), self.view(), self.comm.next_tag(Form::Nonblocking));
+        Ok(self.comm.mpi().request(async move {
+            Status::of(file.transfer_together(&file.comm.teams(tag).local, &view, direction, position, &memory).await)
+        }))
     }
 
     /// Reads or writes elements of `ty`, and returns how many bytes of `memory` that came to.
@@ -203,16 +226,10 @@ impl File {
         ty: &Datatype,
         converter: Converter<'_>,
     ) -> Result<usize> {
-        const CALL: &str = "a collective file access";
         let view = self.view();
-        self.check_direction(direction)?;
-        if place != Place::Shared {
-            self.check_seekable()?;
-        }
         let in_file = view.representation.in_file(ty)?.size();
         let len = memory.len().checked_div(ty.size()).unwrap_or(0) * in_file;
-        ensure!((len as u64).is_multiple_of(view.unit), Io, "{len} bytes are not a whole number of etypes");
-        let position = self.claim(CALL, place, sharing, len as u64)?;
+        let position = self.claim(direction, place, sharing, len as u64)?;
         let (moved, received) = if view.representation.is_native() {
             self.move_bytes(&view, direction, sharing, position, memory).map(|moved| (moved, moved))?
         } else {

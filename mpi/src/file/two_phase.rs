@@ -7,13 +7,14 @@
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use railmpi_collectives::alltoallv;
 use railmpi_datatype::{Buffer, Datatype};
 
 use super::view::View;
-use super::{Direction, File, agree};
-use crate::{Blocks, Collective, Result, ensure};
+use super::{Direction, File};
+use crate::comm::Team;
+use crate::{Blocks, Result, ensure};
 
-const CALL: &str = "a collective file access";
 /// A rank whose runs are this long on average gains nothing from the detour.
 const LONG_RUN: usize = 256 << 10;
 
@@ -109,38 +110,46 @@ impl File {
             positions: [position, position + len as u64],
             chunk,
             size: if direction == Direction::Read { self.size().unwrap_or(0) } else { u64::MAX },
-            able: (view.rises && view.representation.is_native() && hints.is_true("collective_buffering")).into(),
+            able: (view.rises && hints.is_true("collective_buffering")).into(),
             eager: (runs > 2).into(),
         }
     }
 
-    pub(super) fn transfer_together(
+    pub(super) async fn transfer_together(
         &self,
+        team: &Team<'_>,
         view: &View,
         direction: Direction,
         position: u64,
         memory: &Buffer,
     ) -> Result<usize> {
         let mine = self.reach(view, direction, position, memory.len());
-        let all = self.comm.collectively(CALL, async |teams| teams.local.gather_all(mine).await)?;
+        let all = team.gather_all(mine).await?;
         let mut spans: Vec<[u64; 2]> =
             all.iter().map(|reach| reach.offsets).filter(|[first, end]| first < end).collect();
         spans.sort_unstable();
         let interleaved = spans.windows(2).any(|pair| pair[1][0] < pair[0][1]);
         let moved =
             if interleaved && all.iter().all(|reach| reach.able != 0) && all.iter().any(|reach| reach.eager != 0) {
-                self.transfer_in_chunks(view, direction, memory, &all)
+                self.transfer_in_chunks(team, view, direction, memory, &all).await
             } else {
                 self.transfer_alone(view, direction, position, memory)
             };
-        agree(&self.comm, CALL, moved)
+        let agreed = team.agree(moved.clone().map(drop)).await;
+        moved.and_then(|moved| agreed.map(|()| moved))
     }
 
-    fn transfer_in_chunks(&self, view: &View, direction: Direction, memory: &Buffer, all: &[Reach]) -> Result<usize> {
+    async fn transfer_in_chunks(
+        &self,
+        team: &Team<'_>,
+        view: &View,
+        direction: Direction,
+        memory: &Buffer,
+        all: &[Reach],
+    ) -> Result<usize> {
         let mut encoded = Vec::new();
         view.filetype.encode(&mut encoded);
-        let views =
-            self.comm.collectively(CALL, async |teams| teams.local.share(&(view.displacement, encoded)).await)?;
+        let views = team.share(&(view.displacement, encoded)).await?;
         let size = all.iter().map(|reach| reach.size).min().unwrap_or(0);
         let part = |((displacement, encoded), reach): ((u64, Vec<u8>), &Reach)| {
             let view = View { displacement, filetype: Datatype::decode(&encoded)?, ..View::default() };
@@ -174,7 +183,7 @@ impl File {
             let (places, pieces) = (Blocks::each(places), Blocks::each((0..ranks).map(piece).collect()));
             // After a failure the rounds go on, since the other ranks are in them.
             if direction == Direction::Write {
-                self.comm.collective(&Collective::Alltoallv(Some(pieces), places))?;
+                alltoallv(team, Some(&pieces), &places).await?;
                 let written = coverage
                     .runs()
                     .try_for_each(|run| self.file.write_all_at(&chunk[run.clone()], offset + run.start as u64));
@@ -186,7 +195,7 @@ impl File {
                         .map(drop)
                         .map_err(self.failure("read")),
                 );
-                self.comm.collective(&Collective::Alltoallv(Some(places), pieces))?;
+                alltoallv(team, Some(&places), &pieces).await?;
             }
             from = offset_of(ranks);
         }

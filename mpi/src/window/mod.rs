@@ -226,7 +226,7 @@ impl Window {
     /// [`Rank::NULL`] stands for the first rank that has any.
     pub fn memory_of(&self, rank: Rank) -> Result<(*mut u8, usize, usize)> {
         let targets = &self.core.targets;
-        let first = || targets.iter().position(|target| target.size != 0 && target.mapped.is_some()).unwrap_or(0);
+        let first = || targets.iter().position(|target| target.size != 0).unwrap_or(0);
         let target = &targets[self.core.comm.checked(rank)?.unwrap_or_else(first)];
         // An empty part has an address only where programs may count on it: their own, or one among contiguous parts.
         let placed = match self.flavor {

@@ -42,6 +42,14 @@ pub enum Operation {
 /// The largest element that can be compared and swapped.
 const WIDEST: usize = 16;
 
+/// The bytes of one such element, and then zeros.
+fn word_of(element: &Buffer) -> [u8; WIDEST] {
+    let mut word = [0; WIDEST];
+    // SAFETY: the view ends with this statement.
+    unsafe { Buffer::bytes(word.as_mut_ptr(), WIDEST) }.copy_from(element);
+    word
+}
+
 impl Operation {
     /// Checks it against the target's elements, and returns their predefined type where that matters.
     #[inline(always)]
@@ -82,11 +90,11 @@ impl Operation {
             }),
             Self::CompareSwap { new, expected, old } => {
                 // The old value may go where one of the others is.
-                let (new, expected) = (new.to_vec(), expected.to_vec());
+                let (new, expected) = (word_of(new), word_of(expected));
                 control.atomically(|| {
                     old.copy_from(target);
-                    if target.to_vec() == expected {
-                        target.unpack(0, &new);
+                    if word_of(target) == expected {
+                        target.unpack(0, &new[..target.len()]);
                     }
                 });
             }

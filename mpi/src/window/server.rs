@@ -13,6 +13,9 @@ use super::order::{Action, DATA, Elements, GRANT, MOST_INLINE, ORDER, Order, REP
 use super::{Core, LockKind, Operation};
 use crate::{Result, Tag, ensure};
 
+/// The room for operands stays for the next accumulate, unless it has grown beyond this.
+const MOST_KEPT: usize = 32 << 20;
+
 /// Who holds this rank's lock, and who waits for it in the order of asking.
 #[derive(Default)]
 struct Locks {
@@ -54,6 +57,9 @@ impl Core {
                 Ok((Order::Access { action, elements, len }, inline)) => {
                     if self.obey(origin, action, &elements, len, inline, &mut operands).await.is_err() {
                         refused.insert(origin);
+                    }
+                    if operands.len() > MOST_KEPT {
+                        operands = Vec::new();
                     }
                 }
                 Ok((Order::Lock(kind), _)) => locks.waiting.push_back((origin, kind)),

@@ -25,6 +25,24 @@ static int entries(const char *path)
     return count;
 }
 
+/* The processes, dead or alive, that have this parent. */
+static int children_of(pid_t parent)
+{
+    int count = 0, ppid;
+    char path[300];
+    DIR *folder = opendir("/proc");
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        snprintf(path, sizeof path, "/proc/%s/stat", entry->d_name);
+        FILE *file = atoi(entry->d_name) ? fopen(path, "r") : NULL;
+        if (file) {
+            count += fscanf(file, "%*d (%*[^)]) %*c %d", &ppid) == 1 && ppid == parent;
+            fclose(file);
+        }
+    }
+    closedir(folder);
+    return count;
+}
+
 static double processor_seconds(void)
 {
     struct rusage usage;
@@ -80,7 +98,9 @@ static void communicators(void)
 static void spawn(char **argv)
 {
     MPI_Comm other;
-    int word = 7, descriptors = 0;
+    int word = 7, descriptors = 0, of_launcher = 0;
+    char launcher[64];
+    snprintf(launcher, sizeof launcher, "/proc/%d/fd", getppid());
     long kib = 0;
     MPI_Comm_get_parent(&other);
     if (other != MPI_COMM_NULL) {
@@ -90,7 +110,7 @@ static void spawn(char **argv)
     }
     for (int round = 0; round < 220; round++) {
         if (round == 20)
-            kib = own_kib(), descriptors = entries("/proc/self/fd");
+            kib = own_kib(), descriptors = entries("/proc/self/fd"), of_launcher = entries(launcher);
         MPI_Comm_spawn(argv[0], argv + 1, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &other, MPI_ERRCODES_IGNORE);
         word = 0;
         MPI_Recv(&word, 1, MPI_INT, 0, 0, other, MPI_STATUS_IGNORE);
@@ -100,6 +120,8 @@ static void spawn(char **argv)
     /* The last few children may not have said goodbye yet. */
     CHECK(entries("/proc/self/fd") <= descriptors + 4);
     CHECK(own_kib() - kib < 1024);
+    for (int naps = 0; children_of(getppid()) > 1 || entries(launcher) > of_launcher; usleep(10000))
+        CHECK(++naps < 3000);
 }
 
 /* The target waits outside MPI for a file, which the origin makes once its epoch has ended. */

@@ -35,7 +35,9 @@ impl Info {
 
     /// These defaults, with the values that `given` has for the same keys. Other hints are of no use, and are dropped.
     pub(crate) fn overlay(defaults: &[(&str, &str)], given: &Self) -> Self {
-        defaults.iter().map(|&(key, default)| (key, given.get(key).unwrap_or(default))).collect()
+        // The kinds of memory are a fact about the library, which no hint changes.
+        let wish = |key| given.get(key).filter(|_| key != "mpi_memory_alloc_kinds");
+        defaults.iter().map(|&(key, default)| (key, wish(key).unwrap_or(default))).collect()
     }
 
     /// Takes over all that `other` has.
@@ -49,5 +51,17 @@ impl<K: AsRef<str>, V: ToString> FromIterator<(K, V)> for Info {
         let mut info = Self::default();
         pairs.into_iter().for_each(|(key, value)| info.set(key.as_ref(), value));
         info
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hint_cannot_claim_a_kind_of_memory() {
+        let given = Info::from_iter([("mpi_memory_alloc_kinds", "cuda"), ("no_locks", "true"), ("unknown", "1")]);
+        let used = Info::overlay(&[("mpi_memory_alloc_kinds", "mpi,system"), ("no_locks", "false")], &given);
+        assert_eq!(used, Info::from_iter([("mpi_memory_alloc_kinds", "mpi,system"), ("no_locks", "true")]));
     }
 }

@@ -6,7 +6,7 @@ use railmpi_mpi::{Access, Buffer, Operation, Rank, Result, bail, ensure};
 use super::bundle::{Data, Part, Target, Typed, buffer};
 use super::requests::Handle;
 use super::windows::WinRef;
-use super::{TypeRef, reductions};
+use super::{TypeRef, operations};
 use crate::kind::Address;
 
 /// What a call gives back for its operation.
@@ -43,8 +43,8 @@ impl Tracking for Untracked {
 }
 
 #[inline(always)]
-fn builtin(op: reductions::Operation) -> Result<Op> {
-    let reductions::Operation::Builtin(op) = op else { bail!(Op, "a window takes only predefined operations") };
+fn builtin(op: operations::Operation) -> Result<Op> {
+    let operations::Operation::Builtin(op) = op else { bail!(Op, "a window takes only predefined operations") };
     Ok(op)
 }
 
@@ -91,7 +91,7 @@ pub fn accumulate<T: Tracking>(
     _: T,
     data: Typed,
     target: Target,
-    op: reductions::Operation,
+    op: operations::Operation,
     win: WinRef,
 ) -> Result<T::Output> {
     let access = access(target)?;
@@ -104,7 +104,7 @@ pub fn get_accumulate<T: Tracking>(
     data: Part,
     old: Typed,
     target: Target,
-    op: reductions::Operation,
+    op: operations::Operation,
     win: WinRef,
 ) -> Result<T::Output> {
     let access = access(target)?;
@@ -130,7 +130,7 @@ pub fn fetch_and_op(
     ty: TypeRef,
     rank: Rank,
     displacement: i64,
-    op: reductions::Operation,
+    op: operations::Operation,
     win: WinRef,
 ) -> Result<()> {
     let op = builtin(op)?;

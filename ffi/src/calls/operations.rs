@@ -1,0 +1,106 @@
+//! The operations of reductions: the predefined ones, and those that the program writes.
+
+use std::sync::Arc;
+
+use railmpi_datatype::{Basic, Op};
+use railmpi_mpi::{Class, Error, Reduction, Result, bail};
+
+use super::TypeRef;
+use super::bundle::checked;
+use super::collectives::check_apart;
+use crate::abi::{Abi, Bits, Width};
+use crate::handle::{Object, tabled};
+use crate::kind::{Address, Word};
+
+/// Takes the two operands, a count, and the datatype's handle.
+type Caller = Box<dyn Fn(*const u8, *mut u8, usize, u32) + Send + Sync>;
+
+/// An operation that the program has written.
+pub struct UserOp {
+    call: Caller,
+    /// The most elements of one call.
+    most: usize,
+    commutative: bool,
+}
+tabled!(UserOp, 8);
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Builtin(Op),
+    User(&'static Object<UserOp>),
+}
+
+#[cold]
+fn unsuitable(op: Op, ty: TypeRef) -> Error {
+    let name = ty.layout.uniform().map_or("a datatype of mixed elements", Basic::name);
+    Error::new(
+        Class::Op,
+        format_args!("MPI_{} does not apply to {name} in this call", format!("{op:?}").to_uppercase()),
+    )
+}
+
+impl Operation {
+    #[inline(always)]
+    pub(super) fn on(self, ty: TypeRef) -> Result<Reduction> {
+        match self {
+            Self::Builtin(op @ (Op::Replace | Op::NoOp)) => Err(unsuitable(op, ty)),
+            Self::Builtin(op) => Reduction::builtin(op, &ty.layout).ok_or_else(|| unsuitable(op, ty)),
+            Self::User(user) => Ok(user_reduction(user.hold(), ty)),
+        }
+    }
+}
+
+fn user_reduction(user: Arc<Object<UserOp>>, ty: TypeRef) -> Reduction {
+    let (commutative, held) = (user.commutative, ty.hold());
+    let apply = move |input: *const u8, inout: *mut u8, count: usize| {
+        for first in (0..count).step_by(user.most) {
+            let offset = first as isize * held.layout.extent();
+            (user.call)(
+                input.wrapping_offset(offset),
+                inout.wrapping_offset(offset),
+                user.most.min(count - first),
+                held.handle(),
+            );
+        }
+    };
+    Reduction::user(Arc::new(apply), commutative, &ty.layout)
+}
+
+pub fn reduce_local(input: Address, inout: Address, count: usize, ty: TypeRef, op: Operation) -> Result<()> {
+    check_apart(input, inout, count != 0)?;
+    // SAFETY: the program vouches for both buffers.
+    unsafe { op.on(ty)?.apply(checked(input, count, ty)?, checked(inout, count, ty)?, count) };
+    Ok(())
+}
+
+fn caller<A: Abi, Count: TryFrom<usize> + Default + 'static>(function: Word) -> Result<Caller> {
+    type Function<Count, Handle> = unsafe extern "C" fn(*const u8, *mut u8, *mut Count, *mut Handle);
+    // SAFETY: this is the type that the standard gives.
+    let Some(function) = (unsafe { function.function::<Function<Count, A::Handle>>() }) else {
+        bail!(Arg, "the function is a null pointer")
+    };
+    // SAFETY: the program vouches for its function.
+    Ok(Box::new(move |input, inout, count, ty| unsafe {
+        function(input, inout, &mut count.try_into().unwrap_or_default(), &mut Bits::from_bits(ty))
+    }))
+}
+
+pub fn create_op<A: Abi>(width: Width, function: Word, commutative: bool) -> Result<Arc<Object<UserOp>>> {
+    let (call, most) = match width {
+        Width::Small => (caller::<A, i32>(function)?, i32::MAX as usize),
+        Width::Large => (caller::<A, i64>(function)?, i64::MAX as usize),
+    };
+    Ok(Object::new(UserOp { call, most, commutative }))
+}
+
+pub fn free_op(op: Operation) -> Result<()> {
+    let Operation::User(user) = op else { bail!(Op, "a predefined operation cannot be freed") };
+    super::retract(user, Class::Op).map(drop)
+}
+
+pub fn is_commutative(op: Operation) -> Result<bool> {
+    Ok(match op {
+        Operation::Builtin(op) => !matches!(op, Op::Replace | Op::NoOp),
+        Operation::User(user) => user.commutative,
+    })
+}

@@ -3,7 +3,7 @@
 use crate::harness::{Program, SM, run, source};
 
 /// Hydra, which starts ranks on the hosts of `with-hosts`.
-const HYDRA: &str = "mpiexec.hydra -launcher ssh -launcher-exec on-host";
+pub const HYDRA: &str = "mpiexec.hydra -launcher ssh -launcher-exec on-host";
 
 #[test]
 fn shared_memory_serves_each_host_and_both_rails_serve_between_them() {

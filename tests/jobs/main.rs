@@ -2,7 +2,9 @@
 
 mod cases;
 mod clusters;
+mod failover;
 mod failures;
 mod harness;
 mod libraries;
+mod quiesce;
 mod resources;

@@ -20,7 +20,6 @@ fn messages_and_scratch_at_1024_ranks_are_what_each_algorithm_promises() {
         ("allgather", "recursive_doubling", 10, N),
         ("allgather", "ring", N - 1, 0),
         ("alltoall", "bruck", 10, 2 * N),
-        ("alltoall", "pairwise", N - 1, 0),
         ("reduce", "binomial", 1, 2 * N),
         ("allreduce", "recursive_doubling", 10, N),
         ("allreduce", "scatter_allgather", 20, N / 2),

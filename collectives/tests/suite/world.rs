@@ -1,14 +1,16 @@
-//! The only file that knows how messages travel. Each is buffered or a rendezvous, at random.
+//! The only file that knows how messages travel: each rank has a real engine, on the simulated fabric.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use memmap2::{MmapMut, MmapRaw};
-use railmpi_btl_api::Settings;
+use railmpi_btl_api::testkit::fabric::{Config, Fabric};
+use railmpi_btl_api::{Process, Scope, Settings, Setup, loopback};
 use railmpi_collectives::{Area, Channel, Error, Layout, PARAMS, Tuning};
 use railmpi_datatype::Buffer;
+use railmpi_pml::{Counters, Directory, Engine, Envelope, Identity, Mode, Outcome, PeerId, Selector, Started};
 
 #[derive(Clone, Debug, Default)]
 pub struct World {
@@ -29,44 +31,30 @@ pub struct Cost {
 }
 
 #[derive(Clone, Default)]
-pub struct Request(Arc<OnceLock<Result<(), Error>>>);
+struct Cards(Arc<Mutex<Vec<Vec<u8>>>>);
+
+impl Directory for Cards {
+    fn card(&mut self, rank: u32) -> Result<Vec<u8>, railmpi_btl_api::Error> {
+        Ok(self.0.lock().unwrap()[rank as usize].clone())
+    }
+}
+
+struct Node {
+    engine: Engine,
+    context: railmpi_pml::Context,
+    sent: usize,
+}
+
+pub struct Request(Arc<Mutex<Node>>, Started);
 
 impl Future for Request {
     type Output = Result<(), Error>;
 
-    fn poll(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.get().map_or(Poll::Pending, |result| Poll::Ready(*result))
-    }
-}
-
-#[derive(Default)]
-struct Link {
-    /// With the bytes, if they were taken when the send started.
-    sends: VecDeque<(Buffer, Option<Vec<u8>>, Request)>,
-    receives: VecDeque<(Buffer, Request)>,
-}
-
-struct Network {
-    links: HashMap<(usize, usize), Link>,
-    sent: Vec<usize>,
-    woken: Vec<usize>,
-    random: fastrand::Rng,
-}
-
-impl Network {
-    fn deliver(&mut self, key: (usize, usize)) {
-        let link = self.links.get_mut(&key).unwrap();
-        if !link.sends.is_empty() && !link.receives.is_empty() {
-            let ((data, copy, send), (into, receive)) =
-                (link.sends.pop_front().unwrap(), link.receives.pop_front().unwrap());
-            let bytes = copy.unwrap_or_else(|| data.to_vec());
-            into.unpack(0, &bytes[..bytes.len().min(into.len())]);
-            send.0.get_or_init(|| Ok(()));
-            receive.0.get_or_init(|| if bytes.len() > into.len() { Err(Error::Truncated) } else { Ok(()) });
-        }
-        if link.sends.is_empty() && link.receives.is_empty() {
-            self.links.remove(&key);
-        }
+    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
+        let Started::Pending(id) = self.1 else { return Poll::Ready(Ok(())) };
+        let Some(report) = self.0.lock().unwrap().engine.collect(id) else { return Poll::Pending };
+        self.1 = Started::Done;
+        Poll::Ready(if report.outcome == Outcome::Done { Ok(()) } else { Err(Error::Truncated) })
     }
 }
 
@@ -77,7 +65,8 @@ pub struct Rank {
     layout: Layout,
     tuning: Arc<Tuning>,
     area: Option<(Area, Arc<MmapRaw>)>,
-    network: Arc<Mutex<Network>>,
+    node: Arc<Mutex<Node>>,
+    woken: Arc<Mutex<Vec<usize>>>,
 }
 
 impl Rank {
@@ -86,14 +75,15 @@ impl Rank {
         let (low, high) = (0..boundary, boundary..self.size());
         let side = |peers: std::ops::Range<usize>| {
             let layout = Layout::one_host(peers.len(), self.id.saturating_sub(peers.start), false);
-            Rank { id: self.id, peers, layout, tuning: self.tuning.clone(), area: None, network: self.network.clone() }
+            let (tuning, node, woken) = (self.tuning.clone(), self.node.clone(), self.woken.clone());
+            Rank { id: self.id, peers, layout, tuning, area: None, node, woken }
         };
         if self.id < boundary { (side(low), side(high)) } else { (side(high), side(low)) }
     }
 
     /// Every rank that has been woken so far.
     pub fn woken(&self) -> Vec<usize> {
-        self.network.lock().unwrap().woken.clone()
+        self.woken.lock().unwrap().clone()
     }
 }
 
@@ -110,25 +100,20 @@ impl Channel for Rank {
 
     fn send(&self, to: usize, data: Buffer) -> Request {
         assert!(to < self.size());
-        let (mut network, key, request) =
-            (self.network.lock().unwrap(), (self.id, self.peers.start + to), Request::default());
-        let copy = network.random.bool().then(|| data.to_vec());
-        if copy.is_some() {
-            request.0.get_or_init(|| Ok(()));
-        }
-        network.sent[self.id] += 1;
-        network.links.entry(key).or_default().sends.push_back((data, copy, request.clone()));
-        network.deliver(key);
-        request
+        let Node { engine, context, sent } = &mut *self.node.lock().unwrap();
+        let (peer, source) = (PeerId((self.peers.start + to) as u32), self.id as i32);
+        *sent += 1;
+        // No algorithm may count on buffering, so some sends wait for their receive.
+        let mode = Mode { synchronous: (*sent + self.id + to).is_multiple_of(3), attended: false };
+        let started = engine.send(*context, peer, Envelope { context: 0, source, tag: 0 }, data, mode).unwrap();
+        Request(self.node.clone(), started)
     }
 
     fn recv(&self, from: usize, into: Buffer) -> Request {
         assert!(from < self.size());
-        let (mut network, key, request) =
-            (self.network.lock().unwrap(), (self.peers.start + from, self.id), Request::default());
-        network.links.entry(key).or_default().receives.push_back((into, request.clone()));
-        network.deliver(key);
-        request
+        let Node { engine, context, .. } = &mut *self.node.lock().unwrap();
+        let id = engine.recv(*context, Selector { source: (self.peers.start + from) as i32, tag: 0 }, into);
+        Request(self.node.clone(), Started::Pending(id))
     }
 
     fn layout(&self) -> &Layout {
@@ -144,7 +129,7 @@ impl Channel for Rank {
     }
 
     fn wake(&self, rank: usize) {
-        self.network.lock().unwrap().woken.push(rank);
+        self.woken.lock().unwrap().push(rank);
     }
 }
 
@@ -153,7 +138,20 @@ impl World {
         Self { hosts: vec![0; size], ..Self::default() }
     }
 
-    fn ranks(&self, network: &Arc<Mutex<Network>>) -> Vec<Rank> {
+    fn node(&self, rank: u32, fabric: &Fabric, cards: &Cards) -> Node {
+        let (me, job_size, settings) = (Process { job: 1, rank }, self.hosts.len() as u32, Settings::default());
+        let identity = Identity { me, job_size, host: "sim".into(), numa_node: None, warn: |_| {} };
+        let mut engine = Engine::new(identity, &settings, Box::new(cards.clone()));
+        let own = (loopback::PLUGIN.open)(&Setup::new(me, &settings, Scope::Process)).unwrap();
+        own.into_iter().chain([fabric.rail(me, 0)]).for_each(|rail| _ = engine.add_rail(rail));
+        cards.0.lock().unwrap().push(engine.card().to_bytes());
+        Node { context: engine.open_context(0), engine, sent: 0 }
+    }
+
+    fn ranks(&self) -> Vec<Rank> {
+        let limits = Config { max_frame: 32 << 10, eager_limit: 256, max_transfer: 128 << 10, ..Config::default() };
+        let (fabric, cards, woken) =
+            (Fabric::new(self.seed, Config { max_delay: 3, ..limits }), Cards::default(), Arc::default());
         let mut settings = Settings::default();
         if let Some((operation, algorithm)) = self.forced {
             let param = PARAMS.iter().find(|param| param.name == format!("coll_{operation}_algorithm"));
@@ -171,7 +169,8 @@ impl World {
                 (unsafe { Area::new(map.as_mut_ptr(), layout.local_rank(), locals) }, map)
             });
             let tuning = Arc::new(Tuning::new(&settings));
-            Rank { id, peers: 0..self.hosts.len(), layout, tuning, area, network: network.clone() }
+            let node = Arc::new(Mutex::new(self.node(id as u32, &fabric, &cards)));
+            Rank { id, peers: 0..self.hosts.len(), layout, tuning, area, node, woken: Arc::clone(&woken) }
         };
         self.hosts.iter().enumerate().map(rank).collect()
     }
@@ -180,10 +179,7 @@ impl World {
     pub fn run(&self, program: impl AsyncFn(&Rank)) -> Cost {
         eprintln!("{self:?}");
         let mut random = fastrand::Rng::with_seed(self.seed);
-        let network =
-            Network { links: HashMap::new(), sent: vec![0; self.hosts.len()], woken: vec![], random: random.fork() };
-        let network = Arc::new(Mutex::new(network));
-        let ranks = self.ranks(&network);
+        let ranks = self.ranks();
         let mut tasks: Vec<_> = ranks.iter().map(|rank| Box::pin(program(rank))).collect();
         for _ in 0..100_000 {
             // Ranks that are passed over fall behind.
@@ -191,11 +187,13 @@ impl World {
             tasks.retain_mut(|task| {
                 random.bool() || task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending()
             });
+            let nodes = ranks.iter().map(|rank| rank.node.lock().unwrap());
+            nodes.clone().for_each(|mut node| _ = node.engine.progress());
             if tasks.is_empty() {
-                let network = network.lock().unwrap();
-                assert!(network.links.is_empty(), "a message or a receive is left over");
+                let is_clean = nodes.clone().all(|node| node.engine.counters() == Counters::default());
+                assert!(is_clean, "a message or a receive is left over");
                 let scratch = ranks.iter().map(|rank| rank.tuning.scratch_bytes()).max().unwrap();
-                return Cost { messages: *network.sent.iter().max().unwrap(), scratch };
+                return Cost { messages: nodes.map(|node| node.sent).max().unwrap(), scratch };
             }
         }
         panic!("{} ranks stalled", tasks.len());

@@ -75,6 +75,10 @@ pub fn barrier(_: CommRef) -> Result<Collective> {
     Ok(Collective::Barrier)
 }
 
+pub fn quiesce(comm: CommRef) -> Result<()> {
+    comm.quiesce()
+}
+
 pub fn bcast(data: Part, root: Root, _: CommRef) -> Result<Collective> {
     Ok(Collective::Bcast(if root == Root::Bystander { Buffer::EMPTY } else { data.buffer()? }, root))
 }

@@ -153,7 +153,7 @@ impl Mpi {
         self.count_neighbours(hosts.ranks_on(hosts.host_of(me.rank)) as i32);
         self.open_rails(match (size, hosts.count()) {
             (1, _) => Scope::Process,
-            (_, 1) => Scope::Host,
+            (_, 1) if !self.has_network_of_its_own() => Scope::Host,
             _ => Scope::Network,
         })?;
         if *size > 1 {

@@ -1,5 +1,8 @@
 //! Opens the plugins that a job needs, and no others.
 
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixDatagram;
+
 use railmpi_btl_api::{Caps, Error, Plugin, Process, Rails, Scope, Settings, Setup, loopback};
 use railmpi_runtime::params::Selection;
 
@@ -29,6 +32,17 @@ pub fn survey(plugins: &[Plugin], settings: &Settings) -> Result<Vec<Transport>,
         }
     };
     Ok([&loopback::PLUGIN].into_iter().chain(plugins).map(open).collect())
+}
+
+/// The network namespace that a socket was made in.
+fn network_of(socket: BorrowedFd<'_>) -> Option<u64> {
+    const SO_NETNS_COOKIE: libc::c_int = 71;
+    let (mut cookie, mut len) = (0u64, 8);
+    // SAFETY: the kernel writes at most `len` bytes.
+    let status = unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, SO_NETNS_COOKIE, (&raw mut cookie).cast(), &mut len)
+    };
+    (status == 0).then_some(cookie)
 }
 
 impl Mpi {
@@ -63,6 +77,13 @@ impl Mpi {
         }
         *opened = Some(scope);
         Ok(())
+    }
+
+    /// Whether this rank is in another network namespace than its launcher, so that loopback may not reach its peers.
+    pub(super) fn has_network_of_its_own(&self) -> bool {
+        let theirs = self.launcher.lock().doorbell().and_then(network_of);
+        let own = UnixDatagram::unbound().ok().and_then(|socket| network_of(socket.as_fd()));
+        theirs.zip(own).is_some_and(|(theirs, own)| theirs != own)
     }
 
     fn check_names(&self, selection: &Selection) -> Result<(), Error> {

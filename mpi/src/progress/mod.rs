@@ -7,6 +7,7 @@ mod hang;
 mod idle;
 mod in_flight;
 mod lock;
+mod quiesce;
 mod signal;
 mod sleep;
 mod task;

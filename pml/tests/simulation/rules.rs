@@ -65,6 +65,30 @@ fn striping_loads_all_rails_and_rotates_the_first() {
 }
 
 #[test]
+fn the_loss_of_the_last_rail_names_both_ends() {
+    let mut cluster = Cluster::new(1, 2, 2, Config::default(), &[]);
+    cluster.fabric.kill(0);
+    assert_eq!(bytes_put(&mut cluster, 5000)[..2], [0, 5000]);
+    cluster.assert_nothing_is_left();
+    cluster.fabric.kill(1);
+    cluster.until(|cluster| cluster.ranks[0].engine.failure().is_some());
+    let failure = cluster.ranks[0].engine.failure().unwrap().to_string();
+    assert!(failure.starts_with("rank 0 on sim has lost rank 1 on sim (sim rail sim1)"), "{failure}");
+}
+
+#[test]
+fn an_echo_shows_that_all_before_its_marker_has_arrived() {
+    for seed in 0..100 {
+        let mut cluster = Cluster::new(seed, 2, 1 + seed as usize % 2, Config::default(), &[]);
+        let mut messages: Vec<_> = (0..20).map(|number| Memory::blank(number * 20, 1)).collect();
+        messages.iter_mut().for_each(|data| _ = cluster.send(0, data, Mode::NONBLOCKING));
+        cluster.ranks[0].engine.send_markers(|_| true);
+        cluster.until(|cluster| !cluster.ranks[0].engine.awaits_echoes());
+        assert_eq!((cluster.ranks[1].engine.counters().unexpected, cluster.fabric.in_flight()), (20, 0));
+    }
+}
+
+#[test]
 fn a_flood_stays_within_the_budget() {
     const BUDGET: usize = 16 << 10;
     let config = Config { features: Features::empty(), ..Config::default() };

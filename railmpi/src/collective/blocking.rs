@@ -15,6 +15,14 @@ impl Comm {
         Plan::barrier().run(self)
     }
 
+    /// Returns once no byte is in flight among the ranks, on any communicator or window, as a checkpoint tool needs.
+    ///
+    /// Posted receives have taken their messages. All other messages wait at their receivers, in order, though a large
+    /// payload stays with its sender. No other thread may start an operation meanwhile.
+    pub fn quiesce(&self) -> Result<()> {
+        self.collectively(|comm| comm.quiesce())
+    }
+
     /// Copies the root's `data` to all ranks.
     pub fn broadcast<T: Element>(&self, data: &mut [T], root: usize) -> Result<()> {
         Plan::broadcast(data, root).run(self)

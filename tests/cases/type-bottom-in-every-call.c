@@ -1,6 +1,6 @@
 // ranks: 1 2 5
 // MPI_BOTTOM with a datatype of absolute addresses serves as a buffer in messages, collectives, reductions, windows,
-// files and packing, on an intercommunicator too.
+// files and packing, on an intercommunicator too. The special pointers are their own addresses.
 #include "check.h"
 
 static int one, other;
@@ -32,6 +32,12 @@ int main(int argc, char **argv)
     int rank = rank_in(world), size = size_of(world), next = (rank + 1) % size, before = (rank + size - 1) % size;
     int *all = new_ints(2 * size), position = 0;
     MPI_Datatype type = both(&one, &other);
+    void *special[] = {MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC};
+    for (int i = 0; i < LEN(special); i++) {
+        MPI_Aint address;
+        MPI_Get_address(special[i], &address);
+        CHECK(address == (MPI_Aint)special[i]);
+    }
     MPI_Op sum;
     MPI_Op_create(add, 0, &sum);
 

@@ -160,8 +160,8 @@ pub fn upper_bound(ty: TypeRef) -> Result<i64> {
     bounds(ty).map(|(lb, extent)| lb + extent)
 }
 
-pub fn address(of: Address) -> Result<i64> {
-    Ok(of.pointer().expose_provenance() as i64)
+pub fn address<A: Abi>(of: Address) -> Result<i64> {
+    Ok(of.as_given::<A>() as i64)
 }
 
 pub fn name(ty: Option<TypeRef>) -> Result<(String, usize)> {

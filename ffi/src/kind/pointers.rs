@@ -22,6 +22,15 @@ impl Address {
         Self(pointer)
     }
 
+    /// The bits that the program gave, special or not.
+    pub fn as_given<A: Abi>(self) -> isize {
+        match self {
+            Self::IN_PLACE => A::IN_PLACE,
+            Self::AUTOMATIC => A::BUFFER_AUTOMATIC,
+            _ => self.0.expose_provenance() as isize,
+        }
+    }
+
     /// The string that is here.
     pub fn text(self) -> Result<Text> {
         // SAFETY: the program vouches for it.
@@ -43,7 +52,7 @@ kind!(address: *mut u8 {
         })
     }
     pub unsafe fn store<A: Abi>(at: *mut *mut u8, value: Address) -> Result<()> {
-        put(at, if value == Address::AUTOMATIC { A::BUFFER_AUTOMATIC as *mut u8 } else { value.0 })
+        put(at, std::ptr::with_exposed_provenance_mut(value.as_given::<A>() as usize))
     }
 });
 

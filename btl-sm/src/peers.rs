@@ -92,6 +92,7 @@ impl Peers {
         }
     }
 
+    #[inline(always)]
     pub fn has_failure(&self) -> bool {
         !self.failures.is_empty()
     }

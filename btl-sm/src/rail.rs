@@ -140,7 +140,6 @@ impl SharedMemoryRail {
 
     #[inline(never)]
     fn poll_all(&mut self) -> Option<Event<'_>> {
-        self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(HANDOVER_INTERVAL) {
             self.exchange_descriptors();
         }
@@ -315,14 +314,24 @@ impl Btl for SharedMemoryRail {
     fn poll(&mut self) -> Option<Event<'_>> {
         // The last sender keeps its turn until it has filled a good part of its ring.
         let consumer = &self.inboxes[self.current].consumer;
-        if let Some(label) = consumer.peek()
-            && let Some(&Sender::Known(from)) = self.senders.get(usize::from(label.sender))
-            && !consumer.holds_much_room()
-            && self.events.is_empty()
-        {
-            return Some(self.take_frame(from, label));
+        if let Some(label) = consumer.peek() {
+            if let Some(&Sender::Known(from)) = self.senders.get(usize::from(label.sender))
+                && !consumer.holds_much_room()
+                && self.events.is_empty()
+            {
+                return Some(self.take_frame(from, label));
+            }
+            self.polls = self.polls.wrapping_add(1);
+            return self.poll_all();
         }
-        self.poll_all()
+        // Another inbox holds room only if it had a frame left, or until the current one gives up its own.
+        self.polls = self.polls.wrapping_add(1);
+        let is_quiet = !consumer.holds_room()
+            && self.inboxes.iter().all(|inbox| !inbox.consumer.has_frame())
+            && self.events.is_empty()
+            && !self.peers.has_failure()
+            && !self.polls.is_multiple_of(HANDOVER_INTERVAL);
+        if is_quiet { None } else { self.poll_all() }
     }
 
     fn doorbell(&self) -> Option<BorrowedFd<'_>> {

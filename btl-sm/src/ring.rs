@@ -250,30 +250,46 @@ impl Producer {
 pub struct Consumer {
     ring: Ring,
     next: Position,
+    /// The slot of `next`.
+    slot: NonNull<Slot>,
     released: Position,
 }
+
+// SAFETY: as for `Ring`.
+unsafe impl Send for Consumer {}
 
 impl Consumer {
     pub fn new(ring: Ring) -> Self {
         let released = ring.released();
-        Self { ring, next: released, released }
+        Self { ring, next: released, slot: ring.slot(released.slot).into(), released }
+    }
+
+    #[inline(always)]
+    fn slot<'a>(&self) -> &'a Slot {
+        // SAFETY: it is one of the ring's, and no reference to it outlives the call that asks.
+        unsafe { self.slot.as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn has_frame(&self) -> bool {
+        self.slot().stamp.load(Acquire) == self.next.slot.wrapping_add(1)
     }
 
     /// The label of the next frame, if it is there.
     #[inline(always)]
     pub fn peek(&self) -> Option<Label> {
-        let slot = self.ring.slot(self.next.slot);
         // SAFETY: the stamp says that the producer has finished with the slot.
         let read = |content: *const Content| unsafe { (*content).label };
-        (slot.stamp.load(Acquire) == self.next.slot.wrapping_add(1)).then(|| slot.content.with(read))
+        self.has_frame().then(|| self.slot().content.with(read))
     }
 
     /// Steps over the frame that [`Consumer::peek`] showed. Its body stays in place until the next release.
     #[inline(always)]
     pub fn take(&mut self, label: Label) -> *const [u8] {
         let len = usize::from(label.len);
-        let slot = self.ring.slot(self.next.slot);
+        let slot = self.slot();
         self.next = self.ring.after(self.next, len);
+        self.slot = self.ring.slot(self.next.slot).into();
         let body = if len <= INLINE {
             // SAFETY: the pointer is to a whole `Content`.
             slot.content.with(|content| unsafe { (&raw const (*content).body).cast() })

@@ -162,7 +162,57 @@ unsafe impl Send for Operands {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Operands {}
 
+/// Operands of a predefined operation that are plain arrays, and not empty.
+pub(crate) struct Dense {
+    operands: Operands,
+    kernel: Kernel,
+    len: usize,
+    /// How many predefined elements that is.
+    elements: usize,
+}
+
+impl Dense {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub fn input(&self) -> &[u8] {
+        // SAFETY: the maker of the operands has vouched for them.
+        unsafe { std::slice::from_raw_parts(self.operands.send.unwrap_or(self.operands.recv), self.len) }
+    }
+
+    /// As [`Reduction::fold`], into the output.
+    #[inline(always)]
+    pub fn fold(&self, operands: usize, operand: impl Fn(usize) -> Buffer) {
+        let bytes = |index| {
+            let buffer = operand(index);
+            buffer.contiguous().filter(|_| buffer.len() == self.len).expect("operands are equally long").cast_const()
+        };
+        let mut right = bytes(operands - 1);
+        for index in (0..operands - 1).rev() {
+            // SAFETY: all three have that many elements.
+            unsafe { self.kernel.apply(bytes(index), right, self.operands.recv, self.elements) };
+            right = self.operands.recv;
+        }
+    }
+}
+
 impl Operands {
+    /// These, of a rank that receives the whole result, if they are dense.
+    #[inline(always)]
+    pub(crate) fn dense(&self, reduction: &Reduction) -> Option<Dense> {
+        let (Function::Dense(kernel, _), len) = (&reduction.function, reduction.bytes(self.count)) else { return None };
+        let elements = len >> reduction.unit.trailing_zeros();
+        (reduction.ty.is_dense() && reduction.ty.true_lb() == 0 && len != 0).then(|| Dense {
+            operands: self.clone(),
+            kernel: *kernel,
+            len,
+            elements,
+        })
+    }
+
     /// `count` elements at `send`, or at `recv` if that is `None`, with the result going to `recv`.
     ///
     /// # Safety

@@ -142,7 +142,20 @@ impl Comm {
     }
 
     /// Runs a collective to its end.
+    #[inline(always)]
     pub fn collective(&self, operation: &Collective) -> Result<()> {
+        match operation {
+            // The most frequent of all skips the dispatch.
+            Collective::Allreduce(operands, op) if !self.is_inter() => self.allreduce(operands, op),
+            _ => self.any_collective(operation),
+        }
+    }
+
+    fn allreduce(&self, operands: &Operands, op: &Reduction) -> Result<()> {
+        self.collectively("MPI_Allreduce", async |teams| Ok(coll::allreduce(&teams.local, operands, op).await?))
+    }
+
+    fn any_collective(&self, operation: &Collective) -> Result<()> {
         operation.check(self)?;
         self.collectively(operation.call(), async |teams| operation.run(self, teams).await)
     }

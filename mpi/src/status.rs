@@ -93,6 +93,7 @@ impl From<Completion> for Status {
 }
 
 impl From<Summary> for Status {
+    #[inline(always)]
     fn from(summary: Summary) -> Self {
         Self { source: Rank(summary.source), tag: Tag(summary.tag), len: summary.len, ..Self::EMPTY }
     }

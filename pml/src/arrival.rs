@@ -6,7 +6,7 @@ use railmpi_btl_api::Header;
 
 use crate::engine::State;
 use crate::lane::{Debt, LaneId, Op};
-use crate::message::{Message, Occupant, Payload, Pool, Summary};
+use crate::message::{Message, Occupant, Payload, Pool, Summary, TINY};
 use crate::request::{Phase, Request};
 use crate::wire::{self, Kind, Malformed, Offer, Range};
 use crate::{Outcome, RequestId, Selector};
@@ -31,20 +31,10 @@ enum Addressee {
 }
 
 impl State {
-    #[inline(always)]
     pub(crate) fn on_frame(&mut self, lane: LaneId, head: Header, body: &[u8]) -> Result<Verdict, Malformed> {
-        if head.0 as u8 == Kind::Eager as u8 {
-            self.on_eager(lane, head, body, None);
-            return Ok(Verdict::Carry);
-        }
-        self.on_other_frame(lane, head, body)
-    }
-
-    #[inline(never)]
-    fn on_other_frame(&mut self, lane: LaneId, head: Header, body: &[u8]) -> Result<Verdict, Malformed> {
         let (number, id) = (wire::number(head), RequestId(head.1));
         match Kind::of(head).ok_or(Malformed("a frame of an unknown kind"))? {
-            Kind::Eager => unreachable!("eager frames take the short way"),
+            Kind::Eager => self.on_eager(lane, head, body, None),
             Kind::EagerSync => {
                 let (send, payload) = body.split_first_chunk().ok_or(Malformed("a synchronous send with no id"))?;
                 self.on_eager(lane, head, payload, Some(u64::from_ne_bytes(*send)));
@@ -78,7 +68,7 @@ impl State {
                 }
             }
             Kind::Late => self.on_late(lane, number as usize, body)?,
-            Kind::Credit => self.lanes[lane].credit = self.lanes[lane].credit.saturating_add(number as usize),
+            Kind::Credit => self.take_credit(lane, number as usize),
             Kind::Cancel => self.on_cancel(lane, number as u32, head.1),
             Kind::Cancelled => {
                 if self.answered(lane, id).is_some_and(|request| request.phase == Phase::Offered) {
@@ -105,9 +95,7 @@ impl State {
     #[inline(always)]
     fn address(&mut self, lane: LaneId, head: Header, len: usize) -> (u32, Summary, Addressee) {
         let (envelope, credit) = wire::envelope(head);
-        if credit != 0 {
-            self.lanes[lane].credit = self.lanes[lane].credit.saturating_add(credit);
-        }
+        self.take_credit(lane, credit);
         let label = Selector { source: envelope.source, tag: envelope.tag };
         let mut addressee = Addressee::Nobody;
         if let Some(queues) = self.contexts.find(envelope.context)
@@ -122,7 +110,7 @@ impl State {
     }
 
     #[inline(always)]
-    fn on_eager(&mut self, lane: LaneId, head: Header, payload: &[u8], sync: Option<u64>) {
+    pub(crate) fn on_eager(&mut self, lane: LaneId, head: Header, payload: &[u8], sync: Option<u64>) {
         match self.address(lane, head, payload.len()) {
             (_, summary, Addressee::Receive(id)) => {
                 self.deliver(id, lane, summary, payload, sync);
@@ -134,8 +122,15 @@ impl State {
 
     #[inline(never)]
     fn keep_eager(&mut self, context: u32, summary: Summary, lane: LaneId, payload: &[u8], sync: Option<u64>) {
-        let payload = self.keep_payload(lane, payload);
-        self.keep(Message { summary, context, lane, sync, payload });
+        if payload.len() > TINY {
+            let payload = self.keep_payload(lane, payload);
+            self.keep(Message { summary, context, lane, sync, payload });
+        // The bytes go straight to their place, since moving them again so soon would stall the processor.
+        } else if let Some(Message { payload: Payload::Tiny(room), .. }) =
+            self.keep(Message { summary, context, lane, sync, payload: Payload::Tiny([0; TINY]) })
+        {
+            room[..payload.len()].copy_from_slice(payload);
+        }
     }
 
     fn on_offer(&mut self, lane: LaneId, head: Header, offer: Offer) -> Result<(), Malformed> {
@@ -153,16 +148,17 @@ impl State {
     }
 
     #[inline(always)]
-    fn keep(&mut self, message: Message) {
+    fn keep(&mut self, message: Message) -> Option<&mut Message> {
         let (context, label) = (message.context, Selector { source: message.summary.source, tag: message.summary.tag });
-        match self.contexts.find(context) {
-            Some(queues) if !queues.retired && !self.refusing => queues.unexpected.push(label, message),
-            _ => return self.discard(message),
+        if self.refusing || self.contexts.find(context).is_none_or(|queues| queues.retired) {
+            self.discard(message);
+            return None;
         }
         self.requests.stirred = true;
         if !self.watchers.is_empty() {
             self.watchers.extract_if(.., |(number, _)| *number == context).for_each(|(_, waker)| waker.wake());
         }
+        Some(self.contexts.find(context)?.unexpected.keep(label, message))
     }
 
     /// An unfinished request in one of these phases, if it is with the peer of `lane`.

@@ -10,6 +10,13 @@ use crate::message::{Occupant, Payload, Pool, Room, TINY};
 use crate::wire::{Kind, Offer};
 
 impl State {
+    #[inline(always)]
+    pub(crate) fn take_credit(&mut self, id: LaneId, credit: usize) {
+        if credit != 0 {
+            self.lanes[id].credit = self.lanes[id].credit.saturating_add(credit);
+        }
+    }
+
     /// Lets the sender spend again what a payload of `len` bytes cost it.
     #[inline(always)]
     pub(crate) fn return_credit(&mut self, id: LaneId, len: usize) {
@@ -28,14 +35,8 @@ impl State {
         self.buffered <= self.config.budget
     }
 
-    /// Keeps the payload of an unexpected eager message.
-    #[inline]
+    /// Keeps the payload of an unexpected eager message that is not tiny.
     pub(crate) fn keep_payload(&mut self, lane: LaneId, bytes: &[u8]) -> Payload {
-        if bytes.len() <= TINY {
-            let mut tiny = [0; TINY];
-            tiny[..bytes.len()].copy_from_slice(bytes);
-            return Payload::Tiny(tiny);
-        }
         let withheld = if self.reserve(bytes.len()) { 0 } else { bytes.len() };
         self.return_credit(lane, bytes.len() - withheld);
         Payload::Buffered { bytes: self.pool.copy_of(bytes), withheld }

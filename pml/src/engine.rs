@@ -3,10 +3,9 @@
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use railmpi_btl_api::{Btl, Endpoint, Error, Event, Header, Process, Region, Settings, Sleep};
+use railmpi_btl_api::{Btl, Error, Process, Region, Settings, Sleep};
 use slab::Slab;
 
-use crate::arrival::Verdict;
 use crate::lane::{LaneId, Lanes};
 use crate::matching::Contexts;
 use crate::message::{Pool, Room};
@@ -14,13 +13,13 @@ use crate::params::Config;
 use crate::rendezvous::{Chooser, Transfers};
 use crate::request::Requests;
 use crate::route::Routes;
-use crate::wire::{Kind, Malformed};
+use crate::wire::Kind;
 use crate::{PeerId, RequestId};
 
 /// How many rounds a rail counts as active after it was last used.
 const ACTIVE_ROUNDS: u32 = 4096;
 /// An idle rail is polled in one round of this many, unless all are idle.
-const IDLE_INTERVAL: u32 = 64;
+pub(crate) const IDLE_INTERVAL: u32 = 64;
 /// The most events that one call of [`Engine::progress`] handles, so that a flood cannot keep it from returning.
 const BATCH: usize = 256;
 
@@ -70,13 +69,10 @@ pub(crate) struct Rail {
     pub paths: Vec<LaneId>,
     /// Whether its loss has been warned of.
     pub mourned: bool,
-    /// The round in which it last sent or received.
+    /// For how many polls in a row it may keep the others waiting.
+    pub patience: u32,
+    /// The round in which it last sent or received, unless it is the hot one.
     pub used: u32,
-}
-
-#[inline(always)]
-pub(crate) fn lane_in(table: &[LaneId], endpoint: Endpoint) -> Option<LaneId> {
-    table.get(endpoint.0 as usize).copied().filter(|lane| *lane != LaneId::NONE)
 }
 
 /// All that a frame can change.
@@ -107,8 +103,10 @@ pub struct Engine {
     pub(crate) state: State,
     /// Counts passes over the rails.
     pub(crate) round: u32,
-    /// The rail that was used last. It is polled first, and in every round.
+    /// The rail that had the last event. It is polled first, and in every round.
     pub(crate) hot: usize,
+    /// Whether another rail may be active too.
+    pub(crate) company: bool,
     pub(crate) burst: Burst,
     pub(crate) chooser: Chooser,
     pub(crate) identity: Identity,
@@ -141,6 +139,7 @@ impl Engine {
             state,
             round: 0,
             hot: 0,
+            company: false,
             burst: Burst::None,
             chooser: Chooser::default(),
             identity,
@@ -155,7 +154,8 @@ impl Engine {
     pub fn add_rail(&mut self, btl: Box<dyn Btl>) -> Option<BorrowedFd<'_>> {
         self.hot = self.rails.len();
         let used = self.round.wrapping_sub(ACTIVE_ROUNDS);
-        self.rails.push(Rail { btl, lanes: Vec::new(), paths: Vec::new(), mourned: false, used });
+        let patience = if btl.caps().latency_ns < 500 { 8 * IDLE_INTERVAL } else { IDLE_INTERVAL };
+        self.rails.push(Rail { btl, lanes: Vec::new(), paths: Vec::new(), mourned: false, patience, used });
         self.rails[self.hot].btl.doorbell()
     }
 
@@ -180,7 +180,7 @@ impl Engine {
         self.end_burst();
         self.round = self.round.wrapping_add(1);
         let mut happened = self.poll(self.hot);
-        if !happened || self.round.is_multiple_of(IDLE_INTERVAL) {
+        if (self.company && !happened) || self.round.is_multiple_of(IDLE_INTERVAL) {
             happened |= self.poll_others(self.round.is_multiple_of(IDLE_INTERVAL));
         }
         if self.state.has_work() {
@@ -210,6 +210,9 @@ impl Engine {
         while events < BATCH && self.poll(rail) {
             events += 1;
         }
+        if events != 0 {
+            self.make_hot(rail);
+        }
         events != 0
     }
 
@@ -234,73 +237,50 @@ impl Engine {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn poll_others(&mut self, idle_ones_too: bool) -> bool {
-        let hot = self.hot;
-        (0..self.rails.len()).fold(false, |happened, rail| {
+        let (hot, mut happened) = (self.hot, false);
+        self.company = false;
+        for rail in (0..self.rails.len()).filter(|rail| *rail != hot) {
             let active = self.round.wrapping_sub(self.rails[rail].used) < ACTIVE_ROUNDS;
-            (rail != hot && (active || idle_ones_too) && self.poll_other(rail)) | happened
-        })
+            self.company |= active;
+            happened |= (active || idle_ones_too) && self.poll_any(rail);
+        }
+        happened
     }
 
-    #[inline(never)]
-    fn poll_other(&mut self, rail: usize) -> bool {
-        self.poll(rail)
+    /// Polls a rail, and makes it the hot one if it has an event.
+    fn poll_any(&mut self, rail: usize) -> bool {
+        let happened = self.poll(rail);
+        if happened {
+            self.make_hot(rail);
+        }
+        happened
+    }
+
+    fn make_hot(&mut self, rail: usize) {
+        if rail != self.hot {
+            let old = std::mem::replace(&mut self.hot, rail);
+            self.note_use(old);
+        }
+    }
+
+    /// Has a rail polled in every round for some time.
+    #[inline(always)]
+    pub(crate) fn note_use(&mut self, rail: usize) {
+        if rail != self.hot {
+            (self.rails[rail].used, self.company) = (self.round, true);
+        }
     }
 
     #[inline(always)]
     fn poll(&mut self, index: usize) -> bool {
         let Some(rail) = self.rails.get_mut(index) else { return false };
         let Some(event) = rail.btl.poll() else { return false };
-        (rail.used, self.hot) = (self.round, index);
-        match event {
-            Event::Frame(frame) => {
-                let (lane, verdict) = if let Some(lane) = lane_in(&rail.lanes, frame.from) {
-                    (lane, self.state.on_frame(lane, frame.head, frame.body))
-                } else if let Some(path) = lane_in(&rail.paths, frame.from) {
-                    (path, self.state.on_path_frame(path, frame.head, frame.body))
-                } else {
-                    return true;
-                };
-                if !matches!(verdict, Ok(Verdict::Carry)) {
-                    let head = frame.head;
-                    self.carry_out(lane, head, verdict);
-                }
-            }
-            Event::Accepted(endpoint, process) => self.on_accepted(index, endpoint, process),
-            Event::Drained(endpoint) => self.on_drained(index, endpoint),
-            Event::RdmaDone(token) => self.state.on_rdma_done(token),
-            Event::Down(endpoint, cause) => match self.lane_at(index, endpoint) {
-                Some(lane) => self.on_down(lane, &cause),
-                None => self.rails[index].btl.close(endpoint),
-            },
-            _ => {}
+        if let Some(rest) = self.state.on_event(&rail.lanes, &rail.paths, event) {
+            self.follow_up(index, rest);
         }
         true
-    }
-
-    #[cold]
-    fn carry_out(&mut self, lane: LaneId, head: Header, verdict: Result<Verdict, Malformed>) {
-        match verdict {
-            Ok(Verdict::Carry) => {}
-            Ok(Verdict::Goodbye) => self.lose_peer(lane, None),
-            Ok(Verdict::Bond) => {
-                let verdict = self.accept_bond(lane, head);
-                self.carry_out(lane, head, verdict);
-            }
-            Ok(Verdict::Lost { rail, far_rail }) => self.on_lost(self.state.lanes[lane].owner, rail, far_rail),
-            Err(malformed) => self.lose_peer(lane, Some(&format_args!("it sent {}", malformed.0))),
-        }
-    }
-
-    #[inline(never)]
-    fn on_drained(&mut self, rail: usize, endpoint: Endpoint) {
-        let Some(lane) = self.lane_at(rail, endpoint) else { return };
-        self.state.drained(lane);
-        let owner = self.state.lanes[lane].owner;
-        if self.state.lanes[owner].bond.as_ref().is_some_and(|bond| bond.carrier == lane) {
-            self.state.drained(owner);
-        }
     }
 
     /// Prepares every rail for the caller's sleep, and says how long that may last.
@@ -323,6 +303,7 @@ impl Engine {
 
     /// Makes the next steps poll every rail, since any of them may have rung.
     pub fn wake_rails(&mut self) {
+        self.company = true;
         self.rails.iter_mut().for_each(|rail| rail.used = self.round.wrapping_sub(ACTIVE_ROUNDS - IDLE_INTERVAL));
     }
 

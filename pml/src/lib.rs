@@ -10,7 +10,9 @@
 mod arrival;
 mod card;
 mod credit;
+mod direct;
 mod engine;
+mod event;
 mod failover;
 mod lane;
 pub mod matching;
@@ -29,6 +31,7 @@ mod valgrind;
 mod wire;
 
 pub use card::Card;
+pub use direct::Received;
 pub use engine::{Directory, Engine, Identity};
 pub use matching::{ANY, Context, Selector};
 pub use message::{Message, Summary};

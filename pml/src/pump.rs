@@ -60,10 +60,10 @@ impl Engine {
             }
             advanced = true;
         }
-        let rail = &mut self.rails[self.state.lanes[lane].rail];
-        rail.used = self.round;
+        let rail = self.state.lanes[lane].rail;
+        self.note_use(rail);
         if advanced {
-            rail.btl.flush();
+            self.rails[rail].btl.flush();
         }
         advanced
     }

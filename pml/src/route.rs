@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::card::{Card, Reach};
-use crate::engine::lane_in;
+use crate::event::lane_in;
 use crate::lane::{Lane, LaneId};
 use crate::wire::Kind;
 use crate::{Engine, Outcome, Traffic};

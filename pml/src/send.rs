@@ -66,13 +66,13 @@ impl Engine {
         let id = *self.state.routes.primary.get(to.0 as usize).filter(|_| bytes.len() <= TINY && !mode.synchronous)?;
         let pace = self.pace(mode);
         let lane = self.state.lanes.get_mut(id).filter(|lane| lane.backlog.is_empty())?;
-        let rail = &mut self.rails[lane.rail];
-        rail.used = self.round;
-        let sent = lane.send(&mut *rail.btl, Kind::Eager.envelope(envelope, 0), bytes, pace);
+        let rail = lane.rail;
+        let sent = lane.send(&mut *self.rails[rail].btl, Kind::Eager.envelope(envelope, 0), bytes, pace);
         if let Sent::Full | Sent::Down = sent {
             return None;
         }
         lane.traffic.eager.add(bytes.len());
+        self.note_use(rail);
         Some(if sent == Sent::Done { Started::Done } else { Started::Pending(self.await_drain(context, id)) })
     }
 
@@ -117,14 +117,14 @@ impl Engine {
     /// Sends the payload with its envelope, unless it is too long or there is no credit for it.
     #[inline(always)]
     fn send_eager(&mut self, lane: LaneId, envelope: Envelope, data: &Buffer, pace: Pace) -> Option<Sent> {
+        self.note_use(self.state.lanes[lane].rail);
         let lane = &mut self.state.lanes[lane];
         let (cost, returned) = if data.len() <= TINY { (0, 0) } else { (data.len(), lane.earned.min(MAX_CREDIT)) };
         if cost > lane.eager_limit.min(lane.credit) {
             return None;
         }
-        let rail = &mut self.rails[lane.rail];
-        rail.used = self.round;
-        let sent = lane.send_payload(&mut *rail.btl, Kind::Eager.envelope(envelope, returned), data, pace);
+        let sent =
+            lane.send_payload(&mut *self.rails[lane.rail].btl, Kind::Eager.envelope(envelope, returned), data, pace);
         if let Sent::Done | Sent::Held = sent {
             lane.credit -= cost;
             lane.earned -= returned;

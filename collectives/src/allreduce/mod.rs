@@ -12,11 +12,22 @@ use crate::area::reducing;
 use crate::staging::Staging;
 use crate::table::{Algorithm, Operation};
 use crate::team::Team;
-use crate::{Channel, Error, Operands, Reduction, bcast, reduce};
+use crate::{Area, Channel, Error, Operands, Reduction, bcast, reduce};
 
 /// Combines all ranks' operands on every rank.
+#[inline]
 pub async fn allreduce<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction) -> Result<(), Error> {
     let team = &mut Team::new(channel);
+    if let Some(dense) = operands.dense(reduction).filter(|dense| dense.len() <= Area::SHORT && team.size > 1)
+        && team.area().is_some()
+        && channel.tuning().forced(Operation::Allreduce).is_none()
+    {
+        return reducing::short(team, dense).await;
+    }
+    any(team, operands, reduction).await
+}
+
+async fn any<C: Channel>(team: &mut Team<'_, C>, operands: &Operands, reduction: &Reduction) -> Result<(), Error> {
     let staging = Staging::new(team, operands, reduction, operands.count());
     let (send, recv) = staging.pack();
     match team.choose(Operation::Allreduce, send.len(), Some(reduction)) {

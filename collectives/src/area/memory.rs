@@ -49,6 +49,9 @@ impl Area {
     /// The most bytes that a rank can post in one round.
     pub(crate) const SLOT: usize = 512 * 1024;
 
+    /// The most that fit into the post itself.
+    pub(crate) const SHORT: usize = POST - HEADER;
+
     /// The size of the mapping. Small collectives touch only its first pages.
     pub fn bytes_needed(local_ranks: usize) -> usize {
         (offsets(local_ranks).1 + local_ranks * DEPTH as usize * SLOT_STRIDE).next_multiple_of(PAGE)
@@ -111,7 +114,7 @@ impl Area {
         assert!(len <= Self::SLOT);
         let index = self.index(rank, round);
         let offset =
-            if len <= POST - HEADER { self.posts + index * POST + HEADER } else { self.slots + index * SLOT_STRIDE };
+            if len <= Self::SHORT { self.posts + index * POST + HEADER } else { self.slots + index * SLOT_STRIDE };
         // SAFETY: the bytes lie in the mapping, and views do not outlive the collective that borrows the area.
         unsafe { Buffer::bytes(self.base.add(offset), len) }
     }

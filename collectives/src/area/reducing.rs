@@ -6,9 +6,23 @@ use railmpi_datatype::Buffer;
 
 use super::rounds::Rounds;
 use crate::partition::{Cuts, segments, whole_elements};
+use crate::reduction::Dense;
 use crate::table::{SHARED_CHUNK, SHARED_SPLIT_CHUNK};
 use crate::team::Team;
-use crate::{Channel, Reduction};
+use crate::{Channel, Error, Reduction};
+
+/// An allreduce of a few dense elements, which fit into the line of a post. It is the first round of [`whole`].
+#[inline]
+pub(crate) async fn short<C: Channel>(team: &Team<'_, C>, dense: Dense) -> Result<(), Error> {
+    let (rounds, len) = (Rounds::new(team), dense.len());
+    rounds.claim().await;
+    rounds.outbox(len).unpack(0, dense.input());
+    rounds.post(len);
+    rounds.everyone().await;
+    rounds.agree(len)?;
+    dense.fold(team.size, |rank| rounds.inbox(rank, len));
+    Ok(())
+}
 
 /// One round per chunk: each receiver reduces all of it.
 pub(crate) async fn whole<C: Channel>(

@@ -11,6 +11,9 @@ use crate::table::CROWDED_CHUNK;
 use crate::team::Team;
 use crate::{Area, Channel, Error};
 
+/// How often a post is looked at before the caller gets its turn back, where ranks have a core each.
+const LOOKS: u32 = 128;
+
 pub(super) struct Rounds<'a, C> {
     channel: &'a C,
     area: &'a Area,
@@ -35,6 +38,12 @@ impl<'a, C: Channel> Rounds<'a, C> {
         self.area.round.load(Relaxed)
     }
 
+    #[inline(always)]
+    fn sees_post(&self, rank: usize, round: u64) -> bool {
+        let has_posted = |_| self.area.has_posted(rank, round);
+        has_posted(0) || (!self.channel.layout().is_crowded() && (0..LOOKS).any(has_posted))
+    }
+
     /// Waits until all ranks have posted `round`.
     #[inline]
     fn reach(&self, round: u64) -> impl Future<Output = ()> {
@@ -42,7 +51,7 @@ impl<'a, C: Channel> Rounds<'a, C> {
         poll_fn(move |_| {
             if area.horizon.load(Relaxed) < round {
                 while next < area.ranks {
-                    if next != area.rank && !area.has_posted(next, round) {
+                    if next != area.rank && !self.sees_post(next, round) {
                         return Poll::Pending;
                     }
                     next += 1;
@@ -78,7 +87,7 @@ impl<'a, C: Channel> Rounds<'a, C> {
     #[inline]
     pub fn arrival(&self, rank: usize) -> impl Future<Output = usize> {
         let (area, round) = (self.area, self.current());
-        poll_fn(move |_| if area.has_posted(rank, round) { Poll::Ready(area.note(rank, round)) } else { Poll::Pending })
+        poll_fn(move |_| if self.sees_post(rank, round) { Poll::Ready(area.note(rank, round)) } else { Poll::Pending })
     }
 
     /// Waits for all posts of the current round.

@@ -39,9 +39,9 @@ pub fn prepare_send(mode: SendMode, data: Buffer, to: Rank, tag: Tag, comm: Comm
 
 #[inline(always)]
 pub fn recv(into: Data, from: Rank, tag: Tag, comm: CommRef, status: StatusRef) -> Result<()> {
-    // SAFETY: the program vouches for the bytes until the receive is complete.
-    match into.run().and_then(|run| unsafe { comm.post_recv(run, from, tag) }) {
-        Some(id) => status.report(comm.mpi().wait_message("MPI_Recv", id)),
+    match into.run() {
+        // SAFETY: the program vouches for the bytes until the receive is complete.
+        Some(run) => status.report(comm.recv(unsafe { Buffer::bytes(run.cast(), run.len()) }, from, tag)?),
         None => into.then(move |into| status.report(comm.recv(into, from, tag)?)),
     }
 }

@@ -151,9 +151,20 @@ impl Comm {
     #[inline(always)]
     pub fn recv(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Status> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Status::NULL) };
+        Ok(match into.contiguous().map(|base| (base, into.len())) {
+            // SAFETY: the buffer vouches for its bytes.
+            Some((base, len)) => {
+                self.mpi().receive(self.context(Traffic::Program), wanted, || unsafe { Buffer::bytes(base, len) })
+            }
+            None => self.recv_scattered(into, wanted),
+        })
+    }
+
+    #[inline(never)]
+    fn recv_scattered(&self, into: Buffer, wanted: Selector) -> Status {
         let mut engine = self.mpi().engine();
         let id = engine.recv(self.context(Traffic::Program), wanted, into);
-        Ok(self.mpi().finish("MPI_Recv", engine, id).into())
+        self.mpi().finish("MPI_Recv", engine, id).into()
     }
 
     /// Starts a receive.

@@ -16,7 +16,8 @@ use std::ops::{Deref, DerefMut};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use railmpi_pml::{Completion, Engine, RequestId};
+use railmpi_datatype::Buffer;
+use railmpi_pml::{Completion, Engine, Received, RequestId, Selector};
 
 pub(crate) use idle::{Idle, Rouser};
 pub(crate) use in_flight::InFlight;
@@ -25,9 +26,9 @@ pub(crate) use signal::Signal;
 pub(crate) use sleep::Sleepers;
 pub(crate) use task::{Task, Tasks};
 
-use crate::Mpi;
+use crate::{Mpi, Status};
 
-/// How many times a blocking receive polls before it lets go of the engine and enters the general loop.
+/// How many times a blocking call polls before it lets go of the engine and enters the general loop.
 const TIGHT_POLLS: u32 = 64;
 
 /// The engine, locked. Letting go wakes the threads that may have been waiting for what has happened meanwhile.
@@ -139,12 +140,37 @@ impl Mpi {
         if self.turn(Engine::step) { idle.reset() } else { idle.pause() }
     }
 
+    /// Receives a message. `into` makes the buffer.
+    #[inline(always)]
+    pub(crate) fn receive(&self, context: railmpi_pml::Context, wanted: Selector, into: impl Fn() -> Buffer) -> Status {
+        let mut engine = self.engine();
+        let has_others_to_serve = self.is_crowded() || engine.guard.is_shared() || !self.tasks.is_idle();
+        match engine.recv_now(context, wanted, into, if has_others_to_serve { 0 } else { u32::MAX }) {
+            Received::Done(summary) => {
+                drop(engine);
+                self.run_tasks();
+                summary.into()
+            }
+            Received::Pending(id) => {
+                drop(engine);
+                self.finish_receive(id)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn finish_receive(&self, id: RequestId) -> Status {
+        self.wait_message("MPI_Recv", id)
+    }
+
     /// Waits for one send or receive. The engine comes locked from starting it.
     #[inline(always)]
     pub(crate) fn finish(&self, call: &'static str, mut engine: EngineGuard<'_>, id: RequestId) -> Completion {
         engine.end_burst();
         for _ in 0..if self.is_crowded() { 2 } else { TIGHT_POLLS } {
             if let Some(done) = engine.collect(id) {
+                drop(engine);
+                self.run_tasks();
                 return done;
             }
             engine.step();

@@ -1,6 +1,6 @@
 //! A list in order of age whose entries keep their place in one vector, so that indexes can point at them.
 
-use super::Selector;
+use super::{SCAN_LIMIT, Selector};
 
 pub(super) const NONE: u32 = u32::MAX;
 
@@ -38,7 +38,8 @@ impl<T> List<T> {
         let mut place = self.free;
         if let Some(free) = self.nodes.get_mut(place as usize) {
             self.free = free.younger;
-            *free = node;
+            // A free node has no value to drop.
+            std::mem::forget(std::mem::replace(free, node));
         } else {
             place = self.nodes.len() as u32;
             self.nodes.push(node);
@@ -70,6 +71,50 @@ impl<T> List<T> {
         entry
     }
 
+    /// One more than the highest place that there has been.
+    pub fn capacity(&self) -> usize {
+        self.nodes.len()
+    }
+
+    #[inline(always)]
+    pub fn selector(&self, place: u32) -> Selector {
+        self.nodes[place as usize].selector
+    }
+
+    #[inline(always)]
+    pub fn value_mut(&mut self, place: u32) -> &mut T {
+        self.nodes[place as usize].value.as_mut().expect("the place is in use")
+    }
+
+    /// The oldest of the first few places whose selector `fits`.
+    #[inline(always)]
+    pub fn scan(&self, fits: impl Fn(Selector) -> bool) -> Option<u32> {
+        let mut place = self.oldest;
+        for _ in 0..SCAN_LIMIT {
+            let node = self.nodes.get(place as usize)?;
+            if fits(node.selector) {
+                return Some(place);
+            }
+            place = node.younger;
+        }
+        None
+    }
+
+    /// Removes the oldest value if its selector `fits`.
+    #[inline(always)]
+    pub fn pop_if(&mut self, fits: impl Fn(Selector) -> bool) -> Option<T> {
+        let node = self.nodes.get_mut(self.oldest as usize).filter(|node| fits(node.selector))?;
+        let (value, younger) = (node.value.take(), std::mem::replace(&mut node.younger, self.free));
+        (self.free, self.oldest) = (self.oldest, younger);
+        match self.nodes.get_mut(younger as usize) {
+            Some(node) => node.older = NONE,
+            None => self.youngest = NONE,
+        }
+        self.len -= 1;
+        value
+    }
+
+    #[inline(always)]
     pub fn value(&self, place: u32) -> &T {
         self.nodes[place as usize].value.as_ref().expect("the place is in use")
     }

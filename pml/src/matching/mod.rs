@@ -32,16 +32,18 @@ pub struct Selector {
 
 impl Selector {
     #[inline(always)]
-    fn accepts(self, message: Self) -> bool {
+    pub(crate) fn accepts(self, message: Self) -> bool {
         (self.source == message.source || self.source == ANY) && (self.tag == message.tag || self.tag == ANY)
     }
 
     /// Which fields are wildcards: a number below four.
+    #[inline(always)]
     fn class(self) -> usize {
         usize::from(self.source == ANY) | usize::from(self.tag == ANY) << 1
     }
 
     /// The selector of this class that accepts a message.
+    #[inline(always)]
     fn widened(self, class: usize) -> Self {
         Self {
             source: if class & 1 == 0 { self.source } else { ANY },
@@ -49,6 +51,7 @@ impl Selector {
         }
     }
 
+    #[inline(always)]
     fn key(self) -> u64 {
         u64::from(self.source as u32) << 32 | u64::from(self.tag as u32)
     }

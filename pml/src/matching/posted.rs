@@ -15,8 +15,7 @@ struct Filing {
 }
 
 impl Filing {
-    fn push(&mut self, selector: Selector, place: u32) {
-        self.index.push(selector, place);
+    fn count(&mut self, selector: Selector, place: u32) {
         self.classes[selector.class()] += 1;
         self.clock += 1;
         self.ages.resize(self.ages.len().max(place as usize + 1), 0);
@@ -44,36 +43,54 @@ impl<T> Posted<T> {
     pub fn push(&mut self, wanted: Selector, receive: T) {
         let place = self.list.push(wanted, receive);
         if self.indexed {
-            self.filing.get_or_insert_default().push(wanted, place);
+            self.file(wanted, place);
         }
+    }
+
+    #[inline(never)]
+    fn file(&mut self, wanted: Selector, place: u32) {
+        let filing = self.filing.get_or_insert_default();
+        filing.index.push(&self.list, wanted, place);
+        filing.count(wanted, place);
     }
 
     /// Removes the receive that a message belongs to.
     #[inline(always)]
     pub fn take(&mut self, message: Selector) -> Option<T> {
-        if !self.indexed {
-            let found = self.list.places().take(SCAN_LIMIT).find(|(_, wanted)| wanted.accepts(message));
-            if let Some((place, _)) = found {
-                return Some(self.list.remove(place).1);
-            } else if self.list.len() <= SCAN_LIMIT {
-                return None;
-            }
-        }
-        self.take_by_index(message)
+        let oldest = if self.indexed { None } else { self.list.pop_if(|wanted| wanted.accepts(message)) };
+        if oldest.is_some() { oldest } else { self.search(message) }
     }
 
     #[inline(never)]
-    fn take_by_index(&mut self, message: Selector) -> Option<T> {
-        let filing = self.filing.get_or_insert_default();
-        if !std::mem::replace(&mut self.indexed, true) {
-            self.list.places().for_each(|(place, wanted)| filing.push(wanted, place));
+    fn search(&mut self, message: Selector) -> Option<T> {
+        if !self.indexed {
+            let found = self.list.scan(|wanted| wanted.accepts(message));
+            if found.is_some() || self.list.len() <= SCAN_LIMIT {
+                return found.map(|place| self.list.remove(place).1);
+            }
+            self.build_index();
         }
-        let classes = (0..4).filter(|&class| filing.classes[class] != 0);
-        let candidates = classes.filter_map(|class| filing.index.oldest(message.widened(class)));
-        let oldest = candidates.min_by_key(|&place| filing.ages[place as usize])?;
-        Some(self.remove(oldest))
+        let (filing, mut oldest) = (self.filing.as_ref()?, None::<u32>);
+        for class in 0..4 {
+            if filing.classes[class] != 0
+                && let Some(place) = filing.index.oldest(&self.list, message.widened(class))
+                && oldest.is_none_or(|other| filing.ages[place as usize] < filing.ages[other as usize])
+            {
+                oldest = Some(place);
+            }
+        }
+        Some(self.remove(oldest?))
     }
 
+    #[inline(never)]
+    fn build_index(&mut self) {
+        self.indexed = true;
+        let filing = self.filing.get_or_insert_default();
+        filing.index.fill(&self.list, 0);
+        self.list.places().for_each(|(place, wanted)| filing.count(wanted, place));
+    }
+
+    #[inline(always)]
     fn remove(&mut self, place: u32) -> T {
         let (wanted, receive) = self.list.remove(place);
         if let (true, Some(filing)) = (self.indexed, &mut self.filing) {

@@ -25,35 +25,49 @@ impl<T> Unexpected<T> {
     /// Adds the youngest message.
     #[inline]
     pub fn push(&mut self, label: Selector, message: T) {
-        let place = self.list.push(label, message);
-        self.each_index(|index, class| index.push(label.widened(class), place));
+        self.keep(label, message);
     }
 
     #[inline(always)]
-    fn each_index(&mut self, mut update: impl FnMut(&mut Index, usize)) {
-        if let (1.., Some(indexes)) = (self.indexed, &mut self.indexes) {
-            let in_use = indexes.iter_mut().enumerate().filter(|(class, _)| self.indexed & 1 << class != 0);
-            in_use.for_each(|(class, index)| update(index, class));
+    pub(crate) fn keep(&mut self, label: Selector, message: T) -> &mut T {
+        let place = self.list.push(label, message);
+        self.each_index(|index, list| index.push(list, label, place));
+        self.list.value_mut(place)
+    }
+
+    #[inline(always)]
+    fn each_index(&mut self, mut update: impl FnMut(&mut Index, &List<T>)) {
+        let mut classes = self.indexed;
+        while let (1.., Some(indexes)) = (classes, &mut self.indexes) {
+            update(&mut indexes[classes.trailing_zeros() as usize], &self.list);
+            classes &= classes - 1;
         }
     }
 
-    fn find(&mut self, wanted: Selector) -> Option<u32> {
+    /// The place of the message that a receive would take.
+    #[inline(never)]
+    pub(crate) fn find(&mut self, wanted: Selector) -> Option<u32> {
         let class = wanted.class();
         if self.indexed & 1 << class == 0 {
-            let found = self.list.places().take(SCAN_LIMIT).find(|&(_, label)| wanted.accepts(label));
+            let found = self.list.scan(|label| wanted.accepts(label));
             if found.is_some() || self.list.len() <= SCAN_LIMIT {
-                return found.map(|(place, _)| place);
+                return found;
             }
             self.indexed |= 1 << class;
-            let index = &mut self.indexes.get_or_insert_default()[class];
-            self.list.places().for_each(|(place, label)| index.push(label.widened(class), place));
+            self.indexes.get_or_insert_default()[class].fill(&self.list, class);
         }
-        self.indexes.as_ref()?[class].oldest(wanted)
+        self.indexes.as_ref()?[class].oldest(&self.list, wanted)
     }
 
-    fn remove(&mut self, place: u32) -> T {
+    #[inline(always)]
+    pub(crate) fn value(&self, place: u32) -> &T {
+        self.list.value(place)
+    }
+
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, place: u32) -> T {
         let (label, message) = self.list.remove(place);
-        self.each_index(|index, class| index.remove(label.widened(class), place));
+        self.each_index(|index, _| index.remove(label, place));
         if self.list.len() == 0 {
             self.indexed = 0;
         }

@@ -7,7 +7,7 @@ use std::sync::mpsc;
 
 use railmpi_btl_api::Header;
 use railmpi_btl_api::testkit::fabric::Config;
-use railmpi_pml::{ANY, Envelope, Message, Mode, Outcome, PeerId, RequestId, Selector, Started, Summary};
+use railmpi_pml::{ANY, Envelope, Message, Mode, Outcome, PeerId, Received, RequestId, Selector, Started, Summary};
 
 use crate::cluster::{CONTEXTS, Cluster, PROTOCOLS, Rank, STEP_LIMIT, any_features, each_seed};
 use crate::memory::{Memory, payload};
@@ -147,6 +147,24 @@ impl Program {
         self.receive(rank, message, |at, into| at.engine.recv(at.contexts[wish.context], wish.selector, into.buffer()));
     }
 
+    /// The short way of a blocking receive, whose polls the matcher hears of only after the receive.
+    fn post_and_poll(&mut self, rank: usize, wish: Entry) {
+        let (message, polls) = (self.matchers[rank].claim(wish), self.rng.u32(..20));
+        self.matchers[rank].posted.extend(message.is_none().then_some(wish));
+        let mut memory = Memory::blank([self.any_shape().0, 3001][self.rng.usize(..2)], 1);
+        let (Rank { engine, contexts, .. }, into) = (&mut self.cluster.ranks[rank], memory.buffer());
+        let received = engine.recv_now(contexts[wish.context], wish.selector, || into.clone(), polls);
+        let request = if let Received::Pending(id) = received { Some(id) } else { None };
+        self.receives.push(Receive { rank, memory, request, detached: false, message });
+        self.hear(rank);
+        if let Received::Done(summary) = received {
+            let number = self.receives[wish.number].message.expect("the matcher has a message for it too");
+            assert_eq!(summary, self.summary(number));
+            assert!(self.receives[wish.number].memory.holds(&payload(number, summary.len)));
+            self.receives[wish.number].memory.wipe();
+        }
+    }
+
     fn probe(&mut self, rank: usize) {
         let wish = self.any_wish(rank);
         let expected = self.matchers[rank].probe(wish).map(|number| self.summary(number));
@@ -191,6 +209,11 @@ impl Program {
             self.cluster.fabric.kill(rail);
         }
         self.cluster.ranks[rank].engine.step();
+        self.hear(rank);
+    }
+
+    /// Tells the matcher what has arrived at a rank.
+    fn hear(&mut self, rank: usize) {
         let (matcher, mut withdrawn) = (&mut self.matchers[rank], None);
         for head in self.arrivals.try_iter() {
             if let EAGER..=OFFER = head.0 as u8 {
@@ -251,7 +274,7 @@ impl Program {
                 roll if roll < sending => self.send(rank),
                 roll if roll < sending + receiving => {
                     let wish = self.any_wish(rank);
-                    self.post(rank, wish);
+                    if back > 2 { self.post(rank, wish) } else { self.post_and_poll(rank, wish) }
                 }
                 60..66 => self.probe(rank),
                 66..68 => self.receive_claimed(),

@@ -6,6 +6,8 @@
 
 mod address;
 mod attach;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod handover;
 mod outbox;
 mod peers;

@@ -1,6 +1,8 @@
 //! `mpiexec`: runs a job on this host as its PMI-1 server, or hands it to a cluster's launcher.
 
 mod binding;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod handover;
 mod hostlist;
 mod jobs;

@@ -7,6 +7,8 @@
 
 mod access;
 mod epoch;
+#[cfg(fuzzing)]
+mod fuzzing;
 mod memory;
 mod order;
 mod remote;

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, TryLockError};
 
 use railmpi_mpi::{self as mpi, Class, Info, SplitType};
 
-use crate::envelope::narrow;
-use crate::{Error, Result};
+use crate::attribute::Attributes;
+use crate::{Error, InterComm, Result};
 
 /// A set of ranks whose messages are kept apart from all others.
 ///
@@ -15,16 +15,27 @@ use crate::{Error, Result};
 pub struct Comm {
     pub(crate) raw: Arc<mpi::Comm>,
     in_collective: Mutex<()>,
+    pub(crate) attributes: Attributes,
+    pub(crate) parent: Option<Box<InterComm>>,
 }
 
 impl Comm {
     pub(crate) fn new(raw: Arc<mpi::Comm>) -> Self {
-        Self { raw, in_collective: Mutex::new(()) }
+        Self { raw, in_collective: Mutex::new(()), attributes: Attributes::default(), parent: None }
     }
 
-    /// Makes a collective call. Two at once would use the communicator's shared memory in conflict.
+    /// Makes a collective call. Its slices were checked for one group, and would be too short between two.
     #[inline]
     pub(crate) fn collectively<T>(&self, call: impl FnOnce(&Arc<mpi::Comm>) -> mpi::Result<T>) -> Result<T> {
+        if self.raw.is_inter() {
+            return Err(Error::new(Class::Arg, "this collective is not for an intercommunicator; merge that first"));
+        }
+        self.exclusively(call)
+    }
+
+    /// Two collective calls at once would use the communicator's shared memory in conflict.
+    #[inline]
+    pub(crate) fn exclusively<T>(&self, call: impl FnOnce(&Arc<mpi::Comm>) -> mpi::Result<T>) -> Result<T> {
         let alone = self.in_collective.try_lock();
         if let Err(TryLockError::WouldBlock) = alone {
             let cause = "two collective calls are under way on one communicator; give each thread a duplicate";
@@ -45,6 +56,16 @@ impl Comm {
         self.raw.size()
     }
 
+    /// What errors and hang reports call it.
+    pub fn name(&self) -> String {
+        self.raw.label()
+    }
+
+    /// Sets that, for this process.
+    pub fn set_name(&self, name: &str) {
+        self.raw.set_name(name);
+    }
+
     /// The name of this process's host.
     pub fn host(&self) -> &str {
         self.raw.mpi().host()
@@ -60,9 +81,11 @@ impl Comm {
         railmpi_runtime::launcher::abort(code)
     }
 
-    /// Another communicator of the same ranks. Collective.
+    /// Another communicator of the same ranks, with the attributes that are [inherited](crate::Attribute::inherit).
+    /// Collective.
     pub fn duplicate(&self) -> Result<Self> {
-        self.collectively(|raw| raw.duplicate()).map(Self::new)
+        let twin = Self::new(self.collectively(|raw| raw.duplicate())?);
+        Ok(Self { attributes: self.attributes.inherit(), ..twin })
     }
 
     /// The communicator of the ranks that give the same `color`, in the order of their keys and then of their ranks.
@@ -80,8 +103,7 @@ impl Comm {
 
     /// The communicator of these ranks, in this order. The others get `None`. Collective.
     pub fn subset(&self, ranks: &[usize]) -> Result<Option<Self>> {
-        let ranks: Vec<_> = ranks.iter().copied().map(narrow).collect();
-        Ok(self.collectively(|raw| raw.create(&raw.group().include(&ranks)?))?.map(Self::new))
+        self.split_by_group(&self.group().include(ranks.iter().copied())?)
     }
 }
 

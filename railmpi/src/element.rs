@@ -8,7 +8,8 @@ use std::sync::RwLock;
 
 use railmpi_datatype::{Basic, Buffer, Datatype};
 
-/// A type that can be sent and received: a number, an array of elements, or a struct that derives this trait.
+/// A type that can be sent and received: a number, an array or short tuple of elements, or a struct that derives
+/// this trait.
 ///
 /// ```
 /// #[derive(Clone, Copy, railmpi::Element)]
@@ -65,6 +66,21 @@ unsafe impl<T: Element, const N: usize> Element for [T; N] {
         (0..N).for_each(|index| T::data_runs(offset + index * size_of::<T>(), visit));
     }
 }
+
+macro_rules! tuples {
+    ($(($($field:tt $name:ident),*))*) => {$(
+        // SAFETY: as for a struct that derives it.
+        unsafe impl<$($name: Element),*> Element for ($($name,)*) {
+            const DATA_BYTES: usize = 0 $(+ $name::DATA_BYTES)*;
+
+            fn data_runs(offset: usize, visit: &mut dyn FnMut(usize, usize)) {
+                $($name::data_runs(offset + std::mem::offset_of!(Self, $field), visit);)*
+            }
+        }
+    )*};
+}
+
+tuples!((0 A, 1 B) (0 A, 1 B, 2 C) (0 A, 1 B, 2 C, 3 D));
 
 const fn is_dense<T: Element>() -> bool {
     T::DATA_BYTES == size_of::<T>()

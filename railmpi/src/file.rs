@@ -4,10 +4,11 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::path::Path;
 
-use railmpi_mpi::{self as mpi, Amode, Direction, Info, Place, Sharing};
+use railmpi_datatype::{Basic, Datatype};
+use railmpi_mpi::{self as mpi, Amode, Direction, Info, Place, Representation, Sharing};
 
 use crate::element::{shape, view};
-use crate::{Comm, Element, Error, Result};
+use crate::{Comm, Element, Error, Layout, Result};
 
 /// A file that all ranks of a communicator have open. Offsets count bytes, and elements are stored without padding.
 ///
@@ -42,6 +43,13 @@ impl File {
     /// Its size in bytes.
     pub fn size(&self) -> Result<u64> {
         self.0.size().map_err(Error::of)
+    }
+
+    /// From now on this rank sees only the elements that `layout` names, which repeats from byte `start` of the file
+    /// on. Offsets then count the bytes that it sees. The layout's blocks must ascend. Collective.
+    pub fn set_view<T: Element>(&mut self, start: u64, layout: &Layout<T>) -> Result<()> {
+        let (start, byte) = (start.try_into().unwrap_or(-1), Datatype::basic(Basic::Byte));
+        self.0.set_view(Some(start), byte, &layout.in_file, Representation::Native).map_err(Error::of)
     }
 
     /// Reads, and gives the number of elements, which is less than was asked for only at the end of the file.

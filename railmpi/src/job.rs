@@ -6,7 +6,7 @@ use std::time::Duration;
 use railmpi_btl_api::Settings;
 use railmpi_mpi::{self as mpi, Class, Mpi, Options, all_params};
 
-use crate::{Comm, Error, Plugin, Result, plugins};
+use crate::{Comm, Error, InterComm, Plugin, Result, plugins};
 
 /// Runs `program` as this process's rank of a job, and gives it the communicator of all ranks.
 ///
@@ -83,8 +83,12 @@ pub(crate) fn take_part<T, E: From<Error>>(
 ) -> Result<T, E> {
     // Unless all goes well the rails stay open, so that peers learn of the failure from the launcher, with its cause.
     let kept = std::mem::ManuallyDrop::new(Arc::clone(mpi));
-    let world = Comm::new(mpi::Comm::world(mpi));
+    let mut world = Comm::new(mpi::Comm::world(mpi));
+    // A parent waits in its spawn until this is done, whether or not the program asks for it.
+    world.parent = world.raw.connect_to_parent().map_err(Error::of)?.map(|raw| Box::new(InterComm(Comm::new(raw))));
     let output = program(&world)?;
+    // An attribute may use the job when it is dropped.
+    drop(std::mem::take(&mut world.attributes));
     std::mem::ManuallyDrop::into_inner(kept).shut_down().map_err(Error::of)?;
     Ok(output)
 }

@@ -17,30 +17,42 @@
 
 #![warn(missing_docs)]
 
+mod attribute;
 mod collective;
 mod comm;
 mod element;
 mod envelope;
 mod error;
 mod file;
+mod group;
 mod harness;
+mod inter;
 mod job;
+mod layout;
 mod op;
 mod p2p;
+mod partitioned;
+mod persistent;
 mod request;
 mod scope;
 mod topology;
 mod transports;
 mod window;
 
+pub use attribute::Attribute;
 pub use comm::Comm;
 pub use element::Element;
 pub use envelope::{Any, Peer, Status, Tag};
 pub use error::{Error, ErrorKind, Result};
 pub use file::File;
+pub use group::Group;
 pub use harness::test;
+pub use inter::{InterComm, MergeOrder};
 pub use job::{Builder, run};
+pub use layout::Layout;
 pub use op::{Integer, Number, Op};
+pub use partitioned::{Partition, Partitioned};
+pub use persistent::Persistent;
 pub use railmpi_btl_api::Plugin;
 pub use railmpi_derive::Element;
 pub use request::Request;
@@ -48,3 +60,9 @@ pub use scope::{Pending, Scope};
 pub use topology::{Axis, Grid};
 pub use transports::plugins;
 pub use window::{Epoch, Lock, Window};
+
+/// The version of this crate.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The version and subversion of the MPI standard that it implements.
+pub const MPI_VERSION: (u32, u32) = (5, 0);

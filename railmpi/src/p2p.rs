@@ -1,6 +1,6 @@
 //! Sends, receives and probes that wait. Each borrows its buffer until the engine has finished with it.
 
-use railmpi_mpi::{Class, SendMode};
+use railmpi_mpi::{Class, Message, SendMode};
 
 use crate::element::{view, zero};
 use crate::{Comm, Element, Error, Peer, Result, Status, Tag};
@@ -20,6 +20,17 @@ impl Comm {
         self.raw.send(unsafe { view(data) }, to.into().0, tag.into().0, SendMode::Synchronous).map_err(Error::of)
     }
 
+    /// Sends a copy of a message, and never waits. The copies take memory until they are received, with no limit.
+    pub fn send_buffered<T: Element>(&self, data: &[T], to: impl Into<Peer>, tag: impl Into<Tag>) -> Result<()> {
+        let copies = self.raw.send_buffer();
+        if !copies.is_attached() {
+            // It fails only if another thread has just done the same.
+            _ = copies.attach(0, None);
+        }
+        // SAFETY: the slice is copied within the call.
+        copies.send(&self.raw, &unsafe { view(data) }, to.into().0, tag.into().0).map_err(Error::of)
+    }
+
     /// Receives a message into the beginning of `into`. A longer one is an error.
     #[inline(always)]
     pub fn recv<T: Element>(&self, into: &mut [T], from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Status> {
@@ -37,7 +48,21 @@ impl Comm {
 
     /// Receives a message of any length.
     pub fn recv_vec<T: Element>(&self, from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<(Vec<T>, Status)> {
-        let (mpi, message) = (self.raw.mpi(), self.raw.claim(from.into().0, tag.into().0).map_err(Error::of)?);
+        self.recv_claimed(self.raw.claim(from.into().0, tag.into().0).map_err(Error::of)?)
+    }
+
+    /// The same, if one has begun to arrive. Unlike a probe and a receive, it cannot lose that to another thread.
+    pub fn try_recv_vec<T: Element>(
+        &self,
+        from: impl Into<Peer>,
+        tag: impl Into<Tag>,
+    ) -> Result<Option<(Vec<T>, Status)>> {
+        let message = self.raw.try_claim(from.into().0, tag.into().0).map_err(Error::of)?;
+        message.map(|message| self.recv_claimed(message)).transpose()
+    }
+
+    fn recv_claimed<T: Element>(&self, message: Message) -> Result<(Vec<T>, Status)> {
+        let mpi = self.raw.mpi();
         let mut data = vec![zero(); Status::of(message.status())?.count::<T>()];
         // SAFETY: the wait completes the receive.
         let received = message.start_recv(mpi, unsafe { view(&raw mut data[..]) }).wait(mpi, "MPI_Mrecv");

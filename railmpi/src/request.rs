@@ -74,6 +74,12 @@ impl<'comm, O> Request<'comm, O> {
         Some((index, requests.remove(index).wait()))
     }
 
+    /// The same if one is complete now, after making progress.
+    pub fn test_any(requests: &mut Vec<Self>) -> Option<(usize, Result<O>)> {
+        let index = requests.first()?.mpi.test(|| requests.iter_mut().position(Self::is_complete))?;
+        Some((index, requests.remove(index).wait()))
+    }
+
     fn is_complete(&mut self) -> bool {
         self.flight.as_mut().is_none_or(|(raw, _)| raw.status(self.mpi).is_some())
     }
@@ -140,8 +146,29 @@ impl Comm {
         to: impl Into<Peer>,
         tag: impl Into<Tag>,
     ) -> Result<Request<'_, Vec<T>>> {
+        self.start_in_mode(data, to.into(), tag.into(), SendMode::Standard)
+    }
+
+    /// Starts a send that is complete only once a receive has matched it.
+    pub fn start_send_synchronous<T: Element>(
+        &self,
+        data: Vec<T>,
+        to: impl Into<Peer>,
+        tag: impl Into<Tag>,
+    ) -> Result<Request<'_, Vec<T>>> {
+        self.start_in_mode(data, to.into(), tag.into(), SendMode::Synchronous)
+    }
+
+    #[inline(always)]
+    fn start_in_mode<T: Element>(
+        &self,
+        data: Vec<T>,
+        to: Peer,
+        tag: Tag,
+        mode: SendMode,
+    ) -> Result<Request<'_, Vec<T>>> {
         // SAFETY: the request keeps the vector until the send is complete.
-        let raw = self.raw.start_send(unsafe { view(&data[..]) }, to.into().0, tag.into().0, SendMode::Standard);
+        let raw = self.raw.start_send(unsafe { view(&data[..]) }, to.0, tag.0, mode);
         Ok(Request::new(self, raw.map_err(Error::of)?, data, Ending::Send))
     }
 

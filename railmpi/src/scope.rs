@@ -6,10 +6,10 @@ use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
 
-use railmpi_mpi::{self as mpi, Mpi, SendMode};
+use railmpi_mpi::{self as mpi, Buffer, Mpi, SendMode};
 
 use crate::element::view;
-use crate::{Comm, Element, Error, Peer, Result, Status, Tag};
+use crate::{Comm, Element, Error, Layout, Peer, Result, Status, Tag};
 
 /// Starts transfers on slices that live for `'env`. [`Comm::scope`] makes one.
 pub struct Scope<'env> {
@@ -77,8 +77,24 @@ impl<'env> Scope<'env> {
     #[inline]
     pub fn send<T: Element>(&self, data: &'env [T], to: impl Into<Peer>, tag: impl Into<Tag>) -> Result<()> {
         // SAFETY: the slice is borrowed beyond the end of the scope, which completes the send.
-        let started = self.comm.raw.start_send(unsafe { view(data) }, to.into().0, tag.into().0, SendMode::Standard);
-        match started.map_err(Error::of)? {
+        self.start_send(unsafe { view(data) }, to.into(), tag.into())
+    }
+
+    /// Starts a send of the elements that a layout names.
+    pub fn send_part<T: Element>(
+        &self,
+        data: &'env [T],
+        part: &Layout<T>,
+        to: impl Into<Peer>,
+        tag: impl Into<Tag>,
+    ) -> Result<()> {
+        // SAFETY: as for `send`.
+        self.start_send(unsafe { part.view(data) }?, to.into(), tag.into())
+    }
+
+    #[inline(always)]
+    fn start_send(&self, data: Buffer, to: Peer, tag: Tag) -> Result<()> {
+        match self.comm.raw.start_send(data, to.0, tag.0, SendMode::Standard).map_err(Error::of)? {
             mpi::Request::Complete(_) => {}
             request => self.requests.borrow_mut().push(Some(request)),
         }
@@ -95,8 +111,25 @@ impl<'env> Scope<'env> {
     ) -> Result<Pending<'_, 'env, T>> {
         let into = &raw mut *into;
         // SAFETY: the slice is borrowed beyond the end of the scope, which completes the receive.
-        let request =
-            self.comm.raw.start_recv(unsafe { view(into) }, from.into().0, tag.into().0).map_err(Error::of)?;
+        self.start_recv(into, unsafe { view(into) }, from.into(), tag.into())
+    }
+
+    /// Starts a receive into the elements that a layout names.
+    pub fn recv_part<T: Element>(
+        &self,
+        into: &'env mut [T],
+        part: &Layout<T>,
+        from: impl Into<Peer>,
+        tag: impl Into<Tag>,
+    ) -> Result<Pending<'_, 'env, T>> {
+        let into = &raw mut *into;
+        // SAFETY: as for `recv`.
+        self.start_recv(into, unsafe { part.view(into) }?, from.into(), tag.into())
+    }
+
+    #[inline(always)]
+    fn start_recv<T>(&self, into: *mut [T], view: Buffer, from: Peer, tag: Tag) -> Result<Pending<'_, 'env, T>> {
+        let request = self.comm.raw.start_recv(view, from.0, tag.0).map_err(Error::of)?;
         let mut requests = self.requests.borrow_mut();
         requests.push(Some(request));
         Ok(Pending { scope: self, index: requests.len() - 1, into })

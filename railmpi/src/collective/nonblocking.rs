@@ -57,4 +57,15 @@ impl Comm {
     pub fn start_scan<T: Element>(&self, data: Vec<T>, op: Op<T>) -> Result<Request<'_, Vec<T>>> {
         Plan::start_on(self, Vec::new(), data, |_, data| Ok(Plan::in_place(data, op, Collective::Scan)))
     }
+
+    /// Starts [`Comm::exclusive_scan`].
+    pub fn start_exclusive_scan<T: Element>(&self, data: Vec<T>, op: Op<T>) -> Result<Request<'_, Vec<T>>> {
+        Plan::start_on(self, Vec::new(), data, |_, data| Ok(Plan::in_place(data, op, Collective::Exscan)))
+    }
+
+    /// Starts [`Comm::reduce_scatter`].
+    pub fn start_reduce_scatter<T: Element>(&self, data: Vec<T>, op: Op<T>) -> Result<Request<'_, Vec<T>>> {
+        let into = vec![zero(); data.len() / self.size()];
+        Plan::start_on(self, data, into, |data, into| Plan::reduce_scatter(self, data, into, op))
+    }
 }

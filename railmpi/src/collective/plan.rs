@@ -26,11 +26,16 @@ fn written<T: Element>(into: &mut [T]) -> Buffer {
     unsafe { view(&raw mut *into) }
 }
 
-fn check_blocks(len: usize, count: usize, each: usize) -> Result<()> {
+pub(super) fn check_blocks(len: usize, count: usize, each: usize) -> Result<()> {
     if count.checked_mul(each) == Some(len) {
         return Ok(());
     }
     Err(Error::new(Class::Count, format_args!("a slice of {len} elements is not {count} blocks of {each}")))
+}
+
+pub(super) fn total(lengths: &[usize]) -> Result<usize> {
+    let sum = lengths.iter().try_fold(0usize, |sum, len| sum.checked_add(*len));
+    sum.ok_or_else(|| Error::new(Class::Count, "the lengths add up to more than a slice can have"))
 }
 
 /// A slice of a plan, as `count` blocks of `each` elements.
@@ -52,6 +57,28 @@ impl<'a> Parts<'a> {
 
     pub fn writing<T: Element>(parts: &'a mut [Vec<T>]) -> Self {
         Self(Blocks::each(parts.iter_mut().map(|part| written(part)).collect()), PhantomData)
+    }
+
+    /// The blocks of these lengths, one after another, of which `slice` is made.
+    fn within<T: Element>(slice: *const [T], lengths: &[usize], count: usize) -> Result<Self> {
+        check_blocks(lengths.len(), count, 1)?;
+        check_blocks(slice.len(), total(lengths)?, 1)?;
+        let mut next = slice.cast::<T>();
+        let block = |&len| {
+            let start = next;
+            next = start.wrapping_add(len);
+            // SAFETY: the block lies within the slice, which both callers borrow for `'a`.
+            unsafe { view(std::ptr::slice_from_raw_parts(start, len)) }
+        };
+        Ok(Self(Blocks::each(lengths.iter().map(block).collect()), PhantomData))
+    }
+
+    pub fn reading_within<T: Element>(data: &'a [T], lengths: &[usize], count: usize) -> Result<Self> {
+        Self::within(data, lengths, count)
+    }
+
+    pub fn writing_within<T: Element>(into: &'a mut [T], lengths: &[usize], count: usize) -> Result<Self> {
+        Self::within(&raw mut *into, lengths, count)
     }
 
     pub const NONE: Self = Self(Blocks::NONE, PhantomData);

@@ -1,8 +1,8 @@
-//! Collectives whose blocks differ in length. Each first tells the receivers those lengths.
+//! Collectives whose blocks differ in length. Those that wait first tell the receivers the lengths.
 
-use super::plan::{Parts, Plan};
+use super::plan::{Parts, Plan, check_blocks, total};
 use crate::element::zero;
-use crate::{Comm, Element, Result};
+use crate::{Comm, Element, Request, Result};
 
 fn room<T: Element>(lengths: &[usize]) -> Vec<Vec<T>> {
     lengths.iter().map(|&len| vec![zero(); len]).collect()
@@ -46,5 +46,46 @@ impl Comm {
         self.all_to_all(&lengths_of(parts), &mut lengths)?;
         let mut received = room(&lengths);
         Plan::all_to_all_varying(data, Parts::writing(&mut received)).run(self).map(|()| received)
+    }
+}
+
+/// # The same without waiting
+///
+/// These are told the length of each rank's block, and keep the blocks one after another in a single vector.
+impl Comm {
+    /// Starts giving the root each rank's `data`. Only the root needs the lengths; the others' result is empty.
+    pub fn start_gather_varying<T: Element>(
+        &self,
+        data: Vec<T>,
+        lengths: &[usize],
+        root: usize,
+    ) -> Result<Request<'_, Vec<T>>> {
+        let is_root = self.rank() == root;
+        Plan::start_on(self, data, vec![zero(); if is_root { total(lengths)? } else { 0 }], |data, into| {
+            let into = if is_root { Parts::writing_within(into, lengths, self.size())? } else { Parts::NONE };
+            Ok(Plan::gather_varying(data, into, root))
+        })
+    }
+
+    /// Starts giving each rank its block of the root's `data`. All ranks give the lengths.
+    pub fn start_scatter_varying<T: Element>(
+        &self,
+        data: Vec<T>,
+        lengths: &[usize],
+        root: usize,
+    ) -> Result<Request<'_, Vec<T>>> {
+        check_blocks(lengths.len(), self.size(), 1)?;
+        Plan::start_on(self, data, vec![zero(); lengths[self.rank()]], |data, into| {
+            let data =
+                if self.rank() == root { Parts::reading_within(data, lengths, self.size())? } else { Parts::NONE };
+            Ok(Plan::scatter_varying(data, into, root))
+        })
+    }
+
+    /// Starts giving all ranks each rank's `data`.
+    pub fn start_all_gather_varying<T: Element>(&self, data: Vec<T>, lengths: &[usize]) -> Result<Request<'_, Vec<T>>> {
+        Plan::start_on(self, data, vec![zero(); total(lengths)?], |data, into| {
+            Ok(Plan::all_gather_varying(data, Parts::writing_within(into, lengths, self.size())?))
+        })
     }
 }

@@ -84,3 +84,22 @@ fn topologies_give_each_rank_its_neighbours() {
         Ok(())
     });
 }
+
+#[test]
+fn blocks_of_given_lengths_move_without_waiting() {
+    test(3, |world| {
+        let (me, lengths, all) = (world.rank(), [0, 1, 2], [1, 2, 2].map(padded).to_vec());
+        let requests = [
+            world.start_gather_varying(vec![padded(me); me], &lengths, 1)?,
+            world.start_all_gather_varying(vec![padded(me); me], &lengths)?,
+            world.start_scatter_varying(if me == 2 { all.clone() } else { Vec::new() }, &lengths, 2)?,
+        ];
+        let expected = [if me == 1 { all.clone() } else { Vec::new() }, all.clone(), vec![padded(me); me]];
+        assert_eq!(requests.map(|request| request.wait().unwrap()), expected);
+        assert!(world.start_all_gather_varying(all.clone(), &[3]).is_err());
+        assert!(world.start_scatter_varying(all, &[3, 3, 3], me).is_err());
+        assert_eq!(world.start_exclusive_scan(vec![me + 2], Op::PRODUCT)?.wait()?, [[2, 2, 6][me]]);
+        assert_eq!(world.start_reduce_scatter(vec![1, 2, 3], Op::SUM)?.wait()?, [3 * me + 3]);
+        Ok(())
+    });
+}

@@ -1,8 +1,11 @@
 //! The safe API on ranks that are threads. The harness gives every test its time limit.
 
 mod collectives;
+mod groups;
 mod harness;
+mod layouts;
 mod messages;
+mod rounds;
 mod storage;
 
 /// A struct with padding, whatever order its fields get.

@@ -126,3 +126,16 @@ fn a_communicator_that_outlives_its_job_refuses_to_send() {
     let comms = test(2, |world| world.duplicate());
     assert!(comms[0].send(&[1], 1, 0).is_err());
 }
+
+#[test]
+fn a_synchronous_send_is_complete_only_once_a_poll_has_taken_it() {
+    test(1, |world| {
+        assert_eq!(world.try_recv_vec::<u8>(0, 0)?, None);
+        let mut requests = vec![world.start_send_synchronous(vec![(1u8, 2.5f64, [3u16; 2])], 0, 0)?];
+        assert!((0..100).all(|_| Request::test_any(&mut requests).is_none()));
+        assert_eq!(world.try_recv_vec::<(u8, f64, [u16; 2])>(0, 0)?.unwrap().0, [(1u8, 2.5f64, [3u16; 2])]);
+        while Request::test_any(&mut requests).is_none() {}
+        assert!(requests.is_empty());
+        Ok(())
+    });
+}

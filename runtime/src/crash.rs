@@ -57,7 +57,11 @@ fn provide_stack() {
 
 extern "C" fn report(signal: c_int) {
     let name = FATAL.iter().find(|(fatal, _)| *fatal == signal).map_or("a signal", |(_, name)| name);
-    let parts = [LABEL.get().map_or("", String::as_str), ": caught ", name, " at\n"];
+    // An allocation that fails aborts, in Rust and in C++, and leaves its cause in errno.
+    let starved = signal == libc::SIGABRT && std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOMEM);
+    let advice =
+        if starved { " after running out of memory (check `ulimit -v` and the job's memory limit)" } else { "" };
+    let parts = [LABEL.get().map_or("", String::as_str), ": caught ", name, advice, " at\n"];
     let parts = parts.map(|part| std::io::IoSlice::new(part.as_bytes()));
     let mut frames = [null_mut::<c_void>(); 64];
     // SAFETY: the buffers are valid for their lengths, and `IoSlice` is laid out as `iovec`.

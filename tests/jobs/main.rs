@@ -4,6 +4,7 @@ mod cases;
 mod clusters;
 mod failover;
 mod failures;
+mod hardship;
 mod harness;
 mod libraries;
 mod quiesce;

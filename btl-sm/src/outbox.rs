@@ -4,12 +4,12 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
-use railmpi_btl_api::host::SharedMemory;
+use railmpi_btl_api::host::{self, SharedMemory};
 use railmpi_btl_api::{Error, Header};
 use rustix::fs::{Mode, OFlags};
 
 use crate::address::Address;
-use crate::ring::{Label, Producer, Producers};
+use crate::ring::{Label, Lines, Producer, Producers};
 use crate::segment::Segment;
 
 /// Marks, in a label's `sender`, the frame by which that sender moves to the ring that the header names.
@@ -18,6 +18,8 @@ pub const SWITCH: u16 = 1 << 15;
 pub const LEAVE: u16 = 1 << 14;
 /// How many frames make a sender busy enough for a ring of its own.
 const BUSY: u32 = 16;
+/// About as many misses as a core can have open at once, so that a step of warming does not hold up the next poll.
+const WARM_LINES: usize = 16;
 
 /// Who runs the fence between publishing something and reading the other side's flag.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,6 +47,7 @@ pub struct Outbox {
     shared_frames: u32,
     /// The length of the frame that the ring last refused, until it takes one.
     refused: Option<usize>,
+    expected: Lines,
 }
 
 impl Outbox {
@@ -68,7 +71,19 @@ impl Outbox {
             doorbell,
             shared_frames: 0,
             refused: None,
+            expected: Lines::default(),
         })
+    }
+
+    /// Takes a few lines of the room for the next frames back from the consumer's cache, so that writing those will not
+    /// have to wait for it. Says whether more are left.
+    pub fn warm_up(&mut self) -> bool {
+        if self.producer.producers() == Producers::Many || self.refused.is_some() {
+            return false;
+        }
+        self.producer.expect_the_same_again(&mut self.expected);
+        let lines = std::iter::from_fn(|| self.producer.next_line(&mut self.expected));
+        lines.take(WARM_LINES).map(host::prefetch_for_writing).count() == WARM_LINES
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ use rustix::pipe::PipeFlags;
 
 use crate::address::Address;
 use crate::attach::{self, Direction};
-use crate::outbox::{Fencing, LEAVE, SWITCH};
+use crate::outbox::{Fencing, LEAVE, Outbox, SWITCH};
 use crate::peers::Peers;
 use crate::ring::{Consumer, Label};
 use crate::segment::{MAX_FRAME, MAX_SENDERS, RINGS, Segment};
@@ -24,6 +24,9 @@ use crate::segment::{MAX_FRAME, MAX_SENDERS, RINGS, Segment};
 const HANDOVER_INTERVAL: u32 = 4096;
 /// How long to sleep while something is awaited that may ring no doorbell.
 const RETRY: Duration = Duration::from_millis(2);
+
+/// A lone frame up to this length leaves as fast from cold lines.
+const WORTH_WARMING: usize = 512;
 
 struct Inbox {
     consumer: Consumer,
@@ -45,6 +48,8 @@ pub struct SharedMemoryRail {
     /// The inbox that was looked at last.
     current: usize,
     polls: u32,
+    /// One bit for each of the first endpoints whose outbox is to be warmed up when there is nothing else to do.
+    cooled: u64,
     senders: Vec<Sender>,
     peers: Peers,
     /// Events other than frames and failures.
@@ -73,6 +78,14 @@ fn watch(sources: [BorrowedFd<'_>; 2]) -> rustix::io::Result<OwnedFd> {
     Ok(set)
 }
 
+/// # Safety
+/// The event must not be used after the consumer's next release.
+#[inline(always)]
+unsafe fn take_frame<'a>(consumer: &mut Consumer, from: Endpoint, label: Label) -> Event<'a> {
+    // SAFETY: the body stays in place until then.
+    Event::Frame(Frame { from, head: Header(label.head[0], label.head[1]), body: unsafe { &*consumer.take(label) } })
+}
+
 impl SharedMemoryRail {
     pub fn open(setup: &Setup<'_>) -> Result<Self, Error> {
         let fencing = if host::join_fences() { Fencing::BySleeper } else { Fencing::ByBoth };
@@ -88,6 +101,7 @@ impl SharedMemoryRail {
             inboxes: vec![Inbox { consumer: Consumer::new(unsafe { segment.ring(0) }), index: 0 }],
             current: 0,
             polls: 0,
+            cooled: 0,
             senders: Vec::new(),
             events: VecDeque::new(),
             doorbell: watch([pipe.as_fd(), peers.socket()]).map_err(|cause| Error::os("create an epoll set", cause))?,
@@ -118,6 +132,7 @@ impl SharedMemoryRail {
     #[inline(always)]
     fn push(&mut self, to: Endpoint, head: Header, len: usize, fill: impl FnOnce(*mut u8)) -> Sent {
         assert!(len <= MAX_FRAME, "the frame is longer than max_frame");
+        self.cooled |= u64::from(len > WORTH_WARMING) << (to.0 % u64::BITS);
         match self.peers.outbox(to).map(|outbox| outbox.push(head, len, fill)) {
             Ok(true) => Sent::Done,
             Ok(false) => Sent::Full,
@@ -132,10 +147,19 @@ impl SharedMemoryRail {
     }
 
     #[inline(always)]
-    fn take_frame(&mut self, from: Endpoint, label: Label) -> Event<'_> {
-        // SAFETY: the body stays in place until the next release, which needs `self` back.
-        let body = unsafe { &*self.inboxes[self.current].consumer.take(label) };
-        Event::Frame(Frame { from, head: Header(label.head[0], label.head[1]), body })
+    fn poll_further(&mut self) -> Option<Event<'_>> {
+        self.polls = self.polls.wrapping_add(1);
+        // Another inbox holds room only if it had a frame left, or until the current one gives up its own.
+        let is_quiet = !self.inboxes[self.current].consumer.holds_room()
+            && self.inboxes.iter().all(|inbox| !inbox.consumer.has_frame())
+            && self.events.is_empty()
+            && !self.peers.has_failure()
+            && !self.polls.is_multiple_of(HANDOVER_INTERVAL);
+        match is_quiet {
+            true if self.cooled == 0 => None,
+            true => self.warm_up(),
+            false => self.poll_all(),
+        }
     }
 
     #[inline(never)]
@@ -157,8 +181,18 @@ impl SharedMemoryRail {
                 self.handle_unusual(label);
                 continue;
             };
-            return Some(self.take_frame(from, label));
+            // SAFETY: the body stays in place until the next release, which needs `self` back.
+            return Some(unsafe { take_frame(&mut self.inboxes[self.current].consumer, from, label) });
         }
+    }
+
+    #[inline(never)]
+    fn warm_up(&mut self) -> Option<Event<'_>> {
+        let endpoint = Endpoint(self.cooled.trailing_zeros());
+        if !self.peers.mapped(endpoint).is_some_and(Outbox::warm_up) {
+            self.cooled &= self.cooled - 1;
+        }
+        None
     }
 
     #[cold]
@@ -295,7 +329,8 @@ impl Btl for SharedMemoryRail {
         self.peers.endpoint_of(peer).map_or_else(|| self.peers.connect(address), Ok)
     }
 
-    fn send(&mut self, to: Endpoint, head: Header, body: &[u8], _pace: Pace) -> Sent {
+    fn send(&mut self, to: Endpoint, head: Header, body: &[u8], pace: Pace) -> Sent {
+        self.cooled |= u64::from(pace == Pace::MoreMayFollow) << (to.0 % u64::BITS);
         let pushed = self.peers.mapped(to).is_some_and(|outbox| outbox.push_short(head, body));
         if pushed { Sent::Done } else { self.push_bytes(to, head, body) }
     }
@@ -313,25 +348,16 @@ impl Btl for SharedMemoryRail {
 
     fn poll(&mut self) -> Option<Event<'_>> {
         // The last sender keeps its turn until it has filled a good part of its ring.
-        let consumer = &self.inboxes[self.current].consumer;
-        if let Some(label) = consumer.peek() {
-            if let Some(&Sender::Known(from)) = self.senders.get(usize::from(label.sender))
-                && !consumer.holds_much_room()
-                && self.events.is_empty()
-            {
-                return Some(self.take_frame(from, label));
-            }
-            self.polls = self.polls.wrapping_add(1);
-            return self.poll_all();
-        }
-        // Another inbox holds room only if it had a frame left, or until the current one gives up its own.
-        self.polls = self.polls.wrapping_add(1);
-        let is_quiet = !consumer.holds_room()
-            && self.inboxes.iter().all(|inbox| !inbox.consumer.has_frame())
+        let consumer = &mut self.inboxes[self.current].consumer;
+        if let Some(label) = consumer.peek()
+            && let Some(&Sender::Known(from)) = self.senders.get(usize::from(label.sender))
+            && !consumer.holds_much_room()
             && self.events.is_empty()
-            && !self.peers.has_failure()
-            && !self.polls.is_multiple_of(HANDOVER_INTERVAL);
-        if is_quiet { None } else { self.poll_all() }
+        {
+            // SAFETY: the body stays in place until the next release, which needs `self` back.
+            return Some(unsafe { take_frame(consumer, from, label) });
+        }
+        self.poll_further()
     }
 
     fn doorbell(&self) -> Option<BorrowedFd<'_>> {

@@ -23,3 +23,15 @@ pub fn secret() -> u64 {
         .expect("the kernel has random numbers");
     u64::from_ne_bytes(bytes)
 }
+
+/// Asks for a cache line that is about to be written, so that the store need not wait for another core to give it up.
+#[inline(always)]
+pub fn prefetch_for_writing<T>(line: *const T) {
+    // SAFETY: a prefetch never faults, and changes no memory.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = line;
+}

@@ -36,9 +36,11 @@ async fn direct<C: Channel>(
     travels: fn(Buffer) -> Option<Buffer>,
 ) {
     let Some(send) = send else { return swap(team, recv, travels).await };
+    let linear = algorithm == Algorithm::Linear;
+    let started = linear.then(|| team.start_with_all(|to| travels(send.get(to)), |from| travels(recv.get(from))));
     team.copy(&send.get(team.rank), &recv.get(team.rank));
-    if algorithm == Algorithm::Linear {
-        return team.exchange_with_all(|to| travels(send.get(to)), |from| travels(recv.get(from))).await;
+    if let Some(transfers) = started {
+        return team.wait(transfers).await;
     }
     for distance in 1..team.size {
         let (to, from) = (team.ahead(distance), team.behind(distance));

@@ -31,9 +31,9 @@ mod team;
 mod tuning;
 
 pub use allgather::{allgather, allgatherv};
-pub use allreduce::allreduce;
+pub use allreduce::{OneRound, allreduce};
 pub use alltoall::{alltoall, alltoallv};
-pub use area::Area;
+pub use area::{Area, ShortRound};
 pub use barrier::barrier;
 pub use bcast::bcast;
 pub use blocks::Blocks;

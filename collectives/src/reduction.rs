@@ -36,11 +36,12 @@ enum Function {
 
 impl Reduction {
     /// A predefined operation, if it allows the one predefined type that `ty` is made of.
-    #[inline]
+    #[inline(always)]
     pub fn builtin(op: Op, ty: &Datatype) -> Option<Self> {
         let basic = ty.uniform()?;
         let (kernel, element) = (kernel(op, basic)?, Datatype::basic(basic));
-        let function = if element.is_dense() { Function::Dense } else { Function::Padded }(kernel, basic);
+        let function =
+            if element.is_dense() { Function::Dense(kernel, basic) } else { Function::Padded(kernel, basic) };
         let commutative = !matches!(op, Op::Replace | Op::NoOp);
         Some(Self { function, ty: ty.clone(), unit: element.size(), commutative })
     }
@@ -103,7 +104,7 @@ impl Reduction {
         }
     }
 
-    /// Reduces two or more operands, in their order, into memory that is apart from them.
+    /// Reduces two or more operands, in their order, into one of the last two or into memory that is apart from all.
     #[inline]
     pub(crate) fn fold(&self, operands: usize, operand: impl Fn(usize) -> Buffer, out: &Buffer) {
         self.combine(&operand(operands - 2), &operand(operands - 1), out);
@@ -150,7 +151,7 @@ impl Reduction {
 }
 
 /// The buffers of a reduction.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Operands {
     send: Option<*const u8>,
     recv: *mut u8,
@@ -163,6 +164,7 @@ unsafe impl Send for Operands {}
 unsafe impl Sync for Operands {}
 
 /// Operands of a predefined operation that are plain arrays, and not empty.
+#[derive(Clone, Copy)]
 pub(crate) struct Dense {
     operands: Operands,
     kernel: Kernel,
@@ -178,9 +180,15 @@ impl Dense {
     }
 
     #[inline(always)]
-    pub fn input(&self) -> &[u8] {
+    pub fn input(&self) -> Buffer {
+        // SAFETY: the maker of the operands has vouched for them, and an input is only read.
+        unsafe { Buffer::bytes(self.operands.send.map_or(self.operands.recv, <*const u8>::cast_mut), self.len) }
+    }
+
+    #[inline(always)]
+    pub fn output(&self) -> Buffer {
         // SAFETY: the maker of the operands has vouched for them.
-        unsafe { std::slice::from_raw_parts(self.operands.send.unwrap_or(self.operands.recv), self.len) }
+        unsafe { Buffer::bytes(self.operands.recv, self.len) }
     }
 
     /// As [`Reduction::fold`], into the output.
@@ -205,8 +213,8 @@ impl Operands {
     pub(crate) fn dense(&self, reduction: &Reduction) -> Option<Dense> {
         let (Function::Dense(kernel, _), len) = (&reduction.function, reduction.bytes(self.count)) else { return None };
         let elements = len >> reduction.unit.trailing_zeros();
-        (reduction.ty.is_dense() && reduction.ty.true_lb() == 0 && len != 0).then(|| Dense {
-            operands: self.clone(),
+        (reduction.ty.is_dense() && reduction.ty.true_lb() == 0 && len != 0).then_some(Dense {
+            operands: *self,
             kernel: *kernel,
             len,
             elements,

@@ -14,6 +14,8 @@ pub(crate) const SHARED_CHUNK: usize = 32 * KIB;
 pub(crate) const SHARED_SPLIT_CHUNK: usize = 256 * KIB;
 /// The same where ranks outnumber cores, and a round may cost each of them a context switch.
 pub(crate) const CROWDED_CHUNK: usize = 512 * KIB;
+/// Results that come to this much on a host would not stay in its cache, and so are written past it.
+pub(crate) const UNCACHED_BYTES: usize = 16 * MIB;
 /// The bytes per message of a pipelined broadcast or reduction.
 pub(crate) const PIPELINE_SEGMENT: usize = 128 * KIB;
 /// The bytes per message of a segmented ring.
@@ -25,13 +27,15 @@ const SHARED_WHOLE_BYTES: usize = 2 * KIB;
 const SHARED_WHOLE_RANKS: usize = 2;
 /// Beyond this it still halves the arithmetic, which pays for the second round.
 const SHARED_PAIR_BYTES: usize = 16 * KIB;
-/// Larger messages may be copied once instead of twice, which pays where each rank has a core.
+/// Larger messages may be copied once instead of twice, which pays where each goes to only one rank.
 const SINGLE_COPY_BYTES: usize = 32 * KIB;
 /// Larger blocks go as messages, which can be copied once instead of twice.
 const SHARED_BLOCK_BYTES: usize = 256 * KIB;
 /// Where ranks outnumber cores, one round of messages between all pairs beats several dependent rounds.
 const ALL_PAIRS_RANKS: usize = 16;
-const ALL_PAIRS_BYTES: usize = 512;
+/// There a reduction through one rank also gets by with one turn on a core for each, and needs far fewer messages.
+const STAR_RANKS: usize = 64;
+const STAR_BYTES: usize = 512;
 /// A root serves so many ranks faster by itself than through a tree.
 const FLAT_RANKS: usize = 8;
 /// Up to here, the number of rounds matters more than the bytes moved.
@@ -77,6 +81,7 @@ algorithms! {
     SegmentedRing "segmented_ring",
     Shared "shared",
     SharedSplit "shared_split",
+    Star "star",
     TwoLevel "two_level",
 }
 
@@ -132,7 +137,8 @@ impl Rule {
     }
 }
 
-const ALL_PAIRS: Rule = rule(Linear).bytes(ALL_PAIRS_BYTES).ranks(ALL_PAIRS_RANKS).crowded();
+const ALL_PAIRS: Rule = rule(Linear).ranks(ALL_PAIRS_RANKS).crowded();
+const ONE_TURN: Rule = rule(Star).bytes(STAR_BYTES).ranks(STAR_RANKS).crowded();
 
 const BARRIER: &[Rule] = &[rule(Shared), rule(TwoLevel), ALL_PAIRS, rule(Dissemination)];
 const BCAST: &[Rule] = &[
@@ -151,7 +157,7 @@ const ALLGATHER: &[Rule] = &[
     rule(Shared).crowded(),
     rule(TwoLevel).bytes(LATENCY_BYTES),
     rule(Linear).ranks(2),
-    rule(Linear).ranks(ALL_PAIRS_RANKS).crowded(),
+    ALL_PAIRS,
     rule(RecursiveDoubling).bytes(LATENCY_BYTES),
     rule(Bruck).bytes(LATENCY_BYTES),
     rule(NeighborExchange).bytes(LOGARITHMIC_BYTES),
@@ -159,7 +165,6 @@ const ALLGATHER: &[Rule] = &[
 ];
 const ALLTOALL: &[Rule] = &[
     rule(Shared).bytes(SINGLE_COPY_BYTES),
-    rule(Shared).bytes(SHARED_BLOCK_BYTES).crowded(),
     rule(Linear).ranks(ALL_PAIRS_RANKS),
     rule(Bruck).bytes(BRUCK_BLOCK_BYTES),
     rule(Linear).bytes(LINEAR_BLOCK_BYTES).ranks(LINEAR_RANKS),
@@ -181,7 +186,8 @@ const ALLREDUCE: &[Rule] = &[
     rule(Shared).bytes(SHARED_PAIR_BYTES).ranks(SHARED_WHOLE_RANKS),
     rule(SharedSplit),
     rule(TwoLevel),
-    ALL_PAIRS,
+    rule(RecursiveDoubling).bytes(LATENCY_BYTES).ranks(2),
+    ONE_TURN,
     rule(RecursiveDoubling).bytes(LATENCY_BYTES),
     rule(ScatterAllgather).bytes(LOGARITHMIC_BYTES),
     rule(Ring).bytes(UNSEGMENTED_BYTES),

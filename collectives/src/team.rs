@@ -158,17 +158,32 @@ impl<'a, C: Channel> Team<'a, C> {
         self.wait([self.start_send(to, data), self.start_recv(from, into)])
     }
 
-    /// Sends to and receives from every other member at once. Sends go round the ring against the receives, so that
+    /// Starts a send to and a receive from every other member. Sends go round the ring against the receives, so that
     /// each meets the receive that its target posted at the same step. `None` skips a transfer.
+    #[inline]
+    pub fn start_with_all(
+        &self,
+        data: impl Fn(usize) -> Option<Buffer>,
+        into: impl Fn(usize) -> Option<Buffer>,
+    ) -> SmallVec<[C::Request; 2]> {
+        let mut started = SmallVec::with_capacity(2 * (self.size - 1));
+        // Sends go first, since a receive that meets an offer may copy its payload at once.
+        for to in (1..self.size).map(|k| self.behind(k)) {
+            data(to).into_iter().for_each(|data| started.push(self.start_send(to, data)));
+        }
+        for from in (1..self.size).map(|k| self.ahead(k)) {
+            into(from).into_iter().for_each(|into| started.push(self.start_recv(from, into)));
+        }
+        started
+    }
+
+    #[inline]
     pub fn exchange_with_all(
         &mut self,
         data: impl Fn(usize) -> Option<Buffer>,
         into: impl Fn(usize) -> Option<Buffer>,
     ) -> impl Future<Output = ()> {
-        let receives =
-            (1..self.size).map(|k| self.ahead(k)).filter_map(|from| Some(self.start_recv(from, into(from)?)));
-        let sends = (1..self.size).map(|k| self.behind(k)).filter_map(|to| Some(self.start_send(to, data(to)?)));
-        self.wait(receives.chain(sends).collect::<Requests<C>>())
+        self.wait(self.start_with_all(data, into))
     }
 
     /// What a message to oneself would do.

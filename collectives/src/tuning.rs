@@ -27,7 +27,7 @@ pub static PARAMS: &[&Param] = params! {
     "alltoall": Shared Linear Bruck Pairwise;
     "alltoallv": Linear Pairwise;
     "reduce": Shared SharedSplit TwoLevel Binomial Pipeline ScatterGather;
-    "allreduce": Shared SharedSplit TwoLevel Linear RecursiveDoubling ScatterAllgather Ring SegmentedRing;
+    "allreduce": Shared SharedSplit TwoLevel Linear Star RecursiveDoubling ScatterAllgather Ring SegmentedRing;
     "reduce_scatter": RecursiveHalving Ring Pairwise;
 };
 

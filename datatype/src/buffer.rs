@@ -133,12 +133,38 @@ impl Buffer {
         unsafe {
             match (&self.ty, &source.ty) {
                 _ if len == 0 => {}
+                // One or two words are not worth a call.
+                (None, None) if (8..=16).contains(&len) => {
+                    let words = [0, len - 8].map(|at| (at, source.base.add(at).cast::<u64>().read_unaligned()));
+                    words.into_iter().for_each(|(at, word)| self.base.add(at).cast::<u64>().write_unaligned(word));
+                }
                 (None, None) => ptr::copy(source.base, self.base, len),
                 (None, Some(_)) => source.transfer::<true>(0, self.base, len),
                 (Some(_), None) => self.transfer::<false>(0, source.base, len),
                 (Some(_), Some(_)) => self.bounce(source, len),
             }
         }
+    }
+
+    /// The same for buffers that are apart, written past the cache: that spares reading each line first.
+    pub fn stream_from(&self, source: &Buffer) {
+        #[cfg(target_arch = "x86_64")]
+        if let (None, None, len @ 128..) = (&self.ty, &source.ty, self.len.min(source.len)) {
+            use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+            let first = self.base.addr().wrapping_neg() % 64;
+            let end = len - (len - first) % 64;
+            // SAFETY: the whole lines between `first` and `end` lie in both buffers, and the fence orders their stores
+            // before any other access.
+            unsafe {
+                for at in (first..end).step_by(16) {
+                    _mm_stream_si128(self.base.add(at).cast(), _mm_loadu_si128(source.base.add(at).cast()));
+                }
+                _mm_sfence();
+            }
+            self.slice(0, first).copy_from(source);
+            return self.slice(end, len - end).copy_from(&source.slice(end, len - end));
+        }
+        self.copy_from(source);
     }
 
     #[inline(never)]

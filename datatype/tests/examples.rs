@@ -23,6 +23,21 @@ fn predefined_types_have_their_sizes_and_a_buffer_is_small() {
 }
 
 #[test]
+fn a_copy_past_the_cache_writes_just_its_bytes_at_any_alignment() {
+    let mut source: Vec<u8> = (0..500).map(|at| (at % 251 + 1) as u8).collect();
+    for (start, len) in (0..64).flat_map(|start| [0, 127, 128, 191, 192, 433].map(|len| (start, len))) {
+        let (mut target, mut expected) = (vec![0u8; 600], vec![0; 600]);
+        expected[start..start + len].copy_from_slice(&source[3..3 + len]);
+        // SAFETY: both views lie in their vectors, and end with this statement.
+        unsafe {
+            Buffer::bytes(target.as_mut_ptr().add(start), len)
+                .stream_from(&Buffer::bytes(source.as_mut_ptr().add(3), 450))
+        };
+        assert_eq!(target, expected, "{len} bytes at {start}");
+    }
+}
+
+#[test]
 fn a_huge_type_is_compact_and_seeks_at_once() {
     let (huge, mut wire) = (Datatype::vector(1 << 40, 1, 2, int()).unwrap(), Vec::new());
     assert_eq!(runs(&huge, (1 << 41) + 2, 4), [((1 << 42) + 2, 2), ((1 << 42) + 8, 2)]);

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use railmpi_collectives::{self as coll, Blocks, Channel, Operands, Reduction, inter};
+use railmpi_collectives::{self as coll, Area, Blocks, Channel, Operands, Reduction, ShortRound, inter};
 use railmpi_datatype::Buffer;
 
 pub use railmpi_collectives::Root;
 
 use crate::comm::{Form, Team, Teams};
-use crate::{Comm, Persistent, Request, Result, Status, bail, ensure};
+use crate::progress::Rouser;
+use crate::{Comm, Error, Persistent, Request, Result, Status, bail, ensure};
 
 /// What a rank brings to a collective. `None` is `MPI_IN_PLACE`; what is insignificant on a rank is empty there.
 ///
@@ -145,14 +146,33 @@ impl Comm {
     #[inline(always)]
     pub fn collective(&self, operation: &Collective) -> Result<()> {
         match operation {
-            // The most frequent of all skips the dispatch.
-            Collective::Allreduce(operands, op) if !self.is_inter() => self.allreduce(operands, op),
-            _ => self.any_collective(operation),
+            Collective::Barrier => self.short_round("MPI_Barrier", |team| ShortRound::barrier(team)),
+            Collective::Allreduce(operands, op) => {
+                self.short_round("MPI_Allreduce", |team| ShortRound::allreduce(team, operands, op))
+            }
+            _ => None,
         }
+        .unwrap_or_else(|| self.any_collective(operation))
     }
 
-    fn allreduce(&self, operands: &Operands, op: &Reduction) -> Result<()> {
-        self.collectively("MPI_Allreduce", async |teams| Ok(coll::allreduce(&teams.local, operands, op).await?))
+    /// The short way of the two most frequent. With `None` nothing has happened.
+    #[inline(always)]
+    fn short_round(
+        &self,
+        call: &'static str,
+        post: impl FnOnce(&Team<'_>) -> Option<ShortRound>,
+    ) -> Option<Result<()>> {
+        let (team, area) = self.team_in_area()?;
+        let round = post(&team)?;
+        self.next_tag(Form::Blocking);
+        self.mpi().end_burst();
+        let outcome = round.try_finish(&team);
+        Some(outcome.unwrap_or_else(|| self.await_round(call, area, round)).map_err(Error::from))
+    }
+
+    #[inline(never)]
+    fn await_round(&self, call: &'static str, area: &Area, round: ShortRound) -> Result<(), coll::Error> {
+        self.mpi().wait_for(call, Rouser::Area(area), || round.try_finish(&self.team_in_area()?.0))
     }
 
     fn any_collective(&self, operation: &Collective) -> Result<()> {
@@ -167,6 +187,14 @@ impl Comm {
 
     fn start_tagged(self: &Arc<Self>, operation: Collective, tag: i32) -> Request {
         let comm = Arc::clone(self);
+        if let Collective::Allreduce(operands, op) = &operation
+            && !self.is_inter()
+            && let Some(allreduce) = coll::OneRound::new(&self.teams(tag).local, operands, op)
+        {
+            return self.mpi().lazy_request(async move {
+                Status::of(allreduce.run(&comm.teams(tag).local).await.map(|()| 0).map_err(Error::from))
+            });
+        }
         self.mpi().request(async move { Status::of(operation.run(&comm, &comm.teams(tag)).await.map(|()| 0)) })
     }
 

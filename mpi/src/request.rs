@@ -1,11 +1,11 @@
 //! Operations that have been started, and those that can be started again and again.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 
 use railmpi_pml::{RequestId, Started};
 
-use crate::progress::{EngineGuard, Task};
+use crate::progress::{EngineGuard, Task, output_now};
 use crate::{Mpi, Result, Status};
 
 /// An operation that has been started. It must be finished or released.
@@ -19,6 +19,8 @@ pub enum Request {
     Message(RequestId),
     /// It has several steps.
     Task(Task<Status>),
+    /// All its messages are under way, so its last step can wait until somebody asks for it.
+    Lazy(Pin<Box<dyn Future<Output = Status> + Send + Sync>>),
 }
 
 impl From<Started> for Request {
@@ -40,10 +42,8 @@ impl Request {
             Self::Complete(status) => return Some(status),
             Self::Message(id) => mpi.collect(*id)?,
             Self::Task(task) if !task.is_finished() => return None,
-            Self::Task(task) => match Pin::new(task).poll(&mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(status) => status,
-                Poll::Pending => return None,
-            },
+            Self::Task(task) => output_now(Pin::new(task))?,
+            Self::Lazy(rest) => output_now(rest.as_mut())?,
         };
         *self = Self::Complete(status);
         self.status(mpi)
@@ -55,6 +55,7 @@ impl Request {
             Self::Done => return Poll::Ready(Status::EMPTY),
             Self::Complete(status) => return Poll::Ready(status.clone()),
             Self::Task(task) => std::task::ready!(Pin::new(task).poll(context)),
+            Self::Lazy(rest) => std::task::ready!(rest.as_mut().poll(context)),
             Self::Message(id) => {
                 let mut engine = mpi.engine();
                 let Some(done) = engine.collect(*id) else {
@@ -98,6 +99,7 @@ impl Request {
             Self::Done | Self::Complete(_) => {}
             Self::Message(id) => mpi.engine().detach(id),
             Self::Task(task) => task.detach(),
+            Self::Lazy(rest) => mpi.spawn(rest).detach(),
         }
     }
 }
@@ -136,12 +138,31 @@ impl Collector<'_> {
             self.engine.stride();
         }
     }
+
+    /// Ends the first of some receives, for as long as their messages arrive in order, and says how many. `done` gets
+    /// each one's number.
+    #[inline(always)]
+    pub fn collect_arrivals(
+        &mut self,
+        shorts: impl Iterator<Item = u32>,
+        mut done: impl FnMut(usize, Status),
+    ) -> usize {
+        self.engine.collect_arrivals(shorts, self.polls, move |number, summary| done(number, summary.into()))
+    }
 }
 
 /// The C libraries use the id of a send or receive as its handle, with no [`Request`] in between.
 impl Mpi {
     pub(crate) fn request(&self, steps: impl Future<Output = Status> + Send + 'static) -> Request {
         Request::Task(self.spawn(steps))
+    }
+
+    /// The same for steps that start all their messages when they are first polled.
+    pub(crate) fn lazy_request(&self, steps: impl Future<Output = Status> + Send + Sync + 'static) -> Request {
+        let mut steps = Box::pin(steps);
+        let status = output_now(steps.as_mut());
+        self.end_burst();
+        status.map_or_else(|| Request::Lazy(steps), Request::Complete)
     }
 
     /// The send or receive whose id has this short form, and the number of its context.

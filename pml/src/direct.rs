@@ -1,17 +1,22 @@
-//! The short way of a blocking receive, which needs no request if its message is eager.
+//! The short ways of a receive that is being waited for, and is the first in line: it looks at each arrival itself.
 //!
-//! While no other receive is posted in its context, it may look at each arrival itself. It is posted, as any other,
-//! before an event that it cannot take is handled.
+//! A blocking one then needs no request if its message is eager. It is posted, as any other, before an event that it
+//! cannot take is handled.
 
-use railmpi_btl_api::Event;
+use railmpi_btl_api::{Event, Frame};
 use railmpi_datatype::Buffer;
 
 use crate::engine::{IDLE_INTERVAL, State};
-use crate::event::lane_in;
-use crate::message::Payload;
+use crate::event::{Rest, lane_in};
+use crate::lane::LaneId;
+use crate::matching::Queues;
+use crate::message::{Payload, TINY};
 use crate::request::Phase;
 use crate::wire::{self, Kind};
 use crate::{Context, Engine, RequestId, Selector, Summary};
+
+/// The most payload that is received in a row before its sender gets its credit back.
+const UNSETTLED_BYTES: usize = 64 << 10;
 
 /// What became of a blocking receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +26,25 @@ pub enum Received {
     Done(Summary),
     /// It completes with this request.
     Pending(RequestId),
+}
+
+/// An eager message that has just arrived.
+struct Arrival<'a> {
+    lane: LaneId,
+    context: u32,
+    label: Selector,
+    credit: usize,
+    payload: &'a [u8],
+}
+
+impl<'a> Arrival<'a> {
+    #[inline(always)]
+    fn of(event: &Event<'a>, lanes: &[LaneId]) -> Option<Self> {
+        let &Event::Frame(Frame { from, head, body }) = event else { return None };
+        let (envelope, credit) = (head.0 as u8 == Kind::Eager as u8).then(|| wire::envelope(head))?;
+        let label = Selector { source: envelope.source, tag: envelope.tag };
+        Some(Self { lane: lane_in(lanes, from)?, context: envelope.context, label, credit, payload: body })
+    }
 }
 
 impl State {
@@ -62,6 +86,67 @@ impl Engine {
         Received::Pending(self.post_and_look_round(context, wanted, into()))
     }
 
+    /// Ends posted receives, which the short forms of their ids name, for as long as their messages arrive in just that
+    /// order, from one peer, and each within so many polls. `done` gets each one's number, and their count is returned.
+    #[inline(never)]
+    pub fn collect_arrivals(
+        &mut self,
+        mut receives: impl Iterator<Item = u32>,
+        polls: u32,
+        mut done: impl FnMut(usize, Summary),
+    ) -> usize {
+        let (State { requests, contexts, .. }, index) = (&mut self.state, self.hot);
+        let Some(mut short) = receives.next().filter(|_| !self.company) else { return 0 };
+        let Some(context) = requests.by_short(short).map(|request| request.report.context) else { return 0 };
+        let (Some(rail), Some(Queues { posted, retired: false, .. })) =
+            (self.rails.get_mut(index), contexts.find(context))
+        else {
+            return 0;
+        };
+        let (mut count, mut lane, mut credit, mut cost, mut rest) = (0, LaneId::NONE, 0, 0, None);
+        let mut polls_left = polls;
+        while let Some((wanted, &id)) = posted.next_in_line().filter(|(_, id)| id.short() == short) {
+            let Some(event) = rail.btl.poll() else {
+                polls_left -= 1;
+                if polls_left == 0 { break } else { continue }
+            };
+            let request = requests.get(id);
+            let Some(arrival) = Arrival::of(&event, &rail.lanes).filter(|arrival| {
+                let fits = arrival.payload.len() <= request.buffer.len() && !request.detached;
+                fits && arrival.context == context
+                    && wanted.accepts(arrival.label)
+                    && (count == 0 || arrival.lane == lane)
+            }) else {
+                rest = self.state.on_event_aside(&rail.lanes, &rail.paths, event);
+                break;
+            };
+            request.buffer.unpack(0, arrival.payload);
+            requests.release(id);
+            posted.remove_next_in_line();
+            done(count, Summary::new(arrival.label, arrival.payload.len()));
+            (count, lane, credit) = (count + 1, arrival.lane, credit + arrival.credit);
+            cost += if arrival.payload.len() > TINY { arrival.payload.len() } else { 0 };
+            // A frame owns nothing.
+            std::mem::forget(event);
+            let Some(next) = receives.next().filter(|_| cost < UNSETTLED_BYTES) else { break };
+            (short, polls_left) = (next, polls);
+        }
+        self.state.take_credit(lane, credit);
+        self.state.return_credit(lane, cost);
+        if rest.is_some() || self.state.has_work() {
+            self.conclude_event(index, rest);
+        }
+        count
+    }
+
+    #[inline(never)]
+    fn conclude_event(&mut self, rail: usize, rest: Option<Rest>) {
+        rest.into_iter().for_each(|rest| self.follow_up(rail, rest));
+        if self.state.has_work() {
+            self.pump();
+        }
+    }
+
     #[inline(never)]
     fn recv_waiting(&mut self, context: Context, place: u32, into: Buffer) -> RequestId {
         let message = self.state.contexts.of(context).unexpected.remove(place);
@@ -85,32 +170,25 @@ impl Engine {
         };
         for _ in 0..polls.min(rail.patience) {
             let Some(event) = rail.btl.poll() else { continue };
-            if let Event::Frame(frame) = &event
-                && frame.head.0 as u8 == Kind::Eager as u8
-                && let (envelope, credit) = wire::envelope(frame.head)
-                && let label = (Selector { source: envelope.source, tag: envelope.tag })
-                && envelope.context == context.number()
-                && wanted.accepts(label)
-                && frame.body.len() <= into().len()
-                && let Some(lane) = lane_in(&rail.lanes, frame.from)
+            if let Some(arrival) = Arrival::of(&event, &rail.lanes)
+                && arrival.context == context.number()
+                && wanted.accepts(arrival.label)
+                && arrival.payload.len() <= into().len()
             {
-                let summary = Summary::new(label, frame.body.len());
-                into().unpack(0, frame.body);
-                drop(event);
-                self.state.take_credit(lane, credit);
-                self.state.return_credit(lane, summary.len);
+                into().unpack(0, arrival.payload);
+                let summary = Summary::new(arrival.label, arrival.payload.len());
+                self.state.take_credit(arrival.lane, arrival.credit);
+                self.state.return_credit(arrival.lane, summary.len);
+                // A frame owns nothing.
+                std::mem::forget(event);
                 if !self.state.lanes.busy.is_empty() {
                     self.pump();
                 }
                 return Received::Done(summary);
             }
             let id = self.state.post(context, wanted, &into);
-            if let Some(rest) = self.state.on_event_aside(&rail.lanes, &rail.paths, event) {
-                self.follow_up(index, rest);
-            }
-            if self.state.has_work() {
-                self.pump();
-            }
+            let rest = self.state.on_event_aside(&rail.lanes, &rail.paths, event);
+            self.conclude_event(index, rest);
             return Received::Pending(id);
         }
         Received::Pending(self.state.post(context, wanted, into))

@@ -52,13 +52,16 @@ impl Engine {
         id
     }
 
-    /// The short way to start one, when no message waits in the context.
+    /// The short way to start one, when no message waits in the context and nothing needs to grow.
     #[inline(always)]
     pub fn post(&mut self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> Option<RequestId> {
-        let queues = Some(self.state.contexts.of(context)).filter(|queues| queues.unexpected.count() == 0)?;
-        let request = self.state.requests.start_with(Phase::Posted, context.number(), into);
-        queues.posted.push(wanted, request.id);
-        Some(request.id)
+        let queues = self.state.contexts.of(context);
+        if queues.unexpected.count() != 0 || !queues.posted.has_plain_room() || !self.state.requests.has_room() {
+            return None;
+        }
+        let id = self.state.requests.start_with(Phase::Posted, context.number(), into).id;
+        queues.posted.push(wanted, id);
+        Some(id)
     }
 
     /// The message that a receive would get now.

@@ -96,6 +96,7 @@ pub(crate) struct Request {
     pub phase: Phase,
     /// Whether its owner has let go of it, so that it frees itself.
     pub detached: bool,
+    /// For a free one, the next free place.
     pub owed: u64,
     pub report: Completion,
     pub buffer: Buffer,
@@ -106,7 +107,8 @@ pub(crate) struct Request {
 #[derive(Default)]
 pub(crate) struct Requests {
     slots: Vec<Request>,
-    free: Vec<u32>,
+    /// The place that was freed last. Each free request names the one before it, and the first the end of the slots.
+    free: usize,
     /// Whether anything has happened that a thread which is asleep may be waiting for.
     pub stirred: bool,
 }
@@ -120,10 +122,12 @@ impl Requests {
     /// The buffer is made in its place, so that it never passes through the stack.
     #[inline(always)]
     pub fn start_with(&mut self, phase: Phase, context: u32, buffer: impl FnOnce() -> Buffer) -> &mut Request {
-        let index = self.free.pop().map_or_else(|| self.grow(), |index| index as usize);
-        let request = &mut self.slots[index];
+        if !self.has_room() {
+            self.grow();
+        }
+        let request = &mut self.slots[self.free];
         request.phase = phase;
-        request.owed = 1;
+        self.free = std::mem::replace(&mut request.owed, 1) as usize;
         request.report.context = context;
         request.report.outcome = Outcome::Done;
         // A free request's buffer owns nothing.
@@ -131,15 +135,20 @@ impl Requests {
         request
     }
 
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.free < self.slots.len()
+    }
+
     #[cold]
-    fn grow(&mut self) -> usize {
+    fn grow(&mut self) {
         let index = self.slots.len();
         assert!(index < 1 << RequestId::INDEX_BITS, "more than 16 million requests are pending");
         self.slots.push(Request {
             id: RequestId(index as u64),
             phase: Phase::Free,
             detached: false,
-            owed: 0,
+            owed: index as u64 + 1,
             report: Completion { context: 0, source: 0, tag: 0, outcome: Outcome::Done, len: 0 },
             buffer: Buffer::EMPTY,
             waker: None,
@@ -152,13 +161,18 @@ impl Requests {
                 context: 0,
             },
         });
-        index
     }
 
     /// The request with an id that is known to be current.
     #[inline(always)]
     pub fn get(&mut self, id: RequestId) -> &mut Request {
         &mut self.slots[id.index()]
+    }
+
+    /// The request that [`RequestId::short`] gave this number.
+    #[inline(always)]
+    pub fn by_short(&mut self, short: u32) -> Option<&mut Request> {
+        self.slots.get_mut(RequestId(short.into()).index()).filter(|request| request.id.short() == short)
     }
 
     /// The request with an id that may be stale or made up, unless it is complete.
@@ -183,14 +197,14 @@ impl Requests {
     }
 
     #[inline(always)]
-    fn release(&mut self, id: RequestId) {
-        let request = self.get(id);
+    pub fn release(&mut self, id: RequestId) {
+        let request = &mut self.slots[id.index()];
+        request.owed = std::mem::replace(&mut self.free, id.index()) as u64;
         request.phase = Phase::Free;
         request.id.0 += 1 << RequestId::INDEX_BITS;
         if request.buffer.contiguous().is_none() {
             request.buffer = Buffer::EMPTY;
         }
-        self.free.push(id.index() as u32);
     }
 
     pub fn in_progress(&self) -> impl Iterator<Item = &Request> {
@@ -198,7 +212,7 @@ impl Requests {
     }
 
     pub fn live(&self) -> usize {
-        self.slots.len() - self.free.len()
+        self.slots.iter().filter(|request| request.phase != Phase::Free).count()
     }
 }
 
@@ -214,9 +228,9 @@ impl Engine {
     /// Ends that request if it is complete and has gone well, and gives its report.
     #[inline(always)]
     pub fn collect_if_done(&mut self, short: u32) -> Option<Completion> {
-        let request = self.state.requests.slots.get(RequestId(short.into()).index())?;
+        let request = self.state.requests.by_short(short)?;
         let (id, report) = (request.id, request.report);
-        (request.phase == Phase::Complete && id.short() == short && report.outcome == Outcome::Done).then(|| {
+        (request.phase == Phase::Complete && report.outcome == Outcome::Done).then(|| {
             self.state.requests.release(id);
             report
         })

@@ -13,14 +13,21 @@ pub fn name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+fn told_cores() -> Option<(u32, u32)> {
+    let text = parsed::<String>(CORES)?;
+    let (total, share) = text.split_once(',')?;
+    Some((total.parse().ok()?, share.parse().ok()?))
+}
+
+/// The cores that our `mpiexec` had for the job. Unlike [`usable_cores`], this is the same on all its ranks.
+pub fn cores_at_launch() -> Option<u32> {
+    told_cores().map(|(total, _)| total)
+}
+
 /// The cores that the job's ranks on this host may use together, by affinity masks and the cgroup's quota.
 pub fn usable_cores() -> Option<u32> {
     let own = sched_getaffinity(None).ok()?.count();
-    let told = parsed::<String>(CORES).and_then(|text| {
-        let (total, share) = text.split_once(',')?;
-        Some((total.parse::<u32>().ok()?, share.parse::<u32>().ok()?))
-    });
-    if let Some((total, share)) = told {
+    if let Some((total, share)) = told_cores() {
         // A wrapper that has changed the mask may have given all ranks the same one.
         return Some(if own == share { total } else { total.min(own) });
     }

@@ -9,25 +9,15 @@ mod ring;
 use railmpi_datatype::Buffer;
 
 use crate::area::reducing;
+use crate::reduction::Dense;
 use crate::staging::Staging;
 use crate::table::{Algorithm, Operation};
 use crate::team::Team;
-use crate::{Area, Channel, Error, Operands, Reduction, bcast, reduce};
+use crate::{Channel, Error, Operands, Reduction, bcast, reduce};
 
 /// Combines all ranks' operands on every rank.
-#[inline]
 pub async fn allreduce<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction) -> Result<(), Error> {
     let team = &mut Team::new(channel);
-    if let Some(dense) = operands.dense(reduction).filter(|dense| dense.len() <= Area::SHORT && team.size > 1)
-        && team.area().is_some()
-        && channel.tuning().forced(Operation::Allreduce).is_none()
-    {
-        return reducing::short(team, dense).await;
-    }
-    any(team, operands, reduction).await
-}
-
-async fn any<C: Channel>(team: &mut Team<'_, C>, operands: &Operands, reduction: &Reduction) -> Result<(), Error> {
     let staging = Staging::new(team, operands, reduction, operands.count());
     let (send, recv) = staging.pack();
     match team.choose(Operation::Allreduce, send.len(), Some(reduction)) {
@@ -36,6 +26,40 @@ async fn any<C: Channel>(team: &mut Team<'_, C>, operands: &Operands, reduction:
     }
     staging.unpack();
     team.outcome()
+}
+
+/// An allreduce that starts all its messages at once, and only adds up when they have come. No other rank depends on
+/// its being polled again.
+pub struct OneRound {
+    dense: Dense,
+    /// Whether this rank gets the result, and not the other operands.
+    is_spoke: bool,
+}
+
+impl OneRound {
+    /// It, if that is what [`allreduce`] would do.
+    #[inline]
+    pub fn new<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction) -> Option<Self> {
+        let (team, dense) = (Team::new(channel), operands.dense(reduction)?);
+        match team.choose(Operation::Allreduce, dense.len(), Some(reduction)) {
+            Algorithm::RecursiveDoubling if team.size == 2 => Some(Self { dense, is_spoke: false }),
+            Algorithm::Star if team.rank != 0 => Some(Self { dense, is_spoke: true }),
+            _ => None,
+        }
+    }
+
+    /// Runs it on that channel.
+    pub async fn run<C: Channel>(&self, channel: &C) -> Result<(), Error> {
+        let (team, dense) = (&mut Team::new(channel), &self.dense);
+        if self.is_spoke {
+            team.exchange(0, dense.input(), 0, dense.output()).await;
+        } else {
+            let (me, theirs) = (team.rank, team.scratch(dense.len()));
+            team.exchange(me ^ 1, dense.input(), me ^ 1, theirs.all()).await;
+            dense.fold(2, |rank| if rank == me { dense.input() } else { theirs.all() });
+        }
+        team.outcome()
+    }
 }
 
 async fn two_level<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer, op: &Reduction) {
@@ -54,11 +78,23 @@ async fn run<C: Channel>(team: &mut Team<'_, C>, algorithm: Algorithm, send: &Bu
         Algorithm::Shared => reducing::whole(team, send, recv, op, None).await,
         Algorithm::SharedSplit => reducing::split(team, send, recv, op, None).await,
         Algorithm::Linear => linear(team, send, recv, op).await,
+        Algorithm::Star if team.rank == 0 => hub(team, send, recv, op).await,
+        Algorithm::Star => team.exchange(0, send.clone(), 0, recv.clone()).await,
         Algorithm::Ring => ring::whole(team, send, recv, op).await,
         Algorithm::SegmentedRing => ring::segmented(team, send, recv, op).await,
         Algorithm::ScatterAllgather => butterfly::scatter_allgather(team, send, recv, op).await,
         _ => butterfly::recursive_doubling(team, send, recv, op).await,
     }
+}
+
+/// The first rank gets every operand, and sends the result to all.
+async fn hub<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer, op: &Reduction) {
+    let room = team.scratch(team.size * send.len());
+    let operand = |rank: usize| room.slice(rank * send.len(), send.len());
+    operand(0).copy_from(send);
+    team.exchange_with_all(|_| None, |from| Some(operand(from))).await;
+    op.fold(team.size, operand, recv);
+    team.exchange_with_all(|_| Some(recv.clone()), |_| None).await;
 }
 
 /// Every rank gets every operand, so none depends on another's running twice.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence, fence}
 use railmpi_datatype::Buffer;
 
 /// The rounds after which a post and its slot are used again.
-pub(super) const DEPTH: u64 = 4;
+const DEPTH: u64 = 4;
 /// Two cache lines, as CPUs fetch them in pairs.
 const POST: usize = 128;
 /// A post is a stamp, a note, and then room for a small payload.
@@ -31,6 +31,8 @@ pub struct Area {
     pub(super) round: AtomicU64,
     /// A round that all ranks are known to have posted.
     pub(super) horizon: AtomicU64,
+    /// For each of this rank's slots, the round that all ranks must have posted before it is used again.
+    free_after: [AtomicU64; DEPTH as usize],
     fences: AtomicBool,
 }
 
@@ -65,8 +67,13 @@ impl Area {
     pub unsafe fn new(base: *mut u8, local_rank: usize, local_ranks: usize) -> Self {
         assert!(local_rank < local_ranks, "the rank is one of the host's");
         let (posts, slots) = offsets(local_ranks);
-        let (round, horizon, fences) = Default::default();
-        Self { base, posts, slots, rank: local_rank, ranks: local_ranks, round, horizon, fences }
+        let (round, horizon, free_after, fences) = Default::default();
+        Self { base, posts, slots, rank: local_rank, ranks: local_ranks, round, horizon, free_after, fences }
+    }
+
+    #[inline]
+    pub(super) fn free_after(&self, round: u64) -> &AtomicU64 {
+        &self.free_after[(round % DEPTH) as usize]
     }
 
     /// Makes this rank fence after each post. Every rank must, unless sleepers can call `membarrier`.
@@ -131,11 +138,12 @@ impl Area {
     }
 
     /// Publishes this rank's payload, and calls `wake` on each local rank that sleeps.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(&self, round: u64, note: usize, wake: impl Fn(usize)) {
         let header = self.header(self.rank, round);
         header[1].store(note as u64, Relaxed);
         header[0].store(round, Release);
+        railmpi_btl_api::host::prefetch_for_writing(self.header(self.rank, round + 1));
         // Either this rank sees the sleeper's flag, or the sleeper's last poll sees the stamp.
         if self.fences.load(Relaxed) {
             fence(SeqCst)
@@ -143,9 +151,12 @@ impl Area {
             compiler_fence(SeqCst)
         }
         if self.sleepers().load(Acquire) != 0 {
-            (0..self.ranks)
-                .filter(|&rank| rank != self.rank && self.sleep_flag(rank).load(Relaxed) != 0)
-                .for_each(wake);
+            self.wake_sleepers(wake);
         }
+    }
+
+    #[cold]
+    fn wake_sleepers(&self, wake: impl Fn(usize)) {
+        (0..self.ranks).filter(|&rank| rank != self.rank && self.sleep_flag(rank).load(Relaxed) != 0).for_each(wake);
     }
 }

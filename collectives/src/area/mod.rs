@@ -9,5 +9,7 @@ mod memory;
 pub(crate) mod movement;
 pub(crate) mod reducing;
 mod rounds;
+mod short;
 
 pub use memory::Area;
+pub use short::ShortRound;

@@ -50,6 +50,7 @@ pub(crate) async fn allgather<C: Channel>(team: &mut Team<'_, C>, blocks: &Block
         let mine = clipped(&blocks.get(team.rank), offset, len);
         rounds.outbox(mine.len()).copy_from(&mine);
         rounds.post(longest);
+        rounds.prepare_next(mine.len());
         rounds.everyone().await;
         if let Err(error) = rounds.agree(longest) {
             return team.note(Err(error));
@@ -73,6 +74,7 @@ pub(crate) async fn alltoall<C: Channel>(team: &mut Team<'_, C>, send: Option<&B
             outbox.slice(k * len, len).copy_from(&clipped(&source.get(team.ahead(k + 1)), offset, len));
         }
         rounds.post(block);
+        rounds.prepare_next(others * len);
         if let Some(send) = send {
             team.copy(&send.get(me).slice(offset, len), &clipped(&recv.get(me), offset, len));
         }

@@ -6,23 +6,9 @@ use railmpi_datatype::Buffer;
 
 use super::rounds::Rounds;
 use crate::partition::{Cuts, segments, whole_elements};
-use crate::reduction::Dense;
-use crate::table::{SHARED_CHUNK, SHARED_SPLIT_CHUNK};
+use crate::table::{SHARED_CHUNK, SHARED_SPLIT_CHUNK, UNCACHED_BYTES};
 use crate::team::Team;
-use crate::{Channel, Error, Reduction};
-
-/// An allreduce of a few dense elements, which fit into the line of a post. It is the first round of [`whole`].
-#[inline]
-pub(crate) async fn short<C: Channel>(team: &Team<'_, C>, dense: Dense) -> Result<(), Error> {
-    let (rounds, len) = (Rounds::new(team), dense.len());
-    rounds.claim().await;
-    rounds.outbox(len).unpack(0, dense.input());
-    rounds.post(len);
-    rounds.everyone().await;
-    rounds.agree(len)?;
-    dense.fold(team.size, |rank| rounds.inbox(rank, len));
-    Ok(())
-}
+use crate::{Channel, Reduction};
 
 /// One round per chunk: each receiver reduces all of it.
 pub(crate) async fn whole<C: Channel>(
@@ -44,6 +30,7 @@ pub(crate) async fn whole<C: Channel>(
         if root.is_some_and(|root| root != team.rank) {
             continue;
         }
+        rounds.prepare_next(len);
         rounds.everyone().await;
         let agreement = rounds.agree(send.len());
         team.note(agreement);
@@ -58,6 +45,8 @@ pub(crate) async fn whole<C: Channel>(
 }
 
 /// Two rounds per chunk: each rank reduces one part of it, and the receivers collect the parts.
+///
+/// A part is reduced where the last other rank has put its operand, which halves the lines that change hands.
 pub(crate) async fn split<C: Channel>(
     team: &mut Team<'_, C>,
     send: &Buffer,
@@ -66,6 +55,8 @@ pub(crate) async fn split<C: Channel>(
     root: Option<usize>,
 ) {
     let (rounds, me, size) = (Rounds::new(team), team.rank, team.size);
+    let receivers = if root.is_some() { 1 } else { size };
+    let deliver = if recv.len() * receivers >= UNCACHED_BYTES { Buffer::stream_from } else { Buffer::copy_from };
     for (offset, len) in segments(send.len(), whole_elements(rounds.chunk(SHARED_SPLIT_CHUNK), reduction.unit())) {
         let (cuts, input) = (Cuts::even(len, reduction.unit(), size), send.slice(offset, len));
         rounds.claim().await;
@@ -79,14 +70,15 @@ pub(crate) async fn split<C: Channel>(
         }
 
         rounds.claim().await;
-        let operand = |rank| cuts.part(&if rank == me { input.clone() } else { rounds.inbox(rank, len) }, me);
-        reduction.fold(size, operand, &rounds.outbox(cuts.len(me)));
+        let slots = rounds.keep(len);
+        let result = |owner| cuts.part(&slots(if owner == size - 1 { size - 2 } else { size - 1 }), owner);
+        reduction.fold(size, |rank| cuts.part(&if rank == me { input.clone() } else { slots(rank) }, me), &result(me));
         rounds.post(send.len());
         if root.is_none_or(|root| root == me) {
             for k in 0..size {
                 let rank = team.ahead(k);
                 rounds.arrival(rank).await;
-                cuts.part(&recv.slice(offset, len), rank).copy_from(&rounds.inbox(rank, cuts.len(rank)));
+                deliver(&cuts.part(&recv.slice(offset, len), rank), &result(rank));
             }
         }
     }

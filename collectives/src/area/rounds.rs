@@ -4,15 +4,17 @@ use std::future::poll_fn;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
+use railmpi_btl_api::host;
 use railmpi_datatype::Buffer;
 
-use super::memory::DEPTH;
 use crate::table::CROWDED_CHUNK;
 use crate::team::Team;
 use crate::{Area, Channel, Error};
 
 /// How often a post is looked at before the caller gets its turn back, where ranks have a core each.
 const LOOKS: u32 = 128;
+/// Asking for more than this ahead would take longer than the wait for a post.
+const PREPARED_BYTES: usize = 2048;
 
 pub(super) struct Rounds<'a, C> {
     channel: &'a C,
@@ -20,7 +22,7 @@ pub(super) struct Rounds<'a, C> {
 }
 
 impl<'a, C: Channel> Rounds<'a, C> {
-    #[inline]
+    #[inline(always)]
     pub fn new(team: &Team<'a, C>) -> Self {
         let area = team.area().expect("the table chose shared memory for a team that has it");
         debug_assert_eq!((area.rank, area.ranks), (team.rank, team.size));
@@ -44,28 +46,61 @@ impl<'a, C: Channel> Rounds<'a, C> {
         has_posted(0) || (!self.channel.layout().is_crowded() && (0..LOOKS).any(has_posted))
     }
 
-    /// Waits until all ranks have posted `round`.
+    /// Whether all ranks have posted `round`. Those below `next` are known to have.
+    #[inline(always)]
+    fn has_reached(&self, round: u64, next: &mut usize) -> bool {
+        if self.area.horizon.load(Relaxed) < round {
+            while *next < self.area.ranks {
+                if *next != self.area.rank && !self.sees_post(*next, round) {
+                    return false;
+                }
+                *next += 1;
+            }
+            self.area.horizon.store(round, Relaxed);
+        }
+        true
+    }
+
     #[inline]
     fn reach(&self, round: u64) -> impl Future<Output = ()> {
-        let (area, mut next) = (self.area, 0);
-        poll_fn(move |_| {
-            if area.horizon.load(Relaxed) < round {
-                while next < area.ranks {
-                    if next != area.rank && !self.sees_post(next, round) {
-                        return Poll::Pending;
-                    }
-                    next += 1;
-                }
-                area.horizon.store(round, Relaxed);
-            }
-            Poll::Ready(())
-        })
+        let mut next = 0;
+        poll_fn(move |_| if self.has_reached(round, &mut next) { Poll::Ready(()) } else { Poll::Pending })
+    }
+
+    /// Whether [`Rounds::claim`] is known not to wait.
+    #[inline(always)]
+    pub fn may_post(&self) -> bool {
+        self.area.free_after(self.current() + 1).load(Relaxed) <= self.area.horizon.load(Relaxed)
+    }
+
+    /// Whether [`Rounds::everyone`] would not wait.
+    #[inline(always)]
+    pub fn has_everyone(&self) -> bool {
+        self.has_reached(self.current(), &mut 0)
     }
 
     /// Waits until this rank may post the next round.
     #[inline]
     pub fn claim(&self) -> impl Future<Output = ()> {
-        self.reach((self.current() + 2).saturating_sub(DEPTH))
+        self.reach(self.area.free_after(self.current() + 1).load(Relaxed))
+    }
+
+    /// Keeps the current round's slots, of `len` bytes each, through the next one, and gives each rank's.
+    #[inline]
+    pub fn keep(&self, len: usize) -> impl Fn(usize) -> Buffer {
+        let (area, round) = (self.area, self.current());
+        area.free_after(round).store(round + 2, Relaxed);
+        move |rank| area.payload(rank, round, len)
+    }
+
+    /// Asks for the lines of the next slot while this rank has nothing to do but wait, since the next round is often
+    /// like this one.
+    #[inline]
+    pub fn prepare_next(&self, len: usize) {
+        if len > Area::SHORT {
+            let next = self.outbox(len).contiguous().expect("a slot is plain bytes");
+            (0..len.min(PREPARED_BYTES)).step_by(64).for_each(|at| host::prefetch_for_writing(next.wrapping_add(at)));
+        }
     }
 
     /// The claimed slot.
@@ -76,10 +111,11 @@ impl<'a, C: Channel> Rounds<'a, C> {
 
     /// Makes the claimed round the current one, and gives up the slots of the last. The note is the collective's
     /// length in bytes.
-    #[inline]
+    #[inline(always)]
     pub fn post(&self, note: usize) {
         let round = self.current() + 1;
         self.area.round.store(round, Relaxed);
+        self.area.free_after(round).store(round + 1, Relaxed);
         self.area.post(round, note, |local| self.channel.wake(self.channel.layout().local(local)));
     }
 

@@ -12,6 +12,7 @@ mod long_double {
 }
 
 use std::ops::{BitAnd, BitOr, BitXor};
+use std::sync::OnceLock;
 
 use long_double::LongDouble;
 pub(crate) use long_double::{long_double_from_quad, long_double_to_quad};
@@ -123,7 +124,14 @@ fn better<V, I: Ordered>(a: Located<V, I>, b: Located<V, I>, a_wins: bool, b_win
 
 /// The kernel of `op` on `basic`, or `None` where MPI forbids the combination. Beyond the standard, characters count
 /// as integers, and all integers allow the logical operations.
+#[inline]
 pub fn kernel(op: Op, basic: Basic) -> Option<Kernel> {
+    static KNOWN: [[OnceLock<Option<Kernel>>; Op::ALL.len()]; Basic::ALL.len()] =
+        [const { [const { OnceLock::new() }; _] }; _];
+    *KNOWN[basic as usize][op as usize].get_or_init(|| find(op, basic))
+}
+
+fn find(op: Op, basic: Basic) -> Option<Kernel> {
     match (basic.class(), basic.size()) {
         (Class::Pair(..), _) => located(op, basic),
         (_, size) if op == Op::Replace => chosen::<false>(size),

@@ -99,12 +99,6 @@ impl Data {
         Some(std::ptr::slice_from_raw_parts_mut(self.0.pointer(), len))
     }
 
-    #[inline(always)]
-    pub fn bytes(&self) -> Option<&[u8]> {
-        // SAFETY: the program vouches for them during the call.
-        self.run().map(|run| unsafe { &*run })
-    }
-
     /// Goes the long way.
     #[inline(always)]
     pub fn then<T>(self, go: impl FnOnce(Buffer) -> Result<T>) -> Result<T> {

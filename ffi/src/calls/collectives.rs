@@ -7,7 +7,7 @@ use super::bundle::{Part, Parts, Side};
 use super::requests::Handle;
 use crate::kind::Address;
 
-#[inline]
+#[inline(always)]
 pub fn run(operation: Collective, comm: CommRef) -> Result<()> {
     comm.collective(&operation)
 }
@@ -30,6 +30,7 @@ pub(super) fn roles(root: Root, comm: CommRef) -> Result<(bool, bool)> {
 }
 
 /// Refuses a send buffer that is the receive buffer, which would go wrong in ways that are hard to find.
+#[inline]
 pub(super) fn check_apart(send: Address, recv: Address, moves_data: bool) -> Result<()> {
     ensure!(
         send != recv || send.pointer().is_null() || !moves_data,
@@ -39,6 +40,7 @@ pub(super) fn check_apart(send: Address, recv: Address, moves_data: bool) -> Res
     Ok(())
 }
 
+#[inline]
 pub(super) fn check_in_place(at: Address, comm: CommRef) -> Result<()> {
     ensure!(at != Address::IN_PLACE || !comm.is_inter(), Buffer, "an intercommunicator does not take MPI_IN_PLACE");
     Ok(())

@@ -143,6 +143,9 @@ pub fn wait_all(requests: &mut [Handle], statuses: StatusRef) -> Outcome {
     let (mpi, mut first_failure, mut next) = (mpi()?, None, 0);
     loop {
         let mut collector = mpi.collector();
+        if first_failure.is_none() {
+            next += Handle::collect_arrivals(&mut requests[next..], &mut collector, statuses.at(next));
+        }
         while first_failure.is_none()
             && requests.get_mut(next).is_some_and(|request| request.collect(&mut collector, statuses.at(next)))
         {

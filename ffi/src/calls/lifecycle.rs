@@ -36,9 +36,14 @@ fn no_world() -> Error {
 }
 
 #[inline(always)]
-pub fn world() -> Result<CommRef> {
+pub(super) fn usable_world() -> Option<CommRef> {
     // SAFETY: `WORLD` keeps the object for ever.
-    unsafe { USABLE.load(Acquire).as_ref() }.ok_or_else(no_world)
+    unsafe { USABLE.load(Acquire).as_ref() }
+}
+
+#[inline(always)]
+pub fn world() -> Result<CommRef> {
+    usable_world().ok_or_else(no_world)
 }
 
 /// `MPI_COMM_WORLD` and `MPI_COMM_SELF`, while they are usable.

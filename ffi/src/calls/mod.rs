@@ -27,6 +27,7 @@ pub mod p2p;
 pub mod packing;
 pub mod partitioned;
 pub mod processes;
+pub mod quick;
 pub mod reductions;
 pub mod representations;
 pub mod requests;

@@ -15,22 +15,14 @@ use crate::state::mpi;
 pub struct Claimed(pub Mutex<Option<Message>>);
 tabled!(Claimed, 4);
 
-// The four calls of the hot path try the short way, and leave all else to a function of its own.
-
-#[inline(always)]
-pub fn send(mode: SendMode, data: Data, to: Rank, tag: Tag, comm: CommRef) -> Result<()> {
-    match data.bytes().and_then(|bytes| comm.send_tiny(bytes, to, tag, mode)) {
-        Some(outcome) => outcome,
-        None => data.then(move |data| comm.send(data, to, tag, mode)),
-    }
+#[inline]
+pub fn send(mode: SendMode, data: Buffer, to: Rank, tag: Tag, comm: CommRef) -> Result<()> {
+    comm.send(data, to, tag, mode)
 }
 
-#[inline(always)]
-pub fn start_send(mode: SendMode, data: Data, to: Rank, tag: Tag, comm: CommRef) -> Result<Handle> {
-    match data.bytes().and_then(|bytes| comm.start_send_tiny(bytes, to, tag, mode)) {
-        Some(pending) => Ok(pending.map_or(Handle::SENT, Handle::plain)),
-        None => data.then(move |data| Ok(Handle::of(comm.start_send(data, to, tag, mode)?, comm))),
-    }
+#[inline]
+pub fn start_send(mode: SendMode, data: Buffer, to: Rank, tag: Tag, comm: CommRef) -> Result<Handle> {
+    Ok(Handle::of(comm.start_send(data, to, tag, mode)?, comm))
 }
 
 pub fn prepare_send(mode: SendMode, data: Buffer, to: Rank, tag: Tag, comm: CommRef) -> Result<Handle> {
@@ -46,13 +38,9 @@ pub fn recv(into: Data, from: Rank, tag: Tag, comm: CommRef, status: StatusRef) 
     }
 }
 
-#[inline(always)]
-pub fn start_recv(into: Data, from: Rank, tag: Tag, comm: CommRef) -> Result<Handle> {
-    // SAFETY: the program vouches for the bytes until the receive is complete.
-    match into.run().and_then(|run| unsafe { comm.post_recv(run, from, tag) }) {
-        Some(id) => Ok(Handle::plain(id)),
-        None => into.then(move |into| Ok(Handle::of(comm.start_recv(into, from, tag)?, comm))),
-    }
+#[inline]
+pub fn start_recv(into: Buffer, from: Rank, tag: Tag, comm: CommRef) -> Result<Handle> {
+    Ok(Handle::of(comm.start_recv(into, from, tag)?, comm))
 }
 
 pub fn prepare_recv(into: Buffer, from: Rank, tag: Tag, comm: CommRef) -> Result<Handle> {

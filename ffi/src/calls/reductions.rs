@@ -10,6 +10,7 @@ use super::{CommRef, TypeRef};
 use crate::kind::{Address, Array};
 
 /// `count` elements to combine, of which this rank keeps `kept`.
+#[inline(always)]
 fn operands(send: Address, recv: Address, count: usize, kept: usize, ty: TypeRef, comm: CommRef) -> Result<Operands> {
     check_in_place(send, comm)?;
     check_apart(send, recv, kept != 0 && !comm.is_inter())?;
@@ -46,7 +47,7 @@ pub fn reduce(
     Ok(Collective::Reduce(operands, op?.on(ty)?, root))
 }
 
-#[inline]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub fn allreduce(
     send: Address,
     recv: Address,

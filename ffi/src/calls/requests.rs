@@ -85,6 +85,12 @@ impl Handle {
         (!self.is_null()).then_some(self.0)
     }
 
+    /// The bits of one that is not null.
+    #[inline(always)]
+    pub(super) fn raw(self) -> u32 {
+        self.0
+    }
+
     #[inline(always)]
     pub fn is_null(self) -> bool {
         self == Self::NULL
@@ -121,6 +127,16 @@ impl Handle {
             _ => None,
         };
         done.map(|done| status.report(done)).inspect(|_| *self = Self::NULL).is_some()
+    }
+
+    /// Ends the first of some requests, as far as they are receives whose messages arrive in order, and says how many.
+    #[inline(always)]
+    pub fn collect_arrivals(requests: &mut [Self], collector: &mut Collector<'_>, statuses: StatusRef) -> usize {
+        // What is not a plain request gives a number that no request has.
+        let shorts = requests.iter().map(|request| request.0 ^ PLAIN);
+        let count = collector.collect_arrivals(shorts, move |index, done| drop(statuses.at(index).report(done)));
+        requests[..count].fill(Self::NULL);
+        count
     }
 
     #[inline(always)]
@@ -168,7 +184,7 @@ impl Handle {
 
     fn find_object(self) -> Result<Found> {
         let pending = self.pending()?;
-        let active = matches!(pending.nature, Nature::Generalized(_)) || pending.active.lock().is_some();
+        let active = matches!(pending.nature, Nature::Once | Nature::Generalized(_)) || pending.active.lock().is_some();
         Ok(if active { Found::Object(pending) } else { Found::Inactive })
     }
 }
@@ -242,6 +258,15 @@ impl Found {
         handle: &mut Handle,
         status: StatusRef,
     ) -> Result<(), Failure> {
+        if let Self::Object(pending) = self
+            && let Nature::Once = pending.nature
+        {
+            let done = mpi.wait(call, || pending.active.lock().as_mut().map(|request| request.status(mpi).cloned())?);
+            let pending = super::retract(pending, Class::Request)?;
+            *handle = Handle::NULL;
+            pending.staged.lock().iter_mut().for_each(Staged::finish);
+            return status.report(done).map_err(|error| pending.blame(error));
+        }
         mpi.wait(call, || self.is_settled(mpi).then_some(()));
         let outcome = self.inspect(mpi, status);
         match self {

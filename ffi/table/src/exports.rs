@@ -157,11 +157,22 @@ pub(crate) fn exports() -> String {
         if function.is("fortran") {
             return format!("#[unsafe(no_mangle)] unsafe extern \"C\" fn {name}{signature} {{ {} }}\n", body(function));
         }
+        let (passed, mut body) = (passed.join(", "), body(function));
+        if function.is("quick") {
+            let call = function.standard_name();
+            body = format!(
+                "#[inline(never)] unsafe extern \"C\" fn general{signature} {{ {body} }}\
+                 match quick::{}::<A>({passed}) {{\
+                     Some(outcome) => conclude::<A>(\"{call}\", outcome.map_err(Into::into), move || {}),\
+                     None => general({passed}),\
+                 }}",
+                call.trim_start_matches("MPI_").trim_end_matches("_c").to_lowercase(),
+                subject(function),
+            );
+        }
         format!(
-            "#[unsafe(no_mangle)] #[inline(never)] unsafe extern \"C\" fn P{name}{signature} {{ {} }}\n\
-             #[unsafe(no_mangle)] unsafe extern \"C\" fn {name}{signature} {{ P{name}({}) }}\n",
-            body(function),
-            passed.join(", "),
+            "#[unsafe(no_mangle)] #[inline(never)] unsafe extern \"C\" fn P{name}{signature} {{ {body} }}\n\
+             #[unsafe(no_mangle)] unsafe extern \"C\" fn {name}{signature} {{ P{name}({passed}) }}\n"
         )
     };
     // A Fortran library fills these in when it is loaded.

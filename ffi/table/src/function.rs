@@ -28,7 +28,7 @@
 //! `file` (its errors go to the handler of `MPI_FILE_NULL`), `tool` (it returns a code of the tool interface and calls no
 //! handler), `c` (Fortran does not have it), `fortran` (it is a private `RAILMPI_` export, which Fortran calls in place
 //! of the function of its name), `nullable` (its first handle may be null, and comes as an `Option`), `extension`
-//! (it is an `MPIX_` function) and `variadic`.
+//! (it is an `MPIX_` function), `quick` (the function of its name in `calls::quick` is tried first) and `variadic`.
 
 use crate::kind::Kind;
 

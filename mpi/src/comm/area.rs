@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use railmpi_btl_api::host::{self, SharedMemory, Ticket};
 use railmpi_collectives::{Area, Channel, Layout};
 
-use super::{Comm, Form, Team, Teams};
+use super::{Comm, Form, Lane, Team, Teams};
 use crate::Result;
 use crate::progress::Rouser;
 
@@ -60,6 +60,13 @@ impl Comm {
             (teams.local.layout, teams.local.area) = (&agreed.layout, agreed.area.as_ref().map(|(area, _)| area));
         }
         self.mpi().block_on(call, teams.local.area.map_or(Rouser::Engine, Rouser::Area), run(&teams))
+    }
+
+    /// The channel of a blocking collective that sends no message, once there is an area.
+    #[inline(always)]
+    pub(crate) fn team_in_area(&self) -> Option<(Team<'_>, &Area)> {
+        let Agreed { layout, area: Some((area, _)) } = &**self.sharing.agreed.get()? else { return None };
+        Some((Team { area: Some(area), ..self.team_with(layout, Lane::PEERS, 0) }, area))
     }
 
     #[inline(never)]

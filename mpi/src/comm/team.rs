@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{self, Poll, Waker};
+use std::task::{self, Poll};
 
 use railmpi_collectives::{self as coll, Area, Blocks, Channel, Layout, Tuning};
 use railmpi_datatype::Buffer;
@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Comm, Side, Traffic};
+use crate::progress::NO_WAKER;
 use crate::{Class, Error, Group, Mpi, Result};
 
 /// The forms of collective. Each has its own range of tags, since programs in wide use start a blocking and a
@@ -30,7 +31,7 @@ pub(crate) struct Lane(i32);
 
 impl Lane {
     /// Collectives among the ranks that the communicator's ranks refer to.
-    const PEERS: Self = Self(0);
+    pub const PEERS: Self = Self(0);
     /// Collectives within the local group of an intercommunicator.
     const NEAR: Self = Self(1 << 29);
     /// Between the leaders that make an intercommunicator.
@@ -65,7 +66,7 @@ impl<'a> Transfer<'a> {
             self.request = None;
             return Poll::Ready(Some(done));
         }
-        if !context.waker().will_wake(Waker::noop()) {
+        if !std::ptr::eq(context.waker(), NO_WAKER) {
             engine.wake_on_completion(id, context.waker());
         }
         Poll::Pending
@@ -298,7 +299,7 @@ impl Mpi {
         if *group != self.world_group() && group.peers().any(|peer| peer.0 >= self.job.size) {
             Layout::new(0..group.size() as u64, rank, crowded)
         } else if hosts.count() == 1 {
-            Layout::one_host(group.size(), rank, crowded)
+            Layout::one_host(group.size(), rank, crowded || self.launched_crowded)
         } else {
             Layout::new(group.peers().map(|peer| hosts.host_of(peer.0).into()), rank, crowded)
         }
@@ -318,7 +319,11 @@ impl Comm {
     /// A channel to the ranks that this communicator's ranks refer to.
     #[inline(always)]
     pub(crate) fn team(&self, lane: Lane, tag: i32) -> Team<'_> {
-        let layout = self.layout.get_or_init(|| self.mpi().layout_of(self.group(), self.rank, false));
+        self.team_with(self.layout.get_or_init(|| self.mpi().layout_of(self.group(), self.rank, false)), lane, tag)
+    }
+
+    #[inline(always)]
+    pub(super) fn team_with<'a>(&'a self, layout: &'a Layout, lane: Lane, tag: i32) -> Team<'a> {
         let context = self.context(Traffic::Library);
         Team { mpi: self.mpi(), side: &self.peers, rank: self.rank, lane, context, tag, layout, area: None }
     }

@@ -88,6 +88,8 @@ pub struct Mpi {
     pub(crate) tasks: Tasks,
     pub(crate) sleepers: Sleepers,
     crowded: AtomicBool,
+    /// Whether all ranks of the job know, without asking each other, that they outnumber their cores.
+    pub(crate) launched_crowded: bool,
     /// How long a wait yields before it sleeps.
     pub(crate) patience: Duration,
     pub(crate) hang_report_after: Option<Duration>,
@@ -127,6 +129,7 @@ impl Mpi {
             tasks: Tasks::default(),
             sleepers: Sleepers::new()?,
             crowded: AtomicBool::new(false),
+            launched_crowded: host::cores_at_launch().is_some_and(|cores| job.size > cores),
             patience: Duration::from_micros(settings.number(&params::SLEEP_AFTER)),
             hang_report_after: hang_report_after.map(Duration::from_secs),
             tuning: Tuning::new(&settings),

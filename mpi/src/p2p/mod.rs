@@ -67,7 +67,7 @@ impl Comm {
     #[inline(always)]
     fn try_tiny(&self, bytes: &[u8], to: Rank, tag: Tag, mode: Mode) -> Option<Option<RequestId>> {
         let to = Some(to.0 as u32 as usize).filter(|&to| to < self.peer_count() && tag.0 >= 0)?;
-        let ((peer, envelope), mut engine) = (self.address(to, tag.0), self.mpi().engine());
+        let ((peer, envelope), mut engine) = (self.address(to, tag.0), self.mpi().unshared_engine()?);
         let started = engine.send_tiny(self.context(Traffic::Program), peer, envelope, bytes, mode)?;
         if mode.attended {
             engine.end_burst();
@@ -75,18 +75,16 @@ impl Comm {
         Some(if let Started::Pending(id) = started { Some(id) } else { None })
     }
 
-    /// The short way of [`Comm::send`], for a few bytes. With `None` nothing has happened.
+    /// The short way of [`Comm::send`], for a standard send of a few bytes. With `None` nothing has happened.
     #[inline(always)]
-    pub fn send_tiny(&self, bytes: &[u8], to: Rank, tag: Tag, mode: SendMode) -> Option<Result<()>> {
-        let pending =
-            self.try_tiny(bytes, to, tag, Mode { synchronous: mode == SendMode::Synchronous, attended: true })?;
-        Some(pending.map_or(Ok(()), |id| self.finish_send(id, "MPI_Send")))
+    pub fn send_tiny(&self, bytes: &[u8], to: Rank, tag: Tag) -> Option<Result<()>> {
+        Some(self.try_tiny(bytes, to, tag, Mode::BLOCKING)?.map_or(Ok(()), |id| self.finish_send(id, "MPI_Send")))
     }
 
     /// The same for [`Comm::start_send`]. A send that is not complete at once gives its request.
     #[inline(always)]
-    pub fn start_send_tiny(&self, bytes: &[u8], to: Rank, tag: Tag, mode: SendMode) -> Option<Option<RequestId>> {
-        self.try_tiny(bytes, to, tag, Mode { synchronous: mode == SendMode::Synchronous, attended: false })
+    pub fn start_send_tiny(&self, bytes: &[u8], to: Rank, tag: Tag) -> Option<Option<RequestId>> {
+        self.try_tiny(bytes, to, tag, Mode::NONBLOCKING)
     }
 
     /// The short way of [`Comm::start_recv`], for one run of bytes when no message waits. With `None` nothing has happened.
@@ -98,22 +96,17 @@ impl Comm {
         let valid = tag.0 >= ANY && (from == Rank::ANY || (from.0 as u32 as usize) < self.peer_count());
         let wanted = valid.then_some(Selector { source: from.0, tag: tag.0 })?;
         // SAFETY: the caller vouches for the bytes.
-        self.mpi()
-            .engine()
-            .post(self.context(Traffic::Program), wanted, || unsafe { Buffer::bytes(into.cast(), into.len()) })
+        let into = || unsafe { Buffer::bytes(into.cast(), into.len()) };
+        self.mpi().unshared_engine()?.post(self.context(Traffic::Program), wanted, into)
     }
 
     /// Sends a message.
     #[inline(always)]
     pub fn send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<()> {
+        let base = data.contiguous().filter(|_| !data.is_empty() && mode == SendMode::Standard);
         // SAFETY: the buffer vouches for its bytes.
-        let bytes = data
-            .contiguous()
-            .filter(|_| !data.is_empty())
-            .map(|base| unsafe { std::slice::from_raw_parts(base, data.len()) });
-        bytes
-            .and_then(|bytes| self.send_tiny(bytes, to, tag, mode))
-            .unwrap_or_else(|| self.send_any(data, to, tag, mode))
+        let bytes = base.map(|base| unsafe { std::slice::from_raw_parts(base, data.len()) });
+        bytes.and_then(|bytes| self.send_tiny(bytes, to, tag)).unwrap_or_else(|| self.send_any(data, to, tag, mode))
     }
 
     fn send_any(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<()> {
@@ -152,8 +145,8 @@ impl Comm {
     pub fn recv(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Status> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Status::NULL) };
         Ok(match into.contiguous().map(|base| (base, into.len())) {
-            // SAFETY: the buffer vouches for its bytes.
             Some((base, len)) => {
+                // SAFETY: the buffer vouches for its bytes.
                 self.mpi().receive(self.context(Traffic::Program), wanted, || unsafe { Buffer::bytes(base, len) })
             }
             None => self.recv_scattered(into, wanted),

@@ -64,19 +64,27 @@ impl<T> Lock<T> {
         self.owner.load(Relaxed) != this_thread()
     }
 
+    /// Locks it if the caller still has the bias.
     #[inline(always)]
-    pub fn lock(&self) -> Guard<'_, T> {
+    pub fn lock_as_owner(&self) -> Option<Guard<'_, T>> {
         if !self.is_shared() {
             assert!(!self.owner_inside.load(Relaxed), "MPI was called from a signal handler, or from within itself");
             self.owner_inside.store(true, Relaxed);
             compiler_fence(SeqCst);
             if self.owner.load(Relaxed) != NOBODY {
-                return Guard { lock: self, shared: false, stays_on_thread: PhantomData };
+                return Some(Guard { lock: self, shared: false, stays_on_thread: PhantomData });
             }
             self.owner_inside.store(false, Release);
         }
-        self.lock_mutex();
-        Guard { lock: self, shared: true, stays_on_thread: PhantomData }
+        None
+    }
+
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_, T> {
+        self.lock_as_owner().unwrap_or_else(|| {
+            self.lock_mutex();
+            Guard { lock: self, shared: true, stays_on_thread: PhantomData }
+        })
     }
 
     #[cold]

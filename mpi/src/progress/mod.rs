@@ -14,7 +14,6 @@ mod task;
 
 use std::ops::{Deref, DerefMut};
 use std::pin::pin;
-use std::task::{Context, Poll, Waker};
 
 use railmpi_datatype::Buffer;
 use railmpi_pml::{Completion, Engine, Received, RequestId, Selector};
@@ -24,7 +23,7 @@ pub(crate) use in_flight::InFlight;
 pub(crate) use lock::Lock;
 pub(crate) use signal::Signal;
 pub(crate) use sleep::Sleepers;
-pub(crate) use task::{Task, Tasks};
+pub(crate) use task::{NO_WAKER, Task, Tasks, output_now};
 
 use crate::{Mpi, Status};
 
@@ -67,6 +66,12 @@ impl Mpi {
     #[inline(always)]
     pub(crate) fn engine(&self) -> EngineGuard<'_> {
         EngineGuard { guard: self.engine.lock(), sleepers: &self.sleepers }
+    }
+
+    /// The same for the short ways, unless several threads use it.
+    #[inline(always)]
+    pub(crate) fn unshared_engine(&self) -> Option<EngineGuard<'_>> {
+        self.engine.lock_as_owner().map(|guard| EngineGuard { guard, sleepers: &self.sleepers })
     }
 
     /// Polls once, and says whether anything happened.
@@ -182,11 +187,8 @@ impl Mpi {
     /// Runs a future on this thread. It is polled in every turn, so it needs no waker.
     #[inline]
     pub(crate) fn block_on<F: Future>(&self, call: &'static str, rouser: Rouser<'_>, future: F) -> F::Output {
-        let (mut future, mut context) = (pin!(future), Context::from_waker(Waker::noop()));
-        let output = self.wait_for(call, rouser, || match future.as_mut().poll(&mut context) {
-            Poll::Ready(output) => Some(output),
-            Poll::Pending => None,
-        });
+        let mut future = pin!(future);
+        let output = self.wait_for(call, rouser, || output_now(future.as_mut()));
         self.end_burst();
         output
     }

@@ -1,8 +1,10 @@
 //! Operations that go on while the program does something else: futures that the wait loop runs when they are woken.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Poll, Waker};
 
 use async_task::Runnable;
 use crossbeam_queue::SegQueue;
@@ -11,6 +13,15 @@ use crate::Mpi;
 
 /// Dropping it cancels the future; `detach` lets that run to its end.
 pub(crate) type Task<T> = async_task::Task<T>;
+
+/// The waker of a future that is polled again and again in any case. A static has one address, which tells it apart.
+pub(crate) static NO_WAKER: &Waker = Waker::noop();
+
+/// Polls such a future once.
+#[inline(always)]
+pub(crate) fn output_now<F: Future + ?Sized>(future: Pin<&mut F>) -> Option<F::Output> {
+    if let Poll::Ready(output) = future.poll(&mut Context::from_waker(NO_WAKER)) { Some(output) } else { None }
+}
 
 /// The tasks that have been woken, by whichever thread.
 #[derive(Default)]

@@ -47,6 +47,23 @@ impl<T> Posted<T> {
         }
     }
 
+    /// Whether a push would neither grow the list nor file anything.
+    #[inline(always)]
+    pub(crate) fn has_plain_room(&self) -> bool {
+        !self.indexed && self.list.has_room()
+    }
+
+    /// The oldest receive, unless there is an index.
+    #[inline(always)]
+    pub(crate) fn next_in_line(&self) -> Option<(Selector, &T)> {
+        self.list.oldest().filter(|_| !self.indexed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn remove_next_in_line(&mut self) {
+        self.list.pop_if(|_| true);
+    }
+
     #[inline(never)]
     fn file(&mut self, wanted: Selector, place: u32) {
         let filing = self.filing.get_or_insert_default();

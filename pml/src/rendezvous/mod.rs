@@ -24,7 +24,7 @@ const LEAST_STRIPE: usize = 32 << 10;
 /// The length of the frames that copy a message. Where processors do the copying, a short message is cut finer, so
 /// that its receiver can begin before its sender has finished.
 pub(crate) fn frame_size(caps: &Caps, message: usize) -> usize {
-    if caps.latency_ns < 500 { (message / 2).next_power_of_two().max(4096).min(caps.max_frame) } else { caps.max_frame }
+    if caps.latency_ns < 500 { (message / 4).next_power_of_two().max(4096).min(caps.max_frame) } else { caps.max_frame }
 }
 
 impl Engine {

@@ -144,7 +144,33 @@ impl Program {
     fn post(&mut self, rank: usize, wish: Entry) {
         let message = self.matchers[rank].claim(wish);
         self.matchers[rank].posted.extend(message.is_none().then_some(wish));
-        self.receive(rank, message, |at, into| at.engine.recv(at.contexts[wish.context], wish.selector, into.buffer()));
+        self.receive(rank, message, |Rank { engine, contexts, .. }, into| {
+            let (context, into) = (contexts[wish.context], into.buffer());
+            engine
+                .post(context, wish.selector, || into.clone())
+                .unwrap_or_else(|| engine.recv(context, wish.selector, into))
+        });
+    }
+
+    /// The short way of a wait for a rank's receives, from one of its oldest on.
+    fn collect_arrivals(&mut self, rank: usize) {
+        let pending = self.receives.iter().enumerate().filter(|(_, receive)| receive.rank == rank);
+        let pending = pending.filter_map(|(number, receive)| Some((number, receive.request?.short())));
+        let (awaited, mut done): (Vec<_>, _) = (pending.skip(self.rng.usize(..4) / 3).collect(), Vec::new());
+        let (shorts, polls) = (awaited.iter().map(|(_, short)| *short), self.rng.u32(1..20));
+        let engine = &mut self.cluster.ranks[rank].engine;
+        let count = engine.collect_arrivals(shorts, polls, |index, summary| done.push((awaited[index].0, summary)));
+        assert_eq!(count, done.len());
+        done.iter().for_each(|(number, _)| self.receives[*number].request = None);
+        self.hear(rank);
+        done.into_iter().for_each(|(number, summary)| self.check_received(number, summary));
+    }
+
+    fn check_received(&mut self, receive: usize, summary: Summary) {
+        let number = self.receives[receive].message.expect("the matcher has a message for it too");
+        assert_eq!(summary, self.summary(number));
+        assert!(self.receives[receive].memory.holds(&payload(number, summary.len)));
+        self.receives[receive].memory.wipe();
     }
 
     /// The short way of a blocking receive, whose polls the matcher hears of only after the receive.
@@ -158,10 +184,7 @@ impl Program {
         self.receives.push(Receive { rank, memory, request, detached: false, message });
         self.hear(rank);
         if let Received::Done(summary) = received {
-            let number = self.receives[wish.number].message.expect("the matcher has a message for it too");
-            assert_eq!(summary, self.summary(number));
-            assert!(self.receives[wish.number].memory.holds(&payload(number, summary.len)));
-            self.receives[wish.number].memory.wipe();
+            self.check_received(wish.number, summary);
         }
     }
 
@@ -285,6 +308,7 @@ impl Program {
                     engine.retire_context(contexts[back]);
                     self.matchers[rank].retire(back);
                 }
+                73..80 => self.collect_arrivals(rank),
                 _ => (0..back).for_each(|_| self.step(rank)),
             }
         }

@@ -19,6 +19,7 @@ const NEEDS: &[(&str, &str)] = &[
     ("ip", "iproute2"),
     ("nft", "nftables"),
     ("mpiexec.hydra", "mpich"),
+    ("libpmix.so.2", "libpmix2"),
     ("libfabric.so.1", "libfabric1"),
     ("libibverbs.so.1", "libibverbs1"),
     ("libibverbs", "ibverbs-providers"),
@@ -35,6 +36,8 @@ enum Part {
     Crates,
     /// Fortran programs, and the examples.
     Programs,
+    /// One binary under Slurm, Hydra and PRRTE.
+    Launchers,
     /// Verbs, on this host's adapter or else on Soft-RoCE in a guest.
     Rdma,
     /// The tarball, the wheel and `cargo install`, each away from the checkout.
@@ -95,6 +98,7 @@ fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
                 cmd!(shell, "timeout {LIMIT} {script} {prefix}").run()?;
             }
         }
+        Part::Launchers => cmd!(shell, "timeout {LIMIT} tests/rigs/launcher-jobs {prefix}").run()?,
         Part::Packages => {
             let packages = prefix.with_file_name("packages");
             cmd!(shell, "cargo xtask dist --profile dev --out {packages}").run()?;

@@ -30,7 +30,8 @@ pub fn install(label: String) {
                 continue;
             }
             action.sa_sigaction = report as extern "C" fn(c_int) as usize;
-            action.sa_flags = libc::SA_ONSTACK | libc::SA_RESETHAND;
+            // Only an overflow needs another stack, and one that a thread has from elsewhere may be too small to unwind on.
+            action.sa_flags = libc::SA_RESETHAND | if signal == libc::SIGSEGV { libc::SA_ONSTACK } else { 0 };
             libc::sigaction(signal, &action, null_mut());
         }
         if signal == libc::SIGSEGV {
@@ -44,7 +45,7 @@ fn provide_stack() {
     // SAFETY: all zeros is a valid description of a stack, and the mapping is never freed.
     unsafe {
         let mut stack: libc::stack_t = std::mem::zeroed();
-        if libc::sigaltstack(null(), &mut stack) != 0 || stack.ss_flags & libc::SS_DISABLE == 0 {
+        if libc::sigaltstack(null(), &mut stack) != 0 || stack.ss_size >= STACK_BYTES {
             return;
         }
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);

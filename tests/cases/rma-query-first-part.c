@@ -19,14 +19,18 @@ int main(int argc, char **argv)
 {
     char memory[64], *base;
     MPI_Win win;
+    MPI_Comm host;
     MPI_Init(&argc, &argv);
     int rank = rank_in(MPI_COMM_WORLD), first = size_of(MPI_COMM_WORLD) / 2, size = rank < first ? 0 : 10 + rank;
     MPI_Win_create(memory, size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
     check_first(&win, first);
     MPI_Win_allocate(size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win);
     check_first(&win, first);
-    MPI_Win_allocate_shared(size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win);
-    check_first(&win, first);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    if (size_of(host) == size_of(MPI_COMM_WORLD)) {
+        MPI_Win_allocate_shared(size, 1, MPI_INFO_NULL, host, &base, &win);
+        check_first(&win, first);
+    }
     MPI_Finalize();
     return 0;
 }

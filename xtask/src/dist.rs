@@ -93,18 +93,16 @@ fn make_wheel(shell: &Shell, tree: &Path, glibc: u32, out: &Path) -> Result<()> 
 }
 
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
-    let out = shell.create_dir(std::path::absolute(options.out.clone().unwrap_or(output_folder("dist")))?)?;
+    install::build(shell, &options.profile, None)?;
+    pack(shell, &options.profile, &options.out.clone().unwrap_or(output_folder("dist")))
+}
+
+/// Makes the packages of what has been built in a profile.
+pub fn pack(shell: &Shell, profile: &str, out: &Path) -> Result<()> {
+    let out = shell.create_dir(std::path::absolute(out)?)?;
     let (staging, name) = (shell.create_temp_dir()?, format!("railmpi-{VERSION}"));
     let (staging, tree) = (staging.path(), staging.path().join(&name));
-    install::lay_out(
-        shell,
-        &install::Options {
-            prefix: tree.clone(),
-            features: None,
-            profile: options.profile.clone(),
-            plugin: Vec::new(),
-        },
-    )?;
+    install::lay_out(shell, profile, &tree)?;
     for license in LICENSES {
         shell.copy_file(license, vacated(tree.join("share/doc/railmpi").join(license))?)?;
     }

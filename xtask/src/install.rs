@@ -43,16 +43,18 @@ pub fn output_folder(profile: &str) -> PathBuf {
     target.join(if profile == "dev" { "debug" } else { profile })
 }
 
-fn build(shell: &Shell, options: &Options) -> Result<()> {
-    let profile = &options.profile;
-    let chosen = options.features.iter().flatten().map(|feature| format!("--features=railmpi/{feature}"));
-    let features: Vec<String> =
-        options.features.as_ref().map(|_| "--no-default-features".into()).into_iter().chain(chosen).collect();
+/// Builds what a tree needs, with these transports or else all.
+pub fn build(shell: &Shell, profile: &str, transports: Option<&[String]>) -> Result<()> {
+    let chosen = transports.into_iter().flatten().map(|feature| format!("--features=railmpi/{feature}"));
+    let features: Vec<String> = transports.map(|_| "--no-default-features".into()).into_iter().chain(chosen).collect();
     let packages = PACKAGES.map(|name| format!("--package=railmpi-{name}"));
     cmd!(shell, "cargo build --profile {profile} {packages...} {features...}").run()?;
+    build_audit(shell)
+}
+
+pub fn build_audit(shell: &Shell) -> Result<()> {
     // With unwinding it would need a C library of its own, which every program would then have to load.
-    cmd!(shell, "cargo rustc --release -p railmpi-audit -- -C panic=abort").run()?;
-    Ok(())
+    Ok(cmd!(shell, "cargo rustc --release -p railmpi-audit -- -C panic=abort").run()?)
 }
 
 /// Makes way for a file. Writing over one in place would break the jobs that are running from it.
@@ -81,16 +83,16 @@ fn package_description(library: &str, headers: &str) -> String {
 }
 
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
-    lay_out(shell, options)?;
+    build(&crate::plugin::shell_with(shell, &options.plugin)?, &options.profile, options.features.as_deref())?;
+    lay_out(shell, &options.profile, &options.prefix)?;
     println!("railmpi is installed; put {} on your PATH", std::path::absolute(&options.prefix)?.join("bin").display());
     Ok(())
 }
 
-/// Builds railmpi, and fills the prefix.
-pub fn lay_out(shell: &Shell, options: &Options) -> Result<()> {
-    let prefix = &std::path::absolute(&options.prefix)?;
-    build(&crate::plugin::shell_with(shell, &options.plugin)?, options)?;
-    let (built, place) = (output_folder(&options.profile), |file: &str| vacated(prefix.join(file)));
+/// Fills the prefix with what has been built in a profile.
+pub fn lay_out(shell: &Shell, profile: &str, prefix: &Path) -> Result<()> {
+    let prefix = &std::path::absolute(prefix)?;
+    let (built, place) = (output_folder(profile), |file: &str| vacated(prefix.join(file)));
     for (file, destination) in [
         (built.join("railmpi"), "bin/railmpi"),
         (built.join("mpiexec"), "bin/mpiexec"),

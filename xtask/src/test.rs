@@ -6,6 +6,9 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use xshell::{Shell, cmd};
 
+use crate::dist;
+use crate::install::{self, output_folder};
+
 /// The time limit of one part, in seconds.
 const LIMIT: &str = "900";
 
@@ -88,20 +91,16 @@ fn device_tests(shell: &Shell) -> Result<Vec<String>> {
 
 fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
     match part {
-        Part::Crates => {
-            cmd!(shell, "cargo test --workspace --no-run").run()?;
-            cmd!(shell, "timeout {LIMIT} cargo test --workspace --no-fail-fast").run()?;
-        }
+        Part::Crates => cmd!(shell, "timeout {LIMIT} cargo test --workspace --no-fail-fast").run()?,
         Part::Programs => {
             cmd!(shell, "timeout {LIMIT} cargo test --manifest-path examples/btl-unix/Cargo.toml").run()?;
-            for script in ["tests/fortran/run", "examples/run"] {
-                cmd!(shell, "timeout {LIMIT} {script} {prefix}").run()?;
-            }
+            cmd!(shell, "timeout {LIMIT} tests/fortran/run {prefix}").run()?;
+            cmd!(shell, "timeout {LIMIT} examples/run {prefix}").arg(output_folder("dev")).run()?;
         }
         Part::Launchers => cmd!(shell, "timeout {LIMIT} tests/rigs/launcher-jobs {prefix}").run()?,
         Part::Packages => {
             let packages = prefix.with_file_name("packages");
-            cmd!(shell, "cargo xtask dist --profile dev --out {packages}").run()?;
+            dist::pack(shell, "dev", &packages)?;
             cmd!(shell, "timeout {LIMIT} tests/packages/run {packages}").run()?;
         }
         Part::Rdma => {
@@ -114,22 +113,34 @@ fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Runs some parts one after another, and gives those that have failed.
+fn run_parts<'a>(shell: Shell, parts: impl Iterator<Item = &'a Part>, prefix: &Path) -> Vec<Part> {
+    let fails = |part: &Part| {
+        let start = Instant::now();
+        let outcome = run_part(&shell, *part, prefix).inspect_err(|cause| eprintln!("{cause:#}"));
+        println!("{part:?} took {} s", start.elapsed().as_secs());
+        outcome.is_err()
+    };
+    parts.copied().filter(fails).collect()
+}
+
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     provide_needs(shell, options)?;
-    let prefix = crate::install::output_folder("dev").join("installed");
-    cmd!(shell, "cargo xtask install --profile dev --prefix {prefix}").run()?;
-    shell.set_var("TEST_PREFIX", &prefix);
-    let chosen = <Part as clap::ValueEnum>::value_variants()
-        .iter()
-        .filter(|part| options.parts.is_empty() || options.parts.contains(part));
-    let mut failed = Vec::new();
-    for &part in chosen {
-        let start = Instant::now();
-        if let Err(cause) = run_part(shell, part, &prefix) {
-            eprintln!("{cause:#}");
-            failed.push(part);
-        }
-        println!("{part:?} took {} s", start.elapsed().as_secs());
-    }
+    // One build serves all parts. Building single packages would choose other features, and so compile it all again.
+    cmd!(shell, "cargo build --workspace --lib --bins --tests").run()?;
+    install::build_audit(shell)?;
+    let prefix = &output_folder("dev").join("installed");
+    install::lay_out(shell, "dev", prefix)?;
+    shell.set_var("TEST_PREFIX", prefix);
+    // The first lane often waits, and the second mostly compiles.
+    let lanes: [&[Part]; 2] = [&[Part::Crates, Part::Rdma], &[Part::Packages, Part::Programs, Part::Launchers]];
+    let is_chosen = |part: &&Part| options.parts.is_empty() || options.parts.contains(part);
+    let failed = std::thread::scope(|scope| {
+        let running = lanes.map(|lane| {
+            let shell = shell.clone();
+            scope.spawn(move || run_parts(shell, lane.iter().filter(is_chosen), prefix))
+        });
+        running.map(|lane| lane.join().expect("a part does not panic")).concat()
+    });
     if failed.is_empty() { Ok(()) } else { bail!("these parts have failed: {failed:?}") }
 }

@@ -9,7 +9,8 @@ use railmpi_btl_api::{Error, Header};
 use rustix::fs::{Mode, OFlags};
 
 use crate::address::Address;
-use crate::ring::{Label, Lines, Producer, Producers};
+use crate::ring::forecast::Forecast;
+use crate::ring::{Label, Producer, Producers};
 use crate::segment::Segment;
 
 /// Marks, in a label's `sender`, the frame by which that sender moves to the ring that the header names.
@@ -47,7 +48,8 @@ pub struct Outbox {
     shared_frames: u32,
     /// The length of the frame that the ring last refused, until it takes one.
     refused: Option<usize>,
-    expected: Lines,
+    /// Once it has a ring of its own.
+    forecast: Option<Forecast>,
 }
 
 impl Outbox {
@@ -71,18 +73,16 @@ impl Outbox {
             doorbell,
             shared_frames: 0,
             refused: None,
-            expected: Lines::default(),
+            forecast: None,
         })
     }
 
     /// Takes a few lines of the room for the next frames back from the consumer's cache, so that writing those will not
     /// have to wait for it. Says whether more are left.
     pub fn warm_up(&mut self) -> bool {
-        if self.producer.producers() == Producers::Many || self.refused.is_some() {
-            return false;
-        }
-        self.producer.expect_the_same_again(&mut self.expected);
-        let lines = std::iter::from_fn(|| self.producer.next_line(&mut self.expected));
+        let (Some(forecast), None) = (&mut self.forecast, self.refused) else { return false };
+        forecast.update(&mut self.producer);
+        let lines = std::iter::from_fn(|| forecast.next_line(&self.producer));
         lines.take(WARM_LINES).map(host::prefetch_for_writing).count() == WARM_LINES
     }
 
@@ -113,6 +113,11 @@ impl Outbox {
         pushed
     }
 
+    #[inline(always)]
+    pub fn next_slot(&self) -> usize {
+        self.producer.next_slot()
+    }
+
     #[cold]
     fn consider_own_ring(&mut self) {
         self.shared_frames = self.shared_frames.wrapping_add(1);
@@ -123,6 +128,7 @@ impl Outbox {
         if self.producer.push(Label { len: 0, sender: self.seat | SWITCH, head: [index as u64, 0] }, |_| {}) {
             // SAFETY: the producer and the segment are dropped together.
             self.producer = Producer::new(unsafe { self.segment.ring(index) }, Producers::One);
+            self.forecast = Some(Forecast::new(&self.producer));
         } else {
             self.segment.return_ring(index);
         }

@@ -50,6 +50,9 @@ pub struct SharedMemoryRail {
     polls: u32,
     /// One bit for each of the first endpoints whose outbox is to be warmed up when there is nothing else to do.
     cooled: u64,
+    /// The slot after the last lone short frame, or zero. What arrives next is often answered there, and the line can be
+    /// on its way while the program decides how.
+    answer_slot: usize,
     senders: Vec<Sender>,
     peers: Peers,
     /// Events other than frames and failures.
@@ -102,6 +105,7 @@ impl SharedMemoryRail {
             current: 0,
             polls: 0,
             cooled: 0,
+            answer_slot: 0,
             senders: Vec::new(),
             events: VecDeque::new(),
             doorbell: watch([pipe.as_fd(), peers.socket()]).map_err(|cause| Error::os("create an epoll set", cause))?,
@@ -330,9 +334,16 @@ impl Btl for SharedMemoryRail {
     }
 
     fn send(&mut self, to: Endpoint, head: Header, body: &[u8], pace: Pace) -> Sent {
-        self.cooled |= u64::from(pace == Pace::MoreMayFollow) << (to.0 % u64::BITS);
-        let pushed = self.peers.mapped(to).is_some_and(|outbox| outbox.push_short(head, body));
-        if pushed { Sent::Done } else { self.push_bytes(to, head, body) }
+        if let Some(outbox) = self.peers.mapped(to)
+            && outbox.push_short(head, body)
+        {
+            match pace {
+                Pace::Now => self.answer_slot = outbox.next_slot(),
+                Pace::MoreMayFollow => self.cooled |= 1 << (to.0 % u64::BITS),
+            }
+            return Sent::Done;
+        }
+        self.push_bytes(to, head, body)
     }
 
     fn send_packed(
@@ -354,6 +365,9 @@ impl Btl for SharedMemoryRail {
             && !consumer.holds_much_room()
             && self.events.is_empty()
         {
+            if self.answer_slot != 0 {
+                host::prefetch_for_writing(std::ptr::without_provenance::<u8>(std::mem::take(&mut self.answer_slot)));
+            }
             // SAFETY: the body stays in place until the next release, which needs `self` back.
             return Some(unsafe { take_frame(consumer, from, label) });
         }

@@ -1,7 +1,7 @@
 //! Every interleaving of the ring's producers and consumer, on the ring's own source.
 
 #[allow(dead_code, reason = "the tests use part of the ring")]
-#[path = "../src/ring.rs"]
+#[path = "../src/ring/mod.rs"]
 mod ring;
 
 mod sync {

@@ -2,6 +2,10 @@
 //!
 //! A blocking one then needs no request if its message is eager. It is posted, as any other, before an event that it
 //! cannot take is handled.
+//!
+//! An event is read where the rail has put it, and is never dropped: a frame owns nothing, and all else is taken aside.
+
+use std::mem::ManuallyDrop;
 
 use railmpi_btl_api::{Event, Frame};
 use railmpi_datatype::Buffer;
@@ -28,26 +32,28 @@ pub enum Received {
     Pending(RequestId),
 }
 
-/// An eager message that has just arrived.
-struct Arrival<'a> {
-    lane: LaneId,
+/// The envelope of an eager message that has just arrived.
+struct Arrival {
     context: u32,
     label: Selector,
     credit: usize,
-    payload: &'a [u8],
 }
 
-impl<'a> Arrival<'a> {
+impl Arrival {
     #[inline(always)]
-    fn of(event: &Event<'a>, lanes: &[LaneId]) -> Option<Self> {
-        let &Event::Frame(Frame { from, head, body }) = event else { return None };
-        let (envelope, credit) = (head.0 as u8 == Kind::Eager as u8).then(|| wire::envelope(head))?;
-        let label = Selector { source: envelope.source, tag: envelope.tag };
-        Some(Self { lane: lane_in(lanes, from)?, context: envelope.context, label, credit, payload: body })
+    fn of(frame: &Frame<'_>) -> Option<Self> {
+        let (envelope, credit) = (frame.head.0 as u8 == Kind::Eager as u8).then(|| wire::envelope(frame.head))?;
+        Some(Self { context: envelope.context, label: Selector { source: envelope.source, tag: envelope.tag }, credit })
     }
 }
 
 impl State {
+    /// Handles an event that no short way has taken.
+    #[inline(never)]
+    fn take_aside(&mut self, lanes: &[LaneId], paths: &[LaneId], event: &mut Option<Event<'_>>) -> Option<Rest> {
+        self.on_event_aside(lanes, paths, event.take()?)
+    }
+
     #[inline(always)]
     fn post(&mut self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> RequestId {
         let id = self.requests.start_with(Phase::Posted, context.number(), into).id;
@@ -103,33 +109,45 @@ impl Engine {
         else {
             return 0;
         };
-        let (mut count, mut lane, mut credit, mut cost, mut rest) = (0, LaneId::NONE, 0, 0, None);
+        let (mut count, mut from, mut credit, mut cost) = (0, None, 0, 0);
+        let (mut lane, mut rest, btl) = (LaneId::NONE, None, &mut *rail.btl);
         let mut polls_left = polls;
         while let Some((wanted, &id)) = posted.next_in_line().filter(|(_, id)| id.short() == short) {
-            let Some(event) = rail.btl.poll() else {
-                polls_left -= 1;
-                if polls_left == 0 { break } else { continue }
-            };
-            let request = requests.get(id);
-            let Some(arrival) = Arrival::of(&event, &rail.lanes).filter(|arrival| {
-                let fits = arrival.payload.len() <= request.buffer.len() && !request.detached;
-                fits && arrival.context == context
-                    && wanted.accepts(arrival.label)
-                    && (count == 0 || arrival.lane == lane)
-            }) else {
-                rest = self.state.on_event_aside(&rail.lanes, &rail.paths, event);
+            let mut event = ManuallyDrop::new(btl.poll());
+            if let Some(Event::Frame(frame)) = &*event
+                && let Some(arrival) = Arrival::of(frame).filter(|it| it.context == context && wanted.accepts(it.label))
+                && (from == Some(frame.from)
+                    || count == 0 && {
+                        (from, lane) = (Some(frame.from), lane_in(&rail.lanes, frame.from).unwrap_or(LaneId::NONE));
+                        lane != LaneId::NONE
+                    })
+                && let request = requests.get(id)
+                && frame.body.len() <= request.buffer.len()
+                && !request.detached
+            {
+                let len = frame.body.len();
+                request.buffer.unpack(0, frame.body);
+                requests.release(id);
+                posted.remove_next_in_line();
+                done(count, Summary::new(arrival.label, len));
+                count += 1;
+                if arrival.credit != 0 || len > TINY {
+                    (credit, cost) = (credit + arrival.credit, cost + if len > TINY { len } else { 0 });
+                    if cost >= UNSETTLED_BYTES {
+                        break;
+                    }
+                }
+                let Some(next) = receives.next() else { break };
+                (short, polls_left) = (next, polls);
+            } else if event.is_some() {
+                rest = self.state.take_aside(&rail.lanes, &rail.paths, &mut event);
                 break;
-            };
-            request.buffer.unpack(0, arrival.payload);
-            requests.release(id);
-            posted.remove_next_in_line();
-            done(count, Summary::new(arrival.label, arrival.payload.len()));
-            (count, lane, credit) = (count + 1, arrival.lane, credit + arrival.credit);
-            cost += if arrival.payload.len() > TINY { arrival.payload.len() } else { 0 };
-            // A frame owns nothing.
-            std::mem::forget(event);
-            let Some(next) = receives.next().filter(|_| cost < UNSETTLED_BYTES) else { break };
-            (short, polls_left) = (next, polls);
+            } else {
+                polls_left -= 1;
+                if polls_left == 0 {
+                    break;
+                }
+            }
         }
         self.state.take_credit(lane, credit);
         self.state.return_credit(lane, cost);
@@ -169,25 +187,28 @@ impl Engine {
             return Received::Pending(self.state.post(context, wanted, into));
         };
         for _ in 0..polls.min(rail.patience) {
-            let Some(event) = rail.btl.poll() else { continue };
-            if let Some(arrival) = Arrival::of(&event, &rail.lanes)
+            let mut event = ManuallyDrop::new(rail.btl.poll());
+            if event.is_none() {
+                continue;
+            }
+            if let Some(Event::Frame(frame)) = &*event
+                && let Some(arrival) = Arrival::of(frame)
                 && arrival.context == context.number()
                 && wanted.accepts(arrival.label)
-                && arrival.payload.len() <= into().len()
+                && frame.body.len() <= into().len()
+                && let Some(lane) = lane_in(&rail.lanes, frame.from)
             {
-                into().unpack(0, arrival.payload);
-                let summary = Summary::new(arrival.label, arrival.payload.len());
-                self.state.take_credit(arrival.lane, arrival.credit);
-                self.state.return_credit(arrival.lane, summary.len);
-                // A frame owns nothing.
-                std::mem::forget(event);
+                let summary = Summary::new(arrival.label, frame.body.len());
+                into().unpack(0, frame.body);
+                self.state.take_credit(lane, arrival.credit);
+                self.state.return_credit(lane, summary.len);
                 if !self.state.lanes.busy.is_empty() {
                     self.pump();
                 }
                 return Received::Done(summary);
             }
             let id = self.state.post(context, wanted, &into);
-            let rest = self.state.on_event_aside(&rail.lanes, &rail.paths, event);
+            let rest = self.state.take_aside(&rail.lanes, &rail.paths, &mut event);
             self.conclude_event(index, rest);
             return Received::Pending(id);
         }

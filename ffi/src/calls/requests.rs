@@ -134,7 +134,11 @@ impl Handle {
     pub fn collect_arrivals(requests: &mut [Self], collector: &mut Collector<'_>, statuses: StatusRef) -> usize {
         // What is not a plain request gives a number that no request has.
         let shorts = requests.iter().map(|request| request.0 ^ PLAIN);
-        let count = collector.collect_arrivals(shorts, move |index, done| drop(statuses.at(index).report(done)));
+        let count = if statuses.is_ignored() {
+            collector.collect_arrivals(shorts, |_, _| {})
+        } else {
+            collector.collect_arrivals(shorts, move |index, done| drop(statuses.at(index).report(done)))
+        };
         requests[..count].fill(Self::NULL);
         count
     }

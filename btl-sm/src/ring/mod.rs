@@ -4,6 +4,8 @@
 //! work out that run from the lengths alone, so no offset from a peer is ever trusted. A slot is ready when its
 //! stamp is its position plus one, which spares the consumer from reading any other line.
 
+pub mod forecast;
+
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -61,27 +63,6 @@ impl Position {
 
     fn to_word(self) -> u64 {
         u64::from(self.byte) << 32 | u64::from(self.slot)
-    }
-
-    fn with(self, other: Self, combine: impl Fn(u32, u32) -> u32) -> Self {
-        Self { slot: combine(self.slot, other.slot), byte: combine(self.byte, other.byte) }
-    }
-
-    fn plus(self, distance: Self) -> Self {
-        self.with(distance, u32::wrapping_add)
-    }
-
-    /// The distance from a place, or none where that is not behind.
-    fn ahead_of(self, place: Self) -> Self {
-        self.with(place, |this, other| (this.wrapping_sub(other) as i32).max(0) as u32)
-    }
-
-    fn min(self, other: Self) -> Self {
-        self.with(other, u32::min)
-    }
-
-    fn max(self, other: Self) -> Self {
-        self.with(other, u32::max)
     }
 }
 
@@ -143,10 +124,6 @@ impl Ring {
         end.slot.wrapping_sub(released.slot) <= self.slot_count && end.byte.wrapping_sub(released.byte) <= self.data_len
     }
 
-    fn half(&self) -> Position {
-        Position { slot: self.slot_count / 2, byte: self.data_len / 2 }
-    }
-
     fn released(&self) -> Position {
         Position::from_word(self.cursors().released.0.load(Acquire))
     }
@@ -183,54 +160,23 @@ pub struct Producer {
     next: Position,
     /// What the consumer had released when a single producer last looked.
     released: Position,
-    /// Where it stood when it last had time to spare.
-    rested: Position,
-}
-
-/// Room that a producer expects to fill next.
-#[derive(Default)]
-pub struct Lines {
-    from: Position,
-    to: Position,
 }
 
 impl Producer {
     /// A single producer continues where the consumer stands, so the ring must be empty.
     pub fn new(ring: Ring, producers: Producers) -> Self {
         let released = ring.released();
-        Self { ring, producers, next: released, released, rested: released }
-    }
-
-    /// Adds to `expected` as much free room as has been filled since the last call.
-    pub fn expect_the_same_again(&mut self, expected: &mut Lines) {
-        let (next, rested) = (self.next, std::mem::replace(&mut self.rested, self.next));
-        let mut ahead = next.ahead_of(rested).max(expected.to.ahead_of(next)).min(self.ring.half());
-        if !self.ring.fits(next.plus(ahead), self.released) {
-            self.released = self.ring.released();
-            ahead = ahead.min(self.released.plus(self.ring.half()).plus(self.ring.half()).ahead_of(next));
-        }
-        // The consumer is polling the next slot, and its processor fetches the one after it too.
-        let done = expected.from.ahead_of(next).max(Position { slot: 2, byte: 0 }).min(ahead);
-        *expected = Lines { from: next.plus(done), to: next.plus(ahead) };
-    }
-
-    /// The next line of that room.
-    #[inline]
-    pub fn next_line(&self, expected: &mut Lines) -> Option<*const u8> {
-        let Lines { from, to } = expected;
-        if from.slot != to.slot {
-            from.slot = from.slot.wrapping_add(1);
-            Some(std::ptr::from_ref(self.ring.slot(from.slot.wrapping_sub(1))).cast())
-        } else {
-            (from.byte != to.byte).then(|| {
-                from.byte = from.byte.wrapping_add(LINE);
-                self.ring.run_before(*from, LINE as usize).cast_const()
-            })
-        }
+        Self { ring, producers, next: released, released }
     }
 
     pub fn producers(&self) -> Producers {
         self.producers
+    }
+
+    /// The address of the slot that a single producer fills next.
+    #[inline(always)]
+    pub fn next_slot(&self) -> usize {
+        std::ptr::from_ref(self.ring.slot(self.next.slot)).addr()
     }
 
     /// Whether a frame of `len` bytes would be taken now.

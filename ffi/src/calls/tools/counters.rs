@@ -1,4 +1,4 @@
-//! Performance variables. All are always running and read-only, so a handle is just the index plus [`FIRST_HANDLE`].
+//! Performance variables. All are always running and read-only, so a handle is just the index plus `FIRST_HANDLE`.
 
 use std::collections::BTreeSet;
 

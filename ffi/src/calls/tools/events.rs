@@ -11,7 +11,7 @@ use crate::abi::Abi;
 use crate::calls::datatypes::TypeResult;
 use crate::kind::{Address, Ints, Text, Word, place};
 
-/// The index of an event in [`EVENTS`].
+/// The index of an event in `EVENTS`.
 #[derive(Clone, Copy)]
 pub enum Event {
     CommCreated,

@@ -58,11 +58,15 @@ pub struct Options {
 }
 
 fn missing_packages() -> Vec<&'static str> {
-    let libraries = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let mut folders: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
-    folders.extend(["/usr/sbin", "/usr/lib64", &libraries].map(PathBuf::from));
-    let missing = NEEDS.iter().filter(|(file, _)| !folders.iter().any(|folder| folder.join(file).exists()));
-    missing.map(|(_, package)| *package).collect()
+    let libraries = ["/usr/lib64", &format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH)].map(PathBuf::from);
+    let mut commands: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    commands.push("/usr/sbin".into());
+    // Among the libraries there is a folder `cmake`, with or without that command.
+    let is_present = |file: &str| {
+        let folders = if file.starts_with("lib") { &libraries[..] } else { &commands };
+        folders.iter().any(|folder| folder.join(file).exists())
+    };
+    NEEDS.iter().filter(|(file, _)| !is_present(file)).map(|(_, package)| *package).collect()
 }
 
 fn provide_needs(shell: &Shell, options: &Options) -> Result<()> {

@@ -79,7 +79,7 @@ extern "C" fn at_exit() {
         && state.pid == std::process::id()
         && let Err(cause) = state.end()
     {
-        eprintln!("railmpi: {cause}");
+        railmpi_runtime::tell(cause);
     }
 }
 

@@ -9,3 +9,9 @@ pub mod launcher;
 pub mod params;
 pub mod pmi;
 pub mod variables;
+
+/// Prints a line for the user. It leaves in one write, so that the lines of several ranks stay whole.
+pub fn tell(message: impl std::fmt::Display) {
+    use std::io::Write;
+    _ = std::io::stderr().write_all(format!("railmpi: {message}\n").as_bytes());
+}

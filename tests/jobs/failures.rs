@@ -1,5 +1,9 @@
 //! A job that goes wrong ends, and says why.
 
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
+use std::process::Command;
+
 use crate::harness::{Outcome, Program, SM, TCP, run};
 
 fn provoke(environment: &[(&str, &str)], flags: &str, fault: &str) -> Outcome {
@@ -58,6 +62,20 @@ fn a_bad_parameter_is_an_error_and_a_misspelt_one_a_warning() {
     provoke(SM, "--mca btl self,pigeon", "none").failed_saying(&["pigeon", "this build has only"]);
     let outcome = provoke(&[("RAILMPI_BTL_TCP_IF_INCLUD", "lo")], "", "none");
     assert!(outcome.code == Some(0) && outcome.stderr.to_lowercase().contains("btl_tcp_if_include"), "{outcome:#?}");
+}
+
+/// Other launchers pass on each write as it comes, so they would mix the pieces of several ranks' lines.
+#[test]
+fn a_line_leaves_a_rank_in_one_write() {
+    let (ours, theirs) = UnixDatagram::pair().unwrap();
+    let program = Program::new("faults");
+    let line = format!("RAILMPI_BTL_TCP_IF_INCLUD=lo timeout 60 {program} none");
+    assert!(Command::new("sh").args(["-c", &line]).stderr(OwnedFd::from(theirs)).status().unwrap().success());
+    ours.set_nonblocking(true).unwrap();
+    let mut write = [0; 1024];
+    let length = ours.recv(&mut write).unwrap();
+    let write = String::from_utf8_lossy(&write[..length]);
+    assert!(write.starts_with("railmpi: warning: ") && write.ends_with('\n'), "{write}");
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! The world: its start, its end, and the abrupt end of the job.
 
-use std::io::Write;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
 use std::sync::{Arc, OnceLock};
@@ -125,8 +124,7 @@ pub fn end_job(code: i32, message: &str) -> ! {
     let who = state::started().map_or_else(unnumbered, |mpi| mpi.label());
     // SAFETY: a null stream means all streams.
     unsafe { libc::fflush(std::ptr::null_mut()) };
-    // In one write, so that the lines of several ranks stay whole.
-    let _ = std::io::stderr().write_all(format!("railmpi: {who}: {message}\n").as_bytes());
+    railmpi_runtime::tell(format_args!("{who}: {message}"));
     railmpi_runtime::launcher::abort(code)
 }
 

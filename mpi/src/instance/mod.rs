@@ -51,7 +51,7 @@ impl Options {
         let fatal = |message: &str| {
             // If the peer has died, the launcher knows more about it, and is about to end this process.
             std::thread::sleep(Duration::from_secs(1));
-            eprintln!("railmpi: {message}");
+            railmpi_runtime::tell(message);
             launcher::abort(1)
         };
         Self { plugins, settings, launcher, mpiexec: "mpiexec".into(), fatal }
@@ -71,7 +71,7 @@ impl Options {
 }
 
 fn warn(message: &str) {
-    eprintln!("railmpi: warning: {message}");
+    railmpi_runtime::tell(format_args!("warning: {message}"));
 }
 
 struct Cards(Arc<Mutex<Box<dyn Launcher>>>);

@@ -5,6 +5,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use railmpi_runtime::tell;
+
 use super::{Polling, params};
 use crate::{Mpi, Result};
 
@@ -26,10 +28,8 @@ impl Mpi {
             self.progress();
             for message in self.wait_state(CALL, usize::MAX).unmatched {
                 let (me, source, bytes) = (self.label(), message.source, message.bytes);
-                eprintln!(
-                    "railmpi: {me} never received {bytes} bytes from rank {source} with tag {} on {}",
-                    message.tag, message.comm
-                );
+                let (tag, comm) = (message.tag, message.comm);
+                tell(format_args!("{me} never received {bytes} bytes from rank {source} with tag {tag} on {comm}"));
             }
         }
         // Peers whose sends nobody will receive must not wait for this rank any longer.
@@ -58,7 +58,7 @@ impl Mpi {
                 protocols.map(|(name, tally)| format!("{name} {} ({} bytes)", tally.count, tally.bytes)).collect();
             if !tallies.is_empty() {
                 let ((plugin, port), peer) = (&rails[used.rail], engine.process(used.peer));
-                eprintln!("railmpi: {} with {peer} on {plugin} rail {port}: {}", self.label(), tallies.join(", "));
+                tell(format_args!("{} with {peer} on {plugin} rail {port}: {}", self.label(), tallies.join(", ")));
             }
         }
     }

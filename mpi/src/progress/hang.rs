@@ -54,12 +54,8 @@ impl Mpi {
     /// Posts the description for `mpiexec`, or with the time that has passed prints it.
     pub(super) fn report_blocked(&self, call: &str, print: Option<Duration>) {
         if let Some(waited) = print {
-            eprintln!(
-                "railmpi: {} has waited for {} s: {}",
-                self.label(),
-                waited.as_secs(),
-                self.wait_state(call, LISTED)
-            );
+            let state = self.wait_state(call, LISTED);
+            railmpi_runtime::tell(format_args!("{} has waited for {} s: {state}", self.label(), waited.as_secs()));
         } else if let Some(reporter) = &self.reporter {
             let state = self.wait_state(call, LISTED);
             reporter.lock().blocked(&state);

@@ -97,7 +97,7 @@ impl Builder {
 }
 
 fn stop_for_ever(message: &str) -> ! {
-    eprintln!("railmpi: {message}");
+    railmpi_runtime::tell(message);
     loop {
         std::thread::park();
     }

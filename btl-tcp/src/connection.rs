@@ -195,6 +195,10 @@ impl Rail {
 
     fn establish(&mut self, index: usize, socket: Socket) {
         _ = socket.set_tcp_nodelay(true);
+        if socket.local_addr().ok().and_then(|own| own.as_socket()).is_some_and(|own| own.ip().is_loopback()) {
+            // No network lies between, so a congestion control that paces, such as BBR, would only hold bytes back.
+            _ = socket.set_tcp_congestion(b"reno");
+        }
         _ = liveness::keep_alive(&socket, self.silence_limit);
         let socket = Arc::new(socket);
         self.peers[index].outbox.lock().socket = Some(Arc::clone(&socket));

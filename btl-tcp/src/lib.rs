@@ -45,7 +45,7 @@ static PORT_RANGE: Param = Param::new(
 static EAGER_LIMIT: Param = Param::new(
     "btl_tcp_eager_limit",
     Kind::Number(0, 1 << 30),
-    "32K",
+    "64K",
     "The longest message that is sent before its receiver asks for it. Values above 128K mean 128K.",
 );
 static CONNECT_TIMEOUT: Param = Param::new(

@@ -86,6 +86,11 @@ impl Outbox {
         lines.take(WARM_LINES).map(host::prefetch_for_writing).count() == WARM_LINES
     }
 
+    /// Makes the frames so far no reason to warm anything up.
+    pub fn stay_cold(&mut self) {
+        self.forecast.iter_mut().for_each(|forecast| *forecast = Forecast::new(&self.producer));
+    }
+
     #[inline(always)]
     pub fn push(&mut self, head: Header, len: usize, fill: impl FnOnce(*mut u8)) -> bool {
         if !self.producer.push(Label { len: len as u16, sender: self.seat, head: [head.0, head.1] }, fill) {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
-use railmpi_btl_api::host;
+use railmpi_btl_api::host::{self, processor};
 use railmpi_btl_api::{Access, Btl, Caps, Endpoint, Error, Event, Features, Frame, Header, Pace, Posted, Process};
 use railmpi_btl_api::{Rdma, Region, Remote, Sent, Setup, Sleep, Transfer};
 use rustix::event::epoll;
@@ -27,6 +27,8 @@ const RETRY: Duration = Duration::from_millis(2);
 
 /// A lone frame up to this length leaves as fast from cold lines.
 const WORTH_WARMING: usize = 512;
+/// From this length on, the string instruction repays the time that it takes to start.
+const WORTH_OVERWRITING: usize = 2048;
 
 struct Inbox {
     consumer: Consumer,
@@ -146,7 +148,13 @@ impl SharedMemoryRail {
 
     #[inline(never)]
     fn push_bytes(&mut self, to: Endpoint, head: Header, body: &[u8]) -> Sent {
-        // SAFETY: the ring gives room for `body.len()` bytes.
+        if body.len() >= WORTH_OVERWRITING && processor::overwrites_unread() {
+            // SAFETY: the ring gives room for `body.len()` bytes.
+            let sent = self.push(to, head, body.len(), |room| unsafe { processor::overwrite(room, body) });
+            self.peers.mapped(to).into_iter().for_each(Outbox::stay_cold);
+            return sent;
+        }
+        // SAFETY: as above.
         self.push(to, head, body.len(), |room| unsafe { room.copy_from_nonoverlapping(body.as_ptr(), body.len()) })
     }
 

@@ -2,6 +2,8 @@
 
 mod fence;
 mod memory;
+#[doc(hidden)]
+pub mod processor;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 

@@ -1,0 +1,41 @@
+//! Where processors differ in the cheapest way to move bytes between cores. All processes of a host get the same answers.
+
+use std::sync::LazyLock;
+
+/// The family of this processor, if it is AMD's.
+static AMD_FAMILY: LazyLock<Option<u32>> = LazyLock::new(|| {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    if std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth" {
+        let signature = std::arch::x86_64::__cpuid(1).eax;
+        return Some((signature >> 8 & 0xf) + (signature >> 20 & 0xff));
+    }
+    None
+});
+
+const ZEN_5: u32 = 0x1a;
+
+/// Whether two copies through shared memory beat one by the kernel, where all ranks of a host copy at once.
+pub fn attaches_slowly() -> bool {
+    AMD_FAMILY.is_some()
+}
+
+/// Whether [`overwrite`] takes lines from another core without reading them, and is only slowed by a prefetch.
+pub fn overwrites_unread() -> bool {
+    AMD_FAMILY.is_some_and(|family| family >= ZEN_5)
+}
+
+/// Copies with the processor's string instruction, which `memcpy` uses only in some versions of the C library.
+///
+/// # Safety
+/// `to` must have room for the bytes, apart from them.
+#[inline]
+pub unsafe fn overwrite(to: *mut u8, bytes: &[u8]) {
+    // SAFETY: the caller vouches for the range, and the direction flag is clear between functions.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("rep movsb", inout("rdi") to => _, inout("rsi") bytes.as_ptr() => _,
+            inout("rcx") bytes.len() => _, options(nostack, preserves_flags));
+        #[cfg(not(target_arch = "x86_64"))]
+        to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+    }
+}

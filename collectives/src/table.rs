@@ -4,6 +4,7 @@
 //! applies wins; the last rule of each operation always does.
 
 use Algorithm::*;
+use railmpi_btl_api::host::processor;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -117,10 +118,11 @@ struct Rule {
     bytes: usize,
     ranks: usize,
     only_crowded: bool,
+    only_slow_attach: bool,
 }
 
 const fn rule(algorithm: Algorithm) -> Rule {
-    Rule { algorithm, bytes: usize::MAX, ranks: usize::MAX, only_crowded: false }
+    Rule { algorithm, bytes: usize::MAX, ranks: usize::MAX, only_crowded: false, only_slow_attach: false }
 }
 
 impl Rule {
@@ -134,6 +136,19 @@ impl Rule {
 
     const fn crowded(self) -> Self {
         Self { only_crowded: true, ..self }
+    }
+
+    /// Only for algorithms in shared memory, as ranks on other hosts may have other processors.
+    const fn slow_attach(self) -> Self {
+        Self { only_slow_attach: true, ..self }
+    }
+
+    #[inline(always)]
+    fn holds(&self, facts: &Facts) -> bool {
+        facts.bytes <= self.bytes
+            && facts.ranks <= self.ranks
+            && (facts.crowded || !self.only_crowded)
+            && (!self.only_slow_attach || processor::attaches_slowly())
     }
 }
 
@@ -165,6 +180,7 @@ const ALLGATHER: &[Rule] = &[
 ];
 const ALLTOALL: &[Rule] = &[
     rule(Shared).bytes(SINGLE_COPY_BYTES),
+    rule(Shared).bytes(SHARED_BLOCK_BYTES).slow_attach(),
     rule(Linear).ranks(ALL_PAIRS_RANKS),
     rule(Bruck).bytes(BRUCK_BLOCK_BYTES),
     rule(Linear).bytes(LINEAR_BLOCK_BYTES).ranks(LINEAR_RANKS),
@@ -244,8 +260,7 @@ impl Operation {
             return algorithm;
         }
         for rule in self.rules() {
-            let within = facts.bytes <= rule.bytes && facts.ranks <= rule.ranks;
-            if within && (facts.crowded || !rule.only_crowded) && self.allows(rule.algorithm, facts) {
+            if rule.holds(facts) && self.allows(rule.algorithm, facts) {
                 return rule.algorithm;
             }
         }
@@ -260,6 +275,7 @@ pub fn table() -> impl Iterator<Item = String> {
             (rule.bytes < usize::MAX).then(|| format!("to {} bytes", rule.bytes)),
             (rule.ranks < usize::MAX).then(|| format!("to {} ranks", rule.ranks)),
             rule.only_crowded.then(|| "if oversubscribed".to_owned()),
+            rule.only_slow_attach.then(|| "on AMD processors".to_owned()),
         ];
         limits.into_iter().flatten().fold(rule.algorithm.name().to_owned(), |text, limit| text + " " + &limit)
     };

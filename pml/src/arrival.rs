@@ -3,6 +3,7 @@
 //! A frame that names a request which has ended is dropped: it may have crossed a cancellation on the way.
 
 use railmpi_btl_api::Header;
+use railmpi_datatype::Buffer;
 
 use crate::engine::State;
 use crate::lane::{Debt, LaneId, Op};
@@ -192,7 +193,13 @@ impl State {
         if offset + bytes.len() as u64 > request.report.len as u64 {
             return Err(Malformed("data outside the receive buffer"));
         }
-        request.buffer.unpack(offset as usize, bytes);
+        if request.bulk.uncached {
+            // SAFETY: the frame outlives this view, which is only read.
+            let frame = unsafe { Buffer::bytes(bytes.as_ptr().cast_mut(), bytes.len()) };
+            request.buffer.slice(offset as usize, bytes.len()).stream_from(&frame);
+        } else {
+            request.buffer.unpack(offset as usize, bytes);
+        }
         Ok(true)
     }
 

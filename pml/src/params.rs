@@ -20,10 +20,10 @@ static ALLOWANCE: Param = Param::new(
 
 static PROTOCOL: Param = Param::new(
     "pml_rendezvous_protocol",
-    Kind::Choice(&["auto", "copy", "put", "get", "split"]),
+    Kind::Choice(&["auto", "copy", "uncached", "put", "get", "split"]),
     "auto",
-    "How a large message moves where the rail allows it: copied through frames, put by its sender, got by its \
-     receiver, or half of each. Within a host, auto times them as the job runs.",
+    "How a large message moves where the rail allows it: copied through frames, the same and stored past the cache, \
+     put by its sender, got by its receiver, or half of each. Within a host, auto times them as the job runs.",
 );
 
 static DEPTH: Param = Param::new(
@@ -49,6 +49,8 @@ pub static PARAMS: &[&Param] = &[&BUDGET, &ALLOWANCE, &PROTOCOL, &DEPTH, &FAILOV
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Protocol {
     Copy,
+    /// A copy whose receiver stores past the cache.
+    Uncached,
     Put,
     Get,
     Split,
@@ -73,6 +75,7 @@ impl Config {
                 "put" => Some(Protocol::Put),
                 "get" => Some(Protocol::Get),
                 "split" => Some(Protocol::Split),
+                "uncached" => Some(Protocol::Uncached),
                 _ => None,
             },
             depth: settings.number(&DEPTH) as usize,

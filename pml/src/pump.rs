@@ -84,7 +84,9 @@ impl Engine {
             }
             &Op::Stream { send, kind, target, ref bytes } => {
                 let Some(request) = self.state.requests.unfinished(send) else { return Attempt::Finished };
-                let len = bytes.len().min(crate::rendezvous::frame_size(btl.caps(), request.buffer.len()));
+                // Messages that follow overlap with this one as well as its own frames would.
+                let flow = if lane.backlog.is_empty() { request.buffer.len() } else { usize::MAX };
+                let len = bytes.len().min(crate::rendezvous::frame_size(btl.caps(), flow));
                 let part = request.buffer.slice(bytes.start, len);
                 let sent = lane.send_payload(btl, kind.header(bytes.start as u64, target), &part, Pace::Now);
                 if let Sent::Done | Sent::Held = sent {

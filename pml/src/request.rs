@@ -85,6 +85,8 @@ pub(crate) struct Bulk {
     pub unasked: std::ops::Range<usize>,
     /// For a receive, how many of those to ask for at a time.
     pub chunk: usize,
+    /// For a receive, whether its frames are stored past the cache.
+    pub uncached: bool,
     /// For a send, the registration that its offer names.
     pub region: Option<Region>,
     /// For a send, the receiver's context.
@@ -157,6 +159,7 @@ impl Requests {
                 offer: bytemuck::Zeroable::zeroed(),
                 unasked: 0..0,
                 chunk: 0,
+                uncached: false,
                 region: None,
                 context: 0,
             },

@@ -94,7 +94,7 @@ fn unexpected_messages_allocate_nothing() {
 
 #[test]
 fn rendezvous_allocates_nothing() {
-    for protocol in ["auto", "copy", "put", "get", "split"] {
+    for protocol in ["auto", "copy", "uncached", "put", "get", "split"] {
         assert_allocates_nothing(protocol, 70_000, First::Receive);
     }
 }

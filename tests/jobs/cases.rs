@@ -33,7 +33,7 @@ fn all_but_the_largest_pass_on_the_mpich_abi() {
 
 #[test]
 fn point_to_point_passes_with_each_way_to_move_a_large_message() {
-    for protocol in ["copy", "put", "get", "split"] {
+    for protocol in ["copy", "uncached", "put", "get", "split"] {
         pass(&[("RAILMPI_PML_RENDEZVOUS_PROTOCOL", protocol)], "p2p-*.c");
     }
     pass(&[("RAILMPI_BTL_SM_SINGLE_COPY_MECHANISM", "none")], "p2p-*.c");

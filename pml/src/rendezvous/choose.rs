@@ -15,12 +15,12 @@ use crate::params::Protocol;
 use crate::wire::Offer;
 
 /// The first needs nothing of the sender, and so is the one to begin with.
-const CANDIDATES: [Protocol; 3] = [Protocol::Get, Protocol::Split, Protocol::Copy];
+const CANDIDATES: [Protocol; 4] = [Protocol::Get, Protocol::Copy, Protocol::Split, Protocol::Uncached];
 /// A lap is as many messages as come to this, within the bounds below.
 const LAP_BYTES: usize = 8 << 20;
 const LAP_MESSAGES: (u32, u32) = (8, 128);
-/// The most laps that a winner runs before it is challenged again.
-const LONGEST_REIGN: u32 = 256;
+/// The fewest and the most laps that a winner runs before it is challenged again.
+const REIGN: (u32, u32) = (16, 512);
 
 /// The contest among the candidates for one size of message.
 #[derive(Clone, Copy, Default)]
@@ -28,11 +28,16 @@ struct Contest {
     running: usize,
     champion: usize,
     /// The champion's last lap.
+    last_lap: Option<Duration>,
+    /// The better of its last two, since one lap alone may have been interrupted.
     record: Option<Duration>,
-    /// How many more candidates are to run, and after them how many laps the champion runs alone.
-    challengers: usize,
+    /// Its record when it was last challenged.
+    proven: Duration,
+    /// One bit for each candidate that is still to run.
+    challengers: u8,
+    /// How many laps the champion has run alone, and how many it is to.
+    laps: u32,
     reign: u32,
-    last_reign: u32,
     /// Messages until the clock starts. Those of the last candidate are still under way at first.
     warming: u32,
     remaining: u32,
@@ -68,20 +73,27 @@ impl Contest {
 
     fn judge(&mut self, took: Duration) {
         if self.running == self.champion {
-            // Another pace means that the program is doing something else now.
-            let changed = self.record.is_none_or(|record| took * 3 > record * 4 || took * 4 < record * 3);
-            (self.record, self.reign) = (Some(took), self.reign.saturating_sub(1));
-            if self.reign == 0 || (changed && self.reign + 2 <= self.last_reign) {
-                self.challengers = CANDIDATES.len() - 1;
-                self.last_reign = (self.last_reign * 2).clamp(8, LONGEST_REIGN);
-                self.reign = self.last_reign;
-            }
+            self.judge_champion(took);
         } else if self.record.is_some_and(|record| took * 21 < record * 20) {
-            (self.champion, self.record, self.last_reign) = (self.running, Some(took), 8);
-            self.reign = self.last_reign;
+            // The loser gets a return match, since its record may be from a slower spell of the machine.
+            self.challengers |= 1 << self.champion;
+            (self.champion, self.reign) = (self.running, REIGN.0);
+            (self.last_lap, self.record, self.proven) = (Some(took), Some(took), took);
         }
-        self.running = if self.challengers == 0 { self.champion } else { (self.running + 1) % CANDIDATES.len() };
-        self.challengers = self.challengers.saturating_sub(1);
+        self.running = if self.challengers == 0 { self.champion } else { self.challengers.trailing_zeros() as usize };
+        self.challengers &= !(1 << self.running);
+    }
+
+    fn judge_champion(&mut self, took: Duration) {
+        let record = self.last_lap.replace(took).map_or(took, |before| before.min(took));
+        (self.record, self.laps) = (Some(record), self.laps + 1);
+        // Another pace means that the program is doing something else now. One that keeps changing is followed ever
+        // more slowly, as each challenge costs time.
+        let changed = record * 3 > self.proven * 4 || record * 4 < self.proven * 3;
+        if self.laps >= self.reign || (changed && self.laps >= (self.reign / 32).max(2)) {
+            self.challengers = ((1 << CANDIDATES.len()) - 1) & !(1 << self.champion);
+            (self.laps, self.reign, self.proven) = (0, (self.reign * 4).clamp(REIGN.0, REIGN.1), record);
+        }
     }
 }
 
@@ -112,7 +124,7 @@ impl Engine {
         let get = offer.has(Offer::REGISTERED) && features.contains(Features::GET);
         let (put, by_processor) = (features.contains(Features::PUT), features.contains(Features::CPU_COPY));
         match self.state.config.protocol {
-            Some(Protocol::Copy) => Protocol::Copy,
+            Some(copy @ (Protocol::Copy | Protocol::Uncached)) => copy,
             Some(Protocol::Split) if get && put => Protocol::Split,
             Some(Protocol::Put) if put => Protocol::Put,
             None if get && put && by_processor && !self.chooser.crowded => self.chooser.race(offer.len as usize),
@@ -128,8 +140,8 @@ mod tests {
     use super::*;
 
     /// How many of `messages` each candidate moves, when each takes this many microseconds.
-    fn shares(contest: &mut Contest, clock: &mut Instant, costs: [u64; 3], messages: usize) -> [usize; 3] {
-        let mut shares = [0; 3];
+    fn shares(contest: &mut Contest, clock: &mut Instant, costs: [u64; 4], messages: usize) -> [usize; 4] {
+        let mut shares = [0; 4];
         for _ in 0..messages {
             let protocol = contest.next(16, || *clock);
             let chosen = CANDIDATES.iter().position(|candidate| *candidate == protocol).unwrap();
@@ -142,9 +154,20 @@ mod tests {
     #[test]
     fn the_fastest_protocol_moves_nearly_everything_and_follows_the_program() {
         let (mut contest, mut clock) = (Contest::default(), Instant::now());
-        for (costs, fastest) in [([10, 20, 30], 0), ([40, 30, 15], 2), ([9, 5, 8], 1)] {
-            let shares = shares(&mut contest, &mut clock, costs, 5000);
-            assert!(shares[fastest] > 4600, "{costs:?} gave {shares:?}");
+        for (costs, fastest) in [([10, 20, 30, 15], 0), ([40, 30, 15, 20], 2), ([9, 8, 8, 5], 3)] {
+            let shares = shares(&mut contest, &mut clock, costs, 10_000);
+            assert!(shares[fastest] > 9300, "{costs:?} gave {shares:?}");
+        }
+    }
+
+    #[test]
+    fn a_slow_spell_of_the_machine_leaves_no_slow_protocol_in_charge() {
+        for spell in 1..100 {
+            let (mut contest, mut clock) = (Contest::default(), Instant::now());
+            shares(&mut contest, &mut clock, [20, 10, 13, 16], 2000);
+            shares(&mut contest, &mut clock, [60, 30, 39, 48], spell);
+            let shares = shares(&mut contest, &mut clock, [20, 10, 13, 16], 2000);
+            assert!(shares[1] > 1700, "a spell of {spell} gave {shares:?}");
         }
     }
 }

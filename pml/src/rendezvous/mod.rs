@@ -39,8 +39,10 @@ impl Engine {
         if wanted == 0 {
             return;
         }
-        match if direct { self.choose(lane, &offer) } else { Protocol::Copy } {
-            Protocol::Copy => self.state.lanes.enqueue(lane, pull(id, &offer, 0..wanted)),
+        let protocol = if direct { self.choose(lane, &offer) } else { Protocol::Copy };
+        self.state.requests.get(id).bulk.uncached = protocol == Protocol::Uncached;
+        match protocol {
+            Protocol::Copy | Protocol::Uncached => self.state.lanes.enqueue(lane, pull(id, &offer, 0..wanted)),
             Protocol::Get => self.get(id, lane, 0..wanted),
             Protocol::Split => {
                 let middle = (wanted / 2).next_multiple_of(64).min(wanted);

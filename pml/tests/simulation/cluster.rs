@@ -11,7 +11,7 @@ use crate::memory::Memory;
 use crate::tap::{Controls, Tap};
 
 pub const CONTEXTS: usize = 3;
-pub const PROTOCOLS: [&str; 5] = ["auto", "copy", "put", "get", "split"];
+pub const PROTOCOLS: [&str; 6] = ["auto", "copy", "uncached", "put", "get", "split"];
 pub const STEP_LIMIT: usize = 300_000;
 
 /// Every combination of the features that the engine's protocols look at.

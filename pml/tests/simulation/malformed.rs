@@ -44,7 +44,8 @@ fn damage(rng: &mut fastrand::Rng, head: &mut Header, body: &mut Vec<u8>) {
 fn damaged_frames_never_panic_or_write_out_of_bounds() {
     each_seed(|seed| {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let params = [("pml_rendezvous_protocol", PROTOCOLS[rng.usize(..5)]), ("pml_eager_allowance", "100")];
+        let params =
+            [("pml_rendezvous_protocol", PROTOCOLS[rng.usize(..PROTOCOLS.len())]), ("pml_eager_allowance", "100")];
         let features = if rng.bool() { Features::PUT | Features::GET } else { Features::empty() };
         let mut cluster = Cluster::new(seed, 2, rng.usize(1..3), Config { features, ..Config::default() }, &params);
         for rank in &cluster.ranks {

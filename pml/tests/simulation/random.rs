@@ -65,7 +65,7 @@ impl Program {
         let params = [
             ("pml_eager_budget", ["0", "300", "2K", "1M"][rng.usize(..4)]),
             ("pml_eager_allowance", ["0", "100", "500"][rng.usize(..3)]),
-            ("pml_rendezvous_protocol", PROTOCOLS[rng.usize(..5)]),
+            ("pml_rendezvous_protocol", PROTOCOLS[rng.usize(..PROTOCOLS.len())]),
             ("pml_pipeline_depth", ["1", "3"][rng.usize(..2)]),
             ("pml_failover_window", ["0", "1", "2K", "8M"][rng.usize(losses.min(1)..4)]),
         ];

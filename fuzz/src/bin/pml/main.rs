@@ -60,7 +60,7 @@ impl Directory for Cards {
 
 fn engine(input: &Input<'_>, scripts: &[Arc<Mutex<Script>>]) -> Engine {
     let (mut settings, cards) = (Settings::default(), Arc::default());
-    let protocol = ["auto", "copy", "put", "get", "split"][usize::from(input.protocol) % 5];
+    let protocol = ["auto", "copy", "uncached", "put", "get", "split"][usize::from(input.protocol) % 6];
     for (name, value) in [("pml_rendezvous_protocol", protocol), ("pml_eager_allowance", "100")] {
         settings.set(PARAMS.iter().find(|param| param.name == name).unwrap(), value).unwrap();
     }

@@ -54,6 +54,8 @@ impl State {
                 }
             }
             Kind::Substitute => self.on_substitute(lane, head.1, number, body)?,
+            Kind::Ahead => self.on_ahead(lane, head.1, number, body)?,
+            Kind::Wish => self.lanes[lane].ahead.on_wish(number, head.1 != 0),
             Kind::Landed => self.on_landed(lane, head.1),
             Kind::Settle => {
                 if let Some(request) = self.answered(lane, id) {
@@ -134,13 +136,17 @@ impl State {
         }
     }
 
-    fn on_offer(&mut self, lane: LaneId, head: Header, offer: Offer) -> Result<(), Malformed> {
+    fn on_offer(&mut self, lane: LaneId, head: Header, mut offer: Offer) -> Result<(), Malformed> {
         if offer.len >= 1 << 56 {
             return Err(Malformed("a message of an impossible length"));
         }
         match self.address(lane, head, offer.len as usize) {
-            (_, summary, Addressee::Receive(id)) => self.accept_offer(id, lane, summary, offer),
+            (_, summary, Addressee::Receive(id)) => {
+                self.screen_offer(lane, &mut offer, Some(id));
+                self.accept_offer(id, lane, summary, offer);
+            }
             (context, summary, Addressee::Nobody) => {
+                self.screen_offer(lane, &mut offer, None);
                 let payload: Payload = self.keep_offer(lane, offer);
                 self.keep(Message { summary, context, lane, sync: None, payload });
             }

@@ -9,6 +9,7 @@ use railmpi_datatype::Buffer;
 
 use crate::failover::Bond;
 use crate::rendezvous::TransferId;
+use crate::rendezvous::ahead::Ahead;
 use crate::wire::{Envelope, Kind, Range};
 use crate::{Mode, OneSided, PeerId, RequestId, Traffic};
 
@@ -73,6 +74,7 @@ pub(crate) struct Lane {
     pub has_queued: bool,
     /// The markers that await their echo.
     pub markers: u32,
+    pub ahead: Ahead,
 }
 
 impl Lane {

@@ -13,7 +13,7 @@ static BUDGET: Param = Param::new(
 static ALLOWANCE: Param = Param::new(
     "pml_eager_allowance",
     Kind::Number(0, 1 << 22),
-    "1M",
+    "4M",
     "The bytes that a sender may have on their way to one receiver, unasked. A large job gets less, so that all \
      allowances together stay within a quarter of pml_eager_budget.",
 );

@@ -72,7 +72,10 @@ impl Engine {
         let lane = &mut self.state.lanes[id];
         let btl = &mut *self.rails[lane.rail].btl;
         let (sent, debt, next) = match &op {
-            &Op::Envelope { send, envelope, mode } => (self.send_envelope(id, send, envelope, mode), None, None),
+            &Op::Envelope { send, envelope, mode } => {
+                let (sent, next) = self.send_envelope(id, send, envelope, mode);
+                (sent, None, next)
+            }
             Op::Control { head, range, debt } => {
                 let body = range.as_ref().map_or(&[][..], bytemuck::bytes_of);
                 (lane.send(btl, *head, body, Pace::MoreMayFollow), *debt, None)

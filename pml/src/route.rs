@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use crate::card::{Card, Reach};
 use crate::event::lane_in;
 use crate::lane::{Lane, LaneId};
+use crate::rendezvous::ahead::Ahead;
 use crate::wire::Kind;
 use crate::{Engine, Outcome, Traffic};
 
@@ -234,6 +235,7 @@ impl Engine {
             owner: LaneId::NONE,
             has_queued: false,
             markers: 0,
+            ahead: Ahead::default(),
         })
     }
 

@@ -8,6 +8,7 @@ use railmpi_datatype::Buffer;
 use crate::engine::Burst;
 use crate::lane::{Debt, LaneId, Op};
 use crate::message::TINY;
+use crate::rendezvous::ahead;
 use crate::request::Phase;
 use crate::wire::{Envelope, Kind, MAX_CREDIT, Offer};
 use crate::{Context, Engine, Outcome, PeerId, RequestId};
@@ -133,8 +134,14 @@ impl Engine {
         Some(sent)
     }
 
-    /// Sends the first frame of a send that has come to the head of its backlog.
-    pub(crate) fn send_envelope(&mut self, id: LaneId, send: RequestId, envelope: Envelope, mode: Mode) -> Sent {
+    /// Sends the first frame of a send that has come to the head of its backlog, and says what must follow it.
+    pub(crate) fn send_envelope(
+        &mut self,
+        id: LaneId,
+        send: RequestId,
+        envelope: Envelope,
+        mode: Mode,
+    ) -> (Sent, Option<Op>) {
         let data = self.state.requests.get(send).buffer.clone();
         if !mode.synchronous
             && let Some(sent) = self.send_eager(id, envelope, &data, Pace::MoreMayFollow)
@@ -143,9 +150,9 @@ impl Engine {
                 self.state.requests.get(send).phase = Phase::Sending;
                 self.state.pay_when_sent(id, sent, Debt { request: send, amount: 1 });
             }
-            return sent;
+            return (sent, None);
         }
-        let lane = &mut self.state.lanes[id];
+        let (lane, mut next) = (&mut self.state.lanes[id], None);
         let cost = if data.len() <= TINY { 0 } else { data.len() };
         let (sent, owed) = if mode.synchronous && data.len() + 8 <= lane.eager_limit && cost <= lane.credit {
             let mut pack = |room: &mut [MaybeUninit<u8>]| {
@@ -164,13 +171,15 @@ impl Engine {
             let (lane, head) = (&mut self.state.lanes[id], Kind::Offer.envelope(envelope, 0));
             let sent =
                 lane.send(&mut *self.rails[lane.rail].btl, head, bytemuck::bytes_of(&offer), Pace::MoreMayFollow);
-            (sent, offer.len)
+            next = offer.has(Offer::AHEAD).then(|| ahead::frames(send, data.len()));
+            // Bytes that go ahead are owed twice: until they have left, and until the receiver has answered.
+            (sent, offer.len << u32::from(next.is_some()))
         };
         if let Sent::Done | Sent::Held = sent {
             let request = self.state.requests.get(send);
             (request.phase, request.owed) = (Phase::Offered, owed);
         }
-        sent
+        (sent, next)
     }
 
     fn offer(&mut self, id: LaneId, send: RequestId, data: &Buffer, mode: Mode) -> Offer {
@@ -180,6 +189,7 @@ impl Engine {
             offer.flags |= if mode.synchronous { 0 } else { Offer::STARVED };
             return offer;
         }
+        offer.flags |= if lane.ahead.is_wanted(data.len()) { Offer::AHEAD } else { 0 };
         let Some(base) = data.contiguous() else { return offer };
         offer.flags |= Offer::CONTIGUOUS;
         // Pinning more than one chunk up front would not overlap with the transfer, and a get cannot be striped.

@@ -7,7 +7,7 @@
 use railmpi_btl_api::{Header, Remote};
 
 /// Changes with every change to this file.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 /// The numbers of a `Landed` frame: it is the notice of a put, or follows `Substitute` frames.
 pub(crate) const BY_PUT: u64 = 0;
@@ -69,14 +69,18 @@ pub(crate) enum Kind {
     Marker,
     /// All that came before a `Marker` has been handled.
     Echo,
+    /// Payload at an offset that follows its offer unasked, from the send that the id names.
+    Ahead,
+    /// Whether (the second word) the receiver wants `Ahead` frames for lengths whose logarithm is the number.
+    Wish,
 }
 
 impl Kind {
     pub fn of(head: Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 20] = [
+        const ALL: [Kind; 22] = [
             Eager, EagerSync, Offer, Pull, Invite, Data, Substitute, Landed, Settle, Grant, Late, Credit, Cancel,
-            Cancelled, Goodbye, Resume, Receipt, Lost, Marker, Echo,
+            Cancelled, Goodbye, Resume, Receipt, Lost, Marker, Echo, Ahead, Wish,
         ];
         ALL.get(usize::from(head.0 as u8)).copied()
     }
@@ -127,6 +131,8 @@ impl Offer {
     pub const CONTIGUOUS: u64 = 2;
     /// `address` and `key` allow a get on the lane that the offer came by.
     pub const REGISTERED: u64 = 4;
+    /// The payload follows as `Ahead` frames. If the receiver takes them, it answers with `Settle`.
+    pub const AHEAD: u64 = 8;
 
     pub fn has(&self, flag: u64) -> bool {
         self.flags & flag != 0

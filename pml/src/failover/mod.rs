@@ -192,6 +192,10 @@ impl Engine {
         let (rail, index, has_spoken) = (lane.rail, lane.endpoint.0 as usize, lane.has_spoken());
         let Some(owner) = self.bond_for(lane.peer, rail) else { return };
         self.state.lanes[id].owner = owner;
+        // The rest of a payload that is arriving here will count as the bond's.
+        if let Some(taking) = self.state.lanes[id].ahead.taking.take() {
+            self.state.lanes[owner].ahead.taking = Some(taking);
+        }
         let bond = self.state.lanes.bond(owner);
         bond.unprotected |= has_spoken;
         bond.path_or_new(rail, id);

@@ -3,6 +3,7 @@
 //! It may *pull* the bytes through frames, *get* them, or *invite* the sender to put them, chunk by chunk and on all
 //! rails. Wherever registration or a one-sided operation is refused, that chunk goes through frames instead.
 
+pub(crate) mod ahead;
 mod choose;
 mod transfer;
 
@@ -32,16 +33,23 @@ impl Engine {
         let Some(request) = self.state.requests.unfinished(id) else { return };
         let (lane, offer, wanted) = (request.bulk.lane, request.bulk.offer, request.bulk.unasked.len());
         let direct = offer.has(Offer::CONTIGUOUS) && request.buffer.contiguous().is_some();
-        request.owed = wanted as u64;
-        if wanted as u64 != offer.len || wanted == 0 {
-            self.state.settle(id, offer.len - wanted as u64);
+        if !offer.has(Offer::AHEAD) {
+            request.owed = wanted as u64;
+            if wanted as u64 != offer.len || wanted == 0 {
+                self.state.settle(id, offer.len - wanted as u64);
+            }
         }
         if wanted == 0 {
             return;
         }
         let protocol = if direct { self.choose(lane, &offer) } else { Protocol::Copy };
         self.state.requests.get(id).bulk.uncached = protocol == Protocol::Uncached;
+        self.state.tell_wish(lane, &offer, matches!(protocol, Protocol::Copy | Protocol::Uncached));
         match protocol {
+            _ if offer.has(Offer::AHEAD) => {
+                self.state.settle(id, offer.len);
+                self.state.pay(Debt { request: id, amount: 1 });
+            }
             Protocol::Copy | Protocol::Uncached => self.state.lanes.enqueue(lane, pull(id, &offer, 0..wanted)),
             Protocol::Get => self.get(id, lane, 0..wanted),
             Protocol::Split => {

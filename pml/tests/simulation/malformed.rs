@@ -30,7 +30,7 @@ fn a_malformed_frame_fails_its_peer_and_says_why() {
 fn damage(rng: &mut fastrand::Rng, head: &mut Header, body: &mut Vec<u8>) {
     let len = body.len();
     match rng.u8(..40) {
-        0 => head.0 = head.0 & !0xff | rng.u64(..21),
+        0 => head.0 = head.0 & !0xff | rng.u64(..23),
         1 => head.0 ^= 1 << rng.u32(8..64),
         2 => head.0 ^= 1 << rng.u32(8..20),
         3 => head.1 ^= 1 << rng.u32(..3),

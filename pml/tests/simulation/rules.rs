@@ -40,6 +40,32 @@ fn a_truncated_receive_writes_nothing_past_its_buffer() {
     }
 }
 
+#[test]
+fn payloads_go_ahead_while_receives_are_ready_and_are_asked_for_again_when_not() {
+    const LEN: usize = 3000;
+    let mut cluster = Cluster::new(1, 2, 1, Config::default(), &[("pml_rendezvous_protocol", "copy")]);
+    let copied = |cluster: &Cluster| cluster.ranks[0].engine.rail_use().map(|lane| lane.traffic.copied.bytes).sum();
+    // Each case is the room of a receive that is posted in time, and how many times the payload then travels.
+    let ready = [(Some(LEN), 1); 6];
+    let cases = [&ready[..], &[(None, 2), (None, 1)], &ready, &[(Some(LEN - 1), 2)], &ready].concat();
+    for (serial, (room, journeys)) in (0..).zip(cases) {
+        let fits = room.unwrap_or(LEN);
+        let (before, mut data, mut into): (u64, _, _) =
+            (copied(&cluster), Memory::holding(&payload(serial, LEN), 1), Memory::blank(fits, 1));
+        let posted = room.map(|_| cluster.recv(0, &mut into));
+        let send = cluster.send(0, &mut data, Mode::BLOCKING).unwrap();
+        let receive = posted.unwrap_or_else(|| {
+            cluster.until(|cluster| cluster.is_quiet());
+            assert!(cluster.ranks[0].engine.peek(send).is_none());
+            cluster.recv(0, &mut into)
+        });
+        assert_eq!((cluster.wait(1, receive).len, cluster.wait(0, send).outcome), (fits, Outcome::Done));
+        cluster.assert_nothing_is_left();
+        assert!(into.holds(&payload(serial, fits)));
+        assert_eq!(copied(&cluster) - before, ((journeys - 1) * LEN + fits) as u64, "message {serial}");
+    }
+}
+
 /// Sends one message, and returns the bytes that were put on each of three rails for it.
 fn bytes_put(cluster: &mut Cluster, len: usize) -> Vec<u64> {
     let totals = |cluster: &Cluster| -> Vec<_> {

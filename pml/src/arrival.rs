@@ -119,12 +119,15 @@ impl State {
                 self.deliver(id, lane, summary, payload, sync);
                 self.return_credit(lane, payload.len());
             }
-            (context, summary, Addressee::Nobody) => self.keep_eager(context, summary, lane, payload, sync),
+            (context, Summary { source, tag, .. }, Addressee::Nobody) => {
+                self.keep_eager(context, Selector { source, tag }, lane, payload, sync);
+            }
         }
     }
 
     #[inline(never)]
-    fn keep_eager(&mut self, context: u32, summary: Summary, lane: LaneId, payload: &[u8], sync: Option<u64>) {
+    fn keep_eager(&mut self, context: u32, label: Selector, lane: LaneId, payload: &[u8], sync: Option<u64>) {
+        let summary = Summary::new(label, payload.len());
         if payload.len() > TINY {
             let payload = self.keep_payload(lane, payload);
             self.keep(Message { summary, context, lane, sync, payload });

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use railmpi_btl_api::{Access, Error, Features, Pace, Sent};
+use railmpi_btl_api::{Access, Error, Features, Header, Pace, Sent};
 use railmpi_datatype::Buffer;
 
 use crate::engine::Burst;
@@ -10,7 +10,7 @@ use crate::lane::{Debt, LaneId, Op};
 use crate::message::TINY;
 use crate::rendezvous::ahead;
 use crate::request::Phase;
-use crate::wire::{Envelope, Kind, MAX_CREDIT, Offer};
+use crate::wire::{self, Envelope, Kind, MAX_CREDIT, Offer};
 use crate::{Context, Engine, Outcome, PeerId, RequestId};
 
 /// When a send is complete, and what its caller does meanwhile.
@@ -50,13 +50,13 @@ impl Engine {
         pace
     }
 
-    /// The short way for a standard send of a few bytes to a peer that has a lane. With `None` nothing has happened,
-    /// and [`Engine::send`] must do it.
+    /// The short way for a standard eager send of one run of bytes to a peer that has a lane. With `None` nothing has
+    /// happened, and [`Engine::send`] must do it.
     ///
     /// It takes no [`Buffer`], since one that is passed through memory makes the processor wait for its earlier stores,
     /// the last message among them.
     #[inline(always)]
-    pub fn send_tiny(
+    pub fn send_run(
         &mut self,
         context: Context,
         to: PeerId,
@@ -64,11 +64,45 @@ impl Engine {
         bytes: &[u8],
         mode: Mode,
     ) -> Option<Started> {
-        let id = *self.state.routes.primary.get(to.0 as usize).filter(|_| bytes.len() <= TINY && !mode.synchronous)?;
+        let id = *self.state.routes.primary.get(to.0 as usize).filter(|_| !mode.synchronous)?;
+        let head = Kind::Eager.envelope(envelope, 0);
+        if bytes.len() > TINY {
+            return self.send_on_credit(context, id, head, bytes, mode);
+        }
+        self.send_at_once(context, id, head, bytes, mode)
+    }
+
+    #[inline(never)]
+    fn send_on_credit(
+        &mut self,
+        context: Context,
+        id: LaneId,
+        head: Header,
+        bytes: &[u8],
+        mode: Mode,
+    ) -> Option<Started> {
+        let lane = self.state.lanes.get_mut(id).filter(|lane| bytes.len() <= lane.eager_limit.min(lane.credit))?;
+        let returned = lane.earned.min(MAX_CREDIT);
+        let started =
+            self.send_at_once(context, id, Kind::Eager.envelope(wire::envelope(head).0, returned), bytes, mode)?;
+        let lane = &mut self.state.lanes[id];
+        (lane.credit, lane.earned) = (lane.credit - bytes.len(), lane.earned - returned);
+        Some(started)
+    }
+
+    #[inline(always)]
+    fn send_at_once(
+        &mut self,
+        context: Context,
+        id: LaneId,
+        head: Header,
+        bytes: &[u8],
+        mode: Mode,
+    ) -> Option<Started> {
         let pace = self.pace(mode);
         let lane = self.state.lanes.get_mut(id).filter(|lane| lane.backlog.is_empty())?;
         let rail = lane.rail;
-        let sent = lane.send(&mut *self.rails[rail].btl, Kind::Eager.envelope(envelope, 0), bytes, pace);
+        let sent = lane.send(&mut *self.rails[rail].btl, head, bytes, pace);
         if let Sent::Full | Sent::Down = sent {
             return None;
         }

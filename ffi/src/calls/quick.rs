@@ -38,7 +38,7 @@ pub unsafe fn send<A: Abi>(
     tag: i32,
     comm: A::Handle,
 ) -> Option<Result<()>> {
-    communicator::<A>(comm)?.send_tiny(&*run::<A>(at, count.into(), ty)?, Rank(to), Tag(tag))
+    communicator::<A>(comm)?.send_run(&*run::<A>(at, count.into(), ty)?, Rank(to), Tag(tag))
 }
 
 #[inline(always)]
@@ -52,7 +52,7 @@ pub unsafe fn isend<A: Abi>(
     request: *mut A::Handle,
 ) -> Option<Result<()>> {
     let (bytes, request) = (&*run::<A>(at, count.into(), ty)?, request.as_mut()?);
-    let pending = communicator::<A>(comm)?.start_send_tiny(bytes, Rank(to), Tag(tag))?;
+    let pending = communicator::<A>(comm)?.start_send_run(bytes, Rank(to), Tag(tag))?;
     *request = Bits::from_bits(pending.map_or(Handle::SENT, Handle::plain).raw());
     Some(Ok(()))
 }

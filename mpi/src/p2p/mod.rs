@@ -65,26 +65,26 @@ impl Comm {
     }
 
     #[inline(always)]
-    fn try_tiny(&self, bytes: &[u8], to: Rank, tag: Tag, mode: Mode) -> Option<Option<RequestId>> {
+    fn try_run(&self, bytes: &[u8], to: Rank, tag: Tag, mode: Mode) -> Option<Option<RequestId>> {
         let to = Some(to.0 as u32 as usize).filter(|&to| to < self.peer_count() && tag.0 >= 0)?;
         let ((peer, envelope), mut engine) = (self.address(to, tag.0), self.mpi().unshared_engine()?);
-        let started = engine.send_tiny(self.context(Traffic::Program), peer, envelope, bytes, mode)?;
+        let started = engine.send_run(self.context(Traffic::Program), peer, envelope, bytes, mode)?;
         if mode.attended {
             engine.end_burst();
         }
         Some(if let Started::Pending(id) = started { Some(id) } else { None })
     }
 
-    /// The short way of [`Comm::send`], for a standard send of a few bytes. With `None` nothing has happened.
+    /// The short way of [`Comm::send`], for a standard eager send of one run of bytes. With `None` nothing has happened.
     #[inline(always)]
-    pub fn send_tiny(&self, bytes: &[u8], to: Rank, tag: Tag) -> Option<Result<()>> {
-        Some(self.try_tiny(bytes, to, tag, Mode::BLOCKING)?.map_or(Ok(()), |id| self.finish_send(id, "MPI_Send")))
+    pub fn send_run(&self, bytes: &[u8], to: Rank, tag: Tag) -> Option<Result<()>> {
+        Some(self.try_run(bytes, to, tag, Mode::BLOCKING)?.map_or(Ok(()), |id| self.finish_send(id, "MPI_Send")))
     }
 
     /// The same for [`Comm::start_send`]. A send that is not complete at once gives its request.
     #[inline(always)]
-    pub fn start_send_tiny(&self, bytes: &[u8], to: Rank, tag: Tag) -> Option<Option<RequestId>> {
-        self.try_tiny(bytes, to, tag, Mode::NONBLOCKING)
+    pub fn start_send_run(&self, bytes: &[u8], to: Rank, tag: Tag) -> Option<Option<RequestId>> {
+        self.try_run(bytes, to, tag, Mode::NONBLOCKING)
     }
 
     /// The short way of [`Comm::start_recv`], for one run of bytes when no message waits. With `None` nothing has happened.
@@ -106,7 +106,7 @@ impl Comm {
         let base = data.contiguous().filter(|_| !data.is_empty() && mode == SendMode::Standard);
         // SAFETY: the buffer vouches for its bytes.
         let bytes = base.map(|base| unsafe { std::slice::from_raw_parts(base, data.len()) });
-        bytes.and_then(|bytes| self.send_tiny(bytes, to, tag)).unwrap_or_else(|| self.send_any(data, to, tag, mode))
+        bytes.and_then(|bytes| self.send_run(bytes, to, tag)).unwrap_or_else(|| self.send_any(data, to, tag, mode))
     }
 
     fn send_any(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<()> {

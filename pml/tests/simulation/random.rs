@@ -116,8 +116,8 @@ impl Program {
             (&mut self.cluster.ranks[from], Envelope { context: context as u32, source, tag });
         let mut request = None;
         let (peer, bytes) = (PeerId(to as u32), payload(number, len));
-        let tiny = self.rng.bool().then(|| engine.send_tiny(contexts[0], peer, envelope, &bytes, mode)).flatten();
-        match tiny.unwrap_or_else(|| engine.send(contexts[0], peer, envelope, memory.buffer(), mode).unwrap()) {
+        let short = self.rng.bool().then(|| engine.send_run(contexts[0], peer, envelope, &bytes, mode)).flatten();
+        match short.unwrap_or_else(|| engine.send(contexts[0], peer, envelope, memory.buffer(), mode).unwrap()) {
             Started::Done => memory.wipe(),
             Started::Pending(id) if self.rng.u8(..10) == 0 => engine.detach(id),
             Started::Pending(id) => request = Some(id),

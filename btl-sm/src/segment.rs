@@ -1,12 +1,13 @@
 //! The layout of the one fixed segment that each process owns. All zeros is its initial state.
 
 use std::cell::UnsafeCell;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use railmpi_btl_api::Error;
-use railmpi_btl_api::host::SharedMemory;
+use railmpi_btl_api::host::{SharedMemory, processor};
 
 use crate::address::Address;
 use crate::ring::{Cursors, Lone, Ring, Slot};
@@ -17,6 +18,11 @@ pub const RINGS: usize = 17;
 pub const MAX_SENDERS: usize = 4096;
 const SLOTS: usize = 512;
 const DATA: usize = 256 << 10;
+/// A data area that outgrows the owner's cache, so that a line has left it by the time that it is written again.
+const LONG_DATA: usize = 2 << 20;
+/// The rings that may have such an area, behind the layout. More senders push each other's lines out anyway.
+const LONG_RINGS: Range<usize> = 1..3;
+const LONG_SEGMENT: usize = size_of::<Layout>() + (LONG_RINGS.end - LONG_RINGS.start) * LONG_DATA;
 
 // The length in a label, whatever a peer puts there, stays within the data area.
 const _: () = assert!(size_of::<Slot>() == 64 && u16::MAX as usize <= DATA / 2 && MAX_FRAME < u16::MAX as usize);
@@ -84,11 +90,11 @@ impl std::ops::Deref for Segment {
 
 impl Segment {
     pub fn create() -> Result<Self, Error> {
-        SharedMemory::create(size_of::<Layout>()).map(Self)
+        SharedMemory::create(if processor::invalidates_slowly() { LONG_SEGMENT } else { size_of::<Layout>() }).map(Self)
     }
 
     pub fn of_peer(memory: SharedMemory) -> Result<Self, Error> {
-        if memory.size() == size_of::<Layout>() {
+        if [size_of::<Layout>(), LONG_SEGMENT].contains(&memory.size()) {
             Ok(Self(memory))
         } else {
             Err(Error::new("the peer's shared memory is laid out by another version of railmpi"))
@@ -103,7 +109,12 @@ impl Segment {
     /// The ring must not be used after the segment is dropped.
     pub unsafe fn ring(&self, index: usize) -> Ring {
         let memory = &self.rings[index];
-        let data = NonNull::slice_from_raw_parts(NonNull::from(&memory.data).cast(), DATA);
+        let data = if self.0.size() == LONG_SEGMENT && LONG_RINGS.contains(&index) {
+            let start = self.0.base().wrapping_add(size_of::<Layout>() + (index - LONG_RINGS.start) * LONG_DATA);
+            NonNull::slice_from_raw_parts(NonNull::new(start).expect("it is mapped"), LONG_DATA)
+        } else {
+            NonNull::slice_from_raw_parts(NonNull::from(&memory.data).cast(), DATA)
+        };
         // SAFETY: the lengths are checked above, and the caller vouches for the lifetime.
         unsafe { Ring::new(&self.cursors[index], &memory.slots, data) }
     }

@@ -24,6 +24,11 @@ pub fn overwrites_unread() -> bool {
     AMD_FAMILY.is_some_and(|family| family >= ZEN_5)
 }
 
+/// Whether a write takes several times as long while another core still has the line in its own cache.
+pub fn invalidates_slowly() -> bool {
+    AMD_FAMILY.is_some_and(|family| family < ZEN_5)
+}
+
 /// Copies with the processor's string instruction, which `memcpy` uses only in some versions of the C library.
 ///
 /// # Safety

@@ -4,7 +4,6 @@
 //! applies wins; the last rule of each operation always does.
 
 use Algorithm::*;
-use railmpi_btl_api::host::processor;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -108,6 +107,8 @@ pub(crate) struct Facts {
     pub crowded: bool,
     /// The team has an area that can hold an element.
     pub shared: bool,
+    /// That area beats messages for long blocks too.
+    pub long_blocks: bool,
     /// The team spans hosts, some with several ranks, and may work host by host.
     pub nested: bool,
 }
@@ -118,11 +119,11 @@ struct Rule {
     bytes: usize,
     ranks: usize,
     only_crowded: bool,
-    only_slow_attach: bool,
+    only_long_blocks: bool,
 }
 
 const fn rule(algorithm: Algorithm) -> Rule {
-    Rule { algorithm, bytes: usize::MAX, ranks: usize::MAX, only_crowded: false, only_slow_attach: false }
+    Rule { algorithm, bytes: usize::MAX, ranks: usize::MAX, only_crowded: false, only_long_blocks: false }
 }
 
 impl Rule {
@@ -138,9 +139,8 @@ impl Rule {
         Self { only_crowded: true, ..self }
     }
 
-    /// Only for algorithms in shared memory, as ranks on other hosts may have other processors.
-    const fn slow_attach(self) -> Self {
-        Self { only_slow_attach: true, ..self }
+    const fn long_blocks(self) -> Self {
+        Self { only_long_blocks: true, ..self }
     }
 
     #[inline(always)]
@@ -148,7 +148,7 @@ impl Rule {
         facts.bytes <= self.bytes
             && facts.ranks <= self.ranks
             && (facts.crowded || !self.only_crowded)
-            && (!self.only_slow_attach || processor::attaches_slowly())
+            && (facts.long_blocks || !self.only_long_blocks)
     }
 }
 
@@ -180,7 +180,7 @@ const ALLGATHER: &[Rule] = &[
 ];
 const ALLTOALL: &[Rule] = &[
     rule(Shared).bytes(SINGLE_COPY_BYTES),
-    rule(Shared).bytes(SHARED_BLOCK_BYTES).slow_attach(),
+    rule(Shared).bytes(SHARED_BLOCK_BYTES).long_blocks(),
     rule(Linear).ranks(ALL_PAIRS_RANKS),
     rule(Bruck).bytes(BRUCK_BLOCK_BYTES),
     rule(Linear).bytes(LINEAR_BLOCK_BYTES).ranks(LINEAR_RANKS),
@@ -275,7 +275,7 @@ pub fn table() -> impl Iterator<Item = String> {
             (rule.bytes < usize::MAX).then(|| format!("to {} bytes", rule.bytes)),
             (rule.ranks < usize::MAX).then(|| format!("to {} ranks", rule.ranks)),
             rule.only_crowded.then(|| "if oversubscribed".to_owned()),
-            rule.only_slow_attach.then(|| "on AMD processors".to_owned()),
+            rule.only_long_blocks.then(|| "where two copies beat messages".to_owned()),
         ];
         limits.into_iter().flatten().fold(rule.algorithm.name().to_owned(), |text, limit| text + " " + &limit)
     };

@@ -91,6 +91,7 @@ impl<'a, C: Channel> Team<'a, C> {
             commutative,
             crowded: layout.is_crowded(),
             shared: self.area().is_some() && reduction.is_none_or(|reduction| reduction.unit() <= Area::SLOT),
+            long_blocks: self.area().is_some_and(|area| area.serves_long_blocks),
             nested: nested && (commutative || layout.is_consecutive()),
         };
         operation.choose(self.channel.tuning().forced(operation), &facts)

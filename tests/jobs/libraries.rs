@@ -54,6 +54,14 @@ fn a_correct_program_is_clean_under_valgrind() {
 }
 
 #[test]
+fn ranks_agree_on_algorithms_though_valgrind_shows_one_of_them_another_processor() {
+    let program = Program::new("transpose");
+    for others in [1, 4] {
+        assert_eq!(run(SM, &format!("mpiexec -n 1 valgrind -q {program} : -n {others} {program}")).clean(), "");
+    }
+}
+
+#[test]
 fn a_correct_program_is_clean_under_the_address_sanitizer() {
     let program = Program::with_flags("stream", "-fsanitize=address");
     assert_eq!(run(SM, &format!("mpiexec -n 2 {program} 20")).clean(), "");

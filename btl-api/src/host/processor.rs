@@ -1,4 +1,7 @@
-//! Where processors differ in the cheapest way to move bytes between cores. All processes of a host get the same answers.
+//! Where processors differ in the cheapest way to move bytes between cores.
+//!
+//! Processes of one host may get different answers, as Valgrind shows a processor of its own. What peers must agree on
+//! has to be exchanged.
 
 use std::sync::LazyLock;
 

@@ -34,6 +34,7 @@ pub struct Area {
     /// For each of this rank's slots, the round that all ranks must have posted before it is used again.
     free_after: [AtomicU64; DEPTH as usize],
     fences: AtomicBool,
+    pub(crate) serves_long_blocks: bool,
 }
 
 // SAFETY: the mapping is not tied to a thread; flags are atomic, and they order all access to payloads.
@@ -67,8 +68,14 @@ impl Area {
     pub unsafe fn new(base: *mut u8, local_rank: usize, local_ranks: usize) -> Self {
         assert!(local_rank < local_ranks, "the rank is one of the host's");
         let (posts, slots) = offsets(local_ranks);
-        let (round, horizon, free_after, fences) = Default::default();
-        Self { base, posts, slots, rank: local_rank, ranks: local_ranks, round, horizon, free_after, fences }
+        let (round, horizon, free_after, fences, serves_long_blocks) = Default::default();
+        let (rank, ranks) = (local_rank, local_ranks);
+        Self { base, posts, slots, rank, ranks, round, horizon, free_after, fences, serves_long_blocks }
+    }
+
+    /// Says whether two copies through the area beat messages for the long blocks of an alltoall. All ranks must agree.
+    pub fn serving_long_blocks(self, serves_long_blocks: bool) -> Self {
+        Self { serves_long_blocks, ..self }
     }
 
     #[inline]

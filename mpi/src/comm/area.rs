@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use railmpi_btl_api::host::{self, SharedMemory, Ticket};
+use railmpi_btl_api::host::{self, SharedMemory, Ticket, processor};
 use railmpi_collectives::{Area, Channel, Layout};
 
 use super::{Comm, Form, Lane, Team, Teams};
@@ -80,15 +80,17 @@ impl Comm {
             let leader = team.layout().local_ranks().next().expect("this rank is on its host");
             let willing = mpi.shares_memory() || local_ranks == 1;
             let memory = team.share_memory(leader, Area::bytes_needed(local_ranks), willing).await?;
-            let traits = team.gather_all([mpi.is_crowded(), !host::join_fences()].map(u8::from)).await?;
-            let [crowded, needs_fences] = [0, 1].map(|which| traits.iter().any(|rank| rank[which] != 0));
+            let long_blocks = processor::attaches_slowly() && (mpi.is_crowded() || !processor::invalidates_slowly());
+            let traits = team.gather_all([mpi.is_crowded(), !host::join_fences(), long_blocks].map(u8::from)).await?;
+            let [crowded, needs_fences, long_blocks] =
+                [0, 1, 2].map(|which| traits.iter().any(|rank| rank[which] != 0));
             let area = memory.filter(|_| local_ranks > 1).map(|memory| {
                 // SAFETY: the mapping is new, has the size that was asked for, and is kept beside the area.
                 let area = unsafe { Area::new(memory.base(), team.layout().local_rank(), local_ranks) };
                 if needs_fences {
                     area.require_fences();
                 }
-                (area, memory)
+                (area.serving_long_blocks(long_blocks), memory)
             });
             Result::<_>::Ok(Agreed { layout: mpi.layout_of(self.group(), self.rank, crowded), area })
         })?;

@@ -134,6 +134,7 @@ impl Outbox {
             // SAFETY: the producer and the segment are dropped together.
             self.producer = Producer::new(unsafe { self.segment.ring(index) }, Producers::One);
             self.forecast = Some(Forecast::new(&self.producer));
+            self.segment.populate(index);
         } else {
             self.segment.return_ring(index);
         }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use railmpi_btl_api::Error;
 use railmpi_btl_api::host::{SharedMemory, processor};
+use rustix::mm::{Advice, madvise};
 
 use crate::address::Address;
 use crate::ring::{Cursors, Lone, Ring, Slot};
@@ -109,14 +110,25 @@ impl Segment {
     /// The ring must not be used after the segment is dropped.
     pub unsafe fn ring(&self, index: usize) -> Ring {
         let memory = &self.rings[index];
-        let data = if self.0.size() == LONG_SEGMENT && LONG_RINGS.contains(&index) {
-            let start = self.0.base().wrapping_add(size_of::<Layout>() + (index - LONG_RINGS.start) * LONG_DATA);
-            NonNull::slice_from_raw_parts(NonNull::new(start).expect("it is mapped"), LONG_DATA)
-        } else {
-            NonNull::slice_from_raw_parts(NonNull::from(&memory.data).cast(), DATA)
+        let data = match self.long_data(index) {
+            Some(start) => NonNull::slice_from_raw_parts(start, LONG_DATA),
+            None => NonNull::slice_from_raw_parts(NonNull::from(&memory.data).cast(), DATA),
         };
         // SAFETY: the lengths are checked above, and the caller vouches for the lifetime.
         unsafe { Ring::new(&self.cursors[index], &memory.slots, data) }
+    }
+
+    fn long_data(&self, index: usize) -> Option<NonNull<u8>> {
+        let place = LONG_RINGS.into_iter().position(|long| long == index).filter(|_| self.0.size() == LONG_SEGMENT)?;
+        NonNull::new(self.0.base().wrapping_add(size_of::<Layout>() + place * LONG_DATA))
+    }
+
+    /// Maps the pages of a long ring in one go. Otherwise thousands of messages would each wait for a fault.
+    pub fn populate(&self, index: usize) {
+        if let Some(start) = self.long_data(index) {
+            // SAFETY: the range is mapped, and this advice changes no byte. Where it fails, the pages come one by one.
+            let _ = unsafe { madvise(start.as_ptr().cast(), LONG_DATA, Advice::LinuxPopulateWrite) };
+        }
     }
 
     /// The seats that have ever been taken.

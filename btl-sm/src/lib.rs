@@ -1,8 +1,8 @@
 //! The shared-memory transport of railmpi.
 //!
-//! Each process owns one [segment](segment), which holds the [rings](ring) that it receives from. Senders start on
+//! Each process owns one segment, which holds the rings that it receives from. Senders start on
 //! the ring that is open to all, and move to one of their own once they prove busy. Large messages may also go from
-//! buffer to buffer by [cross-memory attach](attach).
+//! buffer to buffer by cross-memory attach.
 
 mod address;
 mod attach;

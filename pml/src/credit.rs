@@ -5,9 +5,30 @@
 //! room by then, the receiver grants it, since many programs count on small sends not blocking.
 
 use crate::engine::State;
-use crate::lane::LaneId;
+use crate::lane::{Lane, LaneId};
 use crate::message::{Occupant, Payload, Pool, Room, TINY};
-use crate::wire::{Kind, Offer};
+use crate::wire::{Kind, MAX_CREDIT, Offer};
+
+/// The credit that an eager frame spends, and the credit that it carries back to the peer.
+pub(crate) struct Fare {
+    cost: usize,
+    pub returned: usize,
+}
+
+impl Lane {
+    /// The fare of a payload, unless it is too long to be eager or there is no credit for it.
+    #[inline(always)]
+    pub fn fare(&self, len: usize) -> Option<Fare> {
+        let (cost, returned) = if len <= TINY { (0, 0) } else { (len, self.earned.min(MAX_CREDIT)) };
+        (cost <= self.eager_limit.min(self.credit)).then_some(Fare { cost, returned })
+    }
+
+    #[inline(always)]
+    pub fn spend(&mut self, fare: Fare) {
+        self.credit -= fare.cost;
+        self.earned -= fare.returned;
+    }
+}
 
 impl State {
     #[inline(always)]

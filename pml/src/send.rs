@@ -10,7 +10,7 @@ use crate::lane::{Debt, LaneId, Op};
 use crate::message::TINY;
 use crate::rendezvous::ahead;
 use crate::request::Phase;
-use crate::wire::{self, Envelope, Kind, MAX_CREDIT, Offer};
+use crate::wire::{Envelope, Kind, Offer};
 use crate::{Context, Engine, Outcome, PeerId, RequestId};
 
 /// When a send is complete, and what its caller does meanwhile.
@@ -65,11 +65,10 @@ impl Engine {
         mode: Mode,
     ) -> Option<Started> {
         let id = *self.state.routes.primary.get(to.0 as usize).filter(|_| !mode.synchronous)?;
-        let head = Kind::Eager.envelope(envelope, 0);
         if bytes.len() > TINY {
-            return self.send_on_credit(context, id, head, bytes, mode);
+            return self.send_on_credit(context, id, envelope, bytes, mode);
         }
-        self.send_at_once(context, id, head, bytes, mode)
+        self.send_at_once(context, id, Kind::Eager.envelope(envelope, 0), bytes, mode)
     }
 
     #[inline(never)]
@@ -77,16 +76,13 @@ impl Engine {
         &mut self,
         context: Context,
         id: LaneId,
-        head: Header,
+        envelope: Envelope,
         bytes: &[u8],
         mode: Mode,
     ) -> Option<Started> {
-        let lane = self.state.lanes.get_mut(id).filter(|lane| bytes.len() <= lane.eager_limit.min(lane.credit))?;
-        let returned = lane.earned.min(MAX_CREDIT);
-        let started =
-            self.send_at_once(context, id, Kind::Eager.envelope(wire::envelope(head).0, returned), bytes, mode)?;
-        let lane = &mut self.state.lanes[id];
-        (lane.credit, lane.earned) = (lane.credit - bytes.len(), lane.earned - returned);
+        let fare = self.state.lanes.get_mut(id)?.fare(bytes.len())?;
+        let started = self.send_at_once(context, id, Kind::Eager.envelope(envelope, fare.returned), bytes, mode)?;
+        self.state.lanes[id].spend(fare);
         Some(started)
     }
 
@@ -154,15 +150,11 @@ impl Engine {
     fn send_eager(&mut self, lane: LaneId, envelope: Envelope, data: &Buffer, pace: Pace) -> Option<Sent> {
         self.note_use(self.state.lanes[lane].rail);
         let lane = &mut self.state.lanes[lane];
-        let (cost, returned) = if data.len() <= TINY { (0, 0) } else { (data.len(), lane.earned.min(MAX_CREDIT)) };
-        if cost > lane.eager_limit.min(lane.credit) {
-            return None;
-        }
-        let sent =
-            lane.send_payload(&mut *self.rails[lane.rail].btl, Kind::Eager.envelope(envelope, returned), data, pace);
+        let fare = lane.fare(data.len())?;
+        let head = Kind::Eager.envelope(envelope, fare.returned);
+        let sent = lane.send_payload(&mut *self.rails[lane.rail].btl, head, data, pace);
         if let Sent::Done | Sent::Held = sent {
-            lane.credit -= cost;
-            lane.earned -= returned;
+            lane.spend(fare);
             lane.traffic.eager.add(data.len());
         }
         Some(sent)
@@ -207,7 +199,7 @@ impl Engine {
                 lane.send(&mut *self.rails[lane.rail].btl, head, bytemuck::bytes_of(&offer), Pace::MoreMayFollow);
             next = offer.has(Offer::AHEAD).then(|| ahead::frames(send, data.len()));
             // Bytes that go ahead are owed twice: until they have left, and until the receiver has answered.
-            (sent, offer.len << u32::from(next.is_some()))
+            (sent, if next.is_some() { 2 * offer.len } else { offer.len })
         };
         if let Sent::Done | Sent::Held = sent {
             let request = self.state.requests.get(send);

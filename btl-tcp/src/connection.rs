@@ -1,7 +1,8 @@
 //! Making and ending connections.
 //!
 //! No frame is written before the call is welcomed, so a call can be dropped without loss. When two calls cross, that
-//! of the lower process stands. Waiting for the welcome has no limit, since the peer may be computing.
+//! of the lower process stands. Waiting for the welcome has no limit, since the peer may be computing. Nor has waiting for
+//! its accept queue to have room, as long as its host answers the sentinel.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
@@ -26,6 +27,8 @@ use crate::wire::{Greeting, Word};
 /// Callers that have not yet identified themselves. One more pushes the oldest out; a real peer then calls again.
 const MAX_CALLERS: usize = 64;
 const MAX_REDIALS: u32 = 20;
+/// A call that a full accept queue has dropped is made anew after this, where the kernel would wait ever longer.
+const CALL_AGAIN: Duration = Duration::from_secs(2);
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 /// How long a dropped rail waits for its peers to close too.
 const FAREWELL: Duration = Duration::from_millis(100);
@@ -46,7 +49,7 @@ pub enum Link {
 /// A socket on which a greeting is awaited.
 pub struct Greeter {
     pub socket: Socket,
-    since: Instant,
+    pub since: Instant,
     bytes: [u8; Greeting::LEN],
     len: usize,
 }
@@ -140,12 +143,21 @@ impl Rail {
                 self.set_ticking(true);
                 self.continue_call(index);
             }
+            // A descriptor may soon be free, or the peer's own call may come.
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) && self.peers[index].redials < MAX_REDIALS => {
+                self.redial(index)
+            }
             Err(error) => self.unreachable(index, error),
         }
     }
 
     fn unreachable(&mut self, index: usize, error: io::Error) {
-        let advice = "if it is still running, check the firewall, or choose an interface with --mca btl_tcp_if_include";
+        let advice = match error.kind() {
+            ErrorKind::AddrNotAvailable | ErrorKind::AddrInUse => {
+                "this host has no port left, or has lost its address; widen net.ipv4.ip_local_port_range"
+            }
+            _ => "if it is still running, check the firewall, or choose an interface with --mca btl_tcp_if_include",
+        };
         self.fail(index, &format_args!("{}; {advice}", Error::os("connect", error)));
     }
 
@@ -159,14 +171,24 @@ impl Rail {
                         self.relink(index, Link::Calling(greeter));
                     }
                 }
-                Err(Errno::AGAIN | Errno::INTR) if greeter.since.elapsed() < self.patience => {}
-                Err(Errno::AGAIN) => self.unreachable(index, Errno::TIMEDOUT.into()),
+                Err(Errno::AGAIN | Errno::INTR) => {
+                    let waited = greeter.since.elapsed();
+                    self.keep_dialing(index, waited);
+                }
+                // The kernel has given up while this rank was computing, and nobody has seen why.
+                Err(Errno::TIMEDOUT) if peer.sentinel.as_ref().is_none_or(|it| it.silence() < self.patience) => {
+                    self.redial(index)
+                }
                 Err(Errno::PIPE | Errno::CONNRESET) => self.redial(index),
                 Err(error) => self.unreachable(index, error.into()),
             },
             Link::Calling(greeter) => match greeter.hear() {
                 Heard::Nothing => {}
-                Heard::HungUp => self.redial(index),
+                Heard::HungUp => {
+                    // A kernel that has had no room for the call resets it after a minute or so.
+                    peer.redials *= u32::from(greeter.since.elapsed() < self.patience);
+                    self.redial(index);
+                }
                 Heard::TimedOut => self.fail(index, &liveness::VERDICT),
                 Heard::Whole(Ok(Greeting { word: Word::Welcome, from, .. })) if from == peer.process => {
                     if let Link::Calling(greeter) = self.unlink(index, Link::Idle) {
@@ -177,11 +199,30 @@ impl Rail {
                     peer.redials = 0;
                     self.redial(index);
                 }
+                Heard::Whole(Ok(Greeting { word: Word::Starved, .. })) => self
+                    .fail(index, &"it has too many open files to take the call; raise the hard limit with `ulimit -n`"),
                 Heard::Whole(Ok(_)) => self.fail(index, &"another process answers there, and refuses the token"),
                 Heard::Whole(Err(fault)) => self.fail(index, &fault),
             },
             _ => {}
         }
+    }
+
+    /// Decides about a call that has had no answer for so long.
+    fn keep_dialing(&mut self, index: usize, waited: Duration) {
+        let peer = &self.peers[index];
+        let Some(sentinel) = &peer.sentinel else { return };
+        if sentinel.silence() + liveness::PERIOD > self.patience.max(liveness::SUSPICION + liveness::PERIOD) {
+            return self.unreachable(index, Errno::TIMEDOUT.into());
+        }
+        let Some(in_all) = sentinel.vouches().filter(|_| waited > CALL_AGAIN) else { return };
+        if let Some(warn) = self.warn.take_if(|_| in_all > 12 * self.patience) {
+            let (who, seconds) = (peer.process, in_all.as_secs());
+            warn(&format!(
+                "{who} has taken no call for {seconds} s, though its host answers; it is busy, or a firewall blocks it"
+            ));
+        }
+        self.relink(index, Link::Redial);
     }
 
     fn redial(&mut self, index: usize) {
@@ -210,14 +251,18 @@ impl Rail {
         for _ in 0..MAX_CALLERS {
             let socket = match self.listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) {
                 Ok((socket, _)) => socket,
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => return,
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted) => break,
+                // The spare descriptor lets one more caller in, if only to be told.
+                Err(_) if self.spare_descriptor.take().is_some() => continue,
+                Err(_) if self.callers.iter().any(|(_, caller)| caller.since.elapsed() > liveness::SUSPICION) => {
+                    self.evict_oldest_caller();
+                    continue;
+                }
                 Err(error) => {
-                    if !self.evict_oldest_caller()
-                        && let Some(warn) = self.warn.take()
-                    {
+                    if let Some(warn) = self.warn.take_if(|_| self.callers.is_empty()) {
                         warn(&Error::os(format_args!("accept a connection on {}", self.caps.port), error).to_string());
                     }
-                    return;
+                    break;
                 }
             };
             if self.callers.len() >= MAX_CALLERS {
@@ -230,11 +275,17 @@ impl Rail {
                 self.set_ticking(true);
             }
         }
+        self.has_spare_descriptor();
     }
 
-    fn evict_oldest_caller(&mut self) -> bool {
+    fn has_spare_descriptor(&mut self) -> bool {
+        self.spare_descriptor = self.spare_descriptor.take().or_else(|| self.clock.try_clone().ok());
+        self.spare_descriptor.is_some()
+    }
+
+    fn evict_oldest_caller(&mut self) {
         let oldest = self.callers.iter().min_by_key(|(_, caller)| caller.since).map(|(key, _)| key);
-        oldest.map(|key| self.take_caller(key)).is_some()
+        oldest.into_iter().for_each(|key| drop(self.take_caller(key)));
     }
 
     fn take_caller(&mut self, key: usize) -> Greeter {
@@ -262,8 +313,14 @@ impl Rail {
             Link::Dialing(_) | Link::Calling(_) => from < me,
             Link::Open(_) | Link::Down => false,
         });
-        let word = if welcome { Word::Welcome } else { Word::Crossed };
-        if caller.say(Greeting { word, token: 0, from: me }).is_ok() && welcome {
+        // Another caller that is being heard may be a stranger, whose descriptor will then be free again.
+        let has_room = self.has_spare_descriptor() || !self.callers.is_empty();
+        let word = match (welcome, has_room) {
+            (false, _) => Word::Crossed,
+            (true, true) => Word::Welcome,
+            (true, false) => Word::Starved,
+        };
+        if caller.say(Greeting { word, token: 0, from: me }).is_ok() && word == Word::Welcome {
             let index = known.unwrap_or_else(|| {
                 let index = self.add_peer(from, None);
                 self.events.push_back((index, Event::Accepted(Endpoint(index as u32), from)));
@@ -285,7 +342,6 @@ impl Rail {
             }
         }
         if self.paths_tested.elapsed() > liveness::PERIOD / 2 {
-            self.paths_tested = Instant::now();
             self.test_paths();
         }
         let mut busy = !self.closing.is_empty() || !self.callers.is_empty();

@@ -82,6 +82,11 @@ impl Host {
     }
 }
 
+fn port_range(settings: &Settings) -> (u16, u16) {
+    let first = settings.number(&PORT_MIN) as u16;
+    (first, if first == 0 { 0 } else { first.saturating_add((settings.number(&PORT_RANGE) - 1) as u16) })
+}
+
 impl Interface {
     /// The name without the label of a second address, as in `eth0:1`.
     fn device(&self) -> &str {
@@ -118,9 +123,22 @@ impl Interface {
         caps
     }
 
+    /// A port on which nobody listens, and the socket that keeps it so. Within a range it is the last, which is not kept.
+    pub fn closed_port(&self, settings: &Settings) -> Result<(Option<Socket>, u16), Error> {
+        if let (1.., last) = port_range(settings) {
+            return Ok((None, last));
+        }
+        let address = SocketAddr::new(self.net.addr(), 0);
+        let bound = Socket::new(Domain::for_address(address), Type::STREAM, None).and_then(|socket| {
+            socket.bind(&address.into())?;
+            let port = socket.local_addr()?.as_socket().map_or(0, |bound| bound.port());
+            Ok((Some(socket), port))
+        });
+        bound.map_err(|error| Error::os(format_args!("take a port on {} ({})", self.name, self.net), error))
+    }
+
     pub fn listen(&self, settings: &Settings) -> Result<(Socket, SocketAddr), Error> {
-        let first = settings.number(&PORT_MIN) as u16;
-        let last = if first == 0 { 0 } else { first.saturating_add((settings.number(&PORT_RANGE) - 1) as u16) };
+        let (first, last) = port_range(settings);
         let listen = |address: SocketAddr| {
             let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
             socket.set_reuse_address(first != 0)?;

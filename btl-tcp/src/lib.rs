@@ -1,14 +1,21 @@
 //! The TCP transport of railmpi: one rail for each usable interface, and one connection for each peer.
 
 #![warn(missing_docs)]
+#![deny(unsafe_code)]
 
 mod connection;
 mod interfaces;
 mod liveness;
+#[allow(unsafe_code)]
+mod memory;
+#[allow(unsafe_code)]
 mod outbox;
 mod put;
 mod rail;
 mod receive;
+#[allow(unsafe_code)]
+mod sockets;
+#[allow(unsafe_code)]
 mod timer;
 pub mod wire;
 
@@ -70,6 +77,7 @@ pub static PLUGIN: Plugin = Plugin::new(
 );
 
 fn open(setup: &Setup<'_>) -> Result<Rails, Error> {
+    sockets::raise_descriptor_limit();
     let host = interfaces::Host::survey()?;
     let (mut rails, mut failure) = (Rails::new(), None);
     for interface in host.choose(setup)? {

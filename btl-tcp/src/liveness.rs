@@ -1,35 +1,41 @@
 //! Telling a dead path from a peer that does not read. A peer's kernel answers even while its process is stopped.
 //!
 //! Keepalive tests a connection that has nothing to send. One that has cannot be judged by its own timers, which back
-//! off for minutes behind a full window. So while its bytes wait in silence, a second connection, the *sentinel*, which
-//! carries nothing, is made to the peer's port and judged in its place.
+//! off for minutes behind a full window, and neither can a call, which a full accept queue drops in silence. So while
+//! either waits, a *sentinel* knocks on a closed port of the peer, whose kernel refuses at once however busy the peer is.
+//! Only where a firewall swallows the knocks does the sentinel call the peer's own port too.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use crate::connection::Link;
 use crate::rail::Rail;
+use crate::sockets;
+use crate::wire::Address;
 
 /// How often the connections are looked at.
 pub const PERIOD: Duration = Duration::from_millis(500);
 /// The silence after which a sentinel is called for.
-const SUSPICION: Duration = Duration::from_secs(1);
+pub const SUSPICION: Duration = Duration::from_secs(1);
 pub const VERDICT: &str = "nothing comes back; check the cables and switches, or raise btl_tcp_rail_timeout";
 
 pub struct Sentinel {
-    socket: Option<Socket>,
-    /// When the path was last known to work, or came under suspicion.
-    trusted: Instant,
+    knock: Option<Socket>,
+    /// A connection to the peer's own port, which carries nothing.
+    call: Option<Socket>,
+    since: Instant,
+    /// When the path was last known to work.
+    proven: Option<Instant>,
 }
 
 /// Begins a call from one interface. With a `limit` it fails once the path has been dead for nearly that long.
 pub fn call(own: IpAddr, target: SocketAddr, limit: Option<Duration>) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(target), Type::STREAM.nonblocking(), None)?;
     if !own.is_loopback() {
+        sockets::defer_port(&socket)?;
         socket.bind(&SocketAddr::new(own, 0).into())?;
     }
     keep_alive(&socket, limit)?;
@@ -47,65 +53,95 @@ pub fn keep_alive(socket: &Socket, limit: Option<Duration>) -> io::Result<()> {
     socket.set_tcp_keepalive(&probes.with_retries(((seconds - 1 - idle) / interval) as u32))
 }
 
-/// Whether bytes have been waiting for some time with no word from the peer's kernel.
-fn waits_in_silence(socket: &Socket) -> bool {
-    // SAFETY: all zeros is a valid `tcp_info`, and each call writes only within what it is given.
-    unsafe {
-        let (mut info, mut len): (libc::tcp_info, _) = (std::mem::zeroed(), size_of::<libc::tcp_info>() as u32);
-        let (descriptor, mut queued) = (socket.as_raw_fd(), 0 as libc::c_int);
-        libc::getsockopt(descriptor, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len) == 0
-            && Duration::from_millis(info.tcpi_last_ack_recv.into()) >= SUSPICION
-            && libc::ioctl(descriptor, libc::TIOCOUTQ, &mut queued) == 0
-            && queued > 0
-    }
+/// Looks at one of a sentinel's sockets, and makes it anew if it has ended. Says whether the path has shown life.
+fn probe(slot: &mut Option<Socket>, own: IpAddr, target: SocketAddr, limit: Option<Duration>) -> bool {
+    let heard = slot.as_ref().map(|socket| (socket.peek(&mut [std::mem::MaybeUninit::uninit()]), socket));
+    let is_alive = match heard.map(|(heard, socket)| (heard.map_err(|error| error.kind()), socket.peer_addr().is_ok()))
+    {
+        // Keepalive watches an open connection.
+        Some((Err(ErrorKind::WouldBlock), is_open)) => return is_open,
+        // Even a refusal has come over the path.
+        Some((Ok(_) | Err(ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset), _)) => true,
+        _ => false,
+    };
+    let fresh = call(own, target, limit);
+    // A lack of descriptors or ports tells nothing of the path.
+    let is_excused = fresh.as_ref().is_err_and(|error| {
+        let has_own_address = || std::net::UdpSocket::bind((own, 0)).is_ok();
+        match error.kind() {
+            ErrorKind::NetworkUnreachable | ErrorKind::HostUnreachable => false,
+            ErrorKind::AddrNotAvailable => has_own_address(),
+            _ => true,
+        }
+    });
+    *slot = fresh.ok();
+    is_alive || is_excused
 }
 
 impl Sentinel {
-    /// Looks at the sentinel, and makes a new one if it has ended. Says whether the path is dead.
-    fn finds_dead(&mut self, own: IpAddr, target: SocketAddr, limit: Duration) -> bool {
-        let now = Instant::now();
-        let heard = self.socket.as_ref().map(|socket| (socket.peek(&mut [std::mem::MaybeUninit::uninit()]), socket));
-        match heard.map(|(heard, socket)| (heard.map_err(|error| error.kind()), socket.peer_addr().is_ok())) {
-            Some((Err(ErrorKind::TimedOut), _)) => return true,
-            Some((Err(ErrorKind::WouldBlock), true)) => self.trusted = now,
-            Some((Err(ErrorKind::WouldBlock), false)) => {}
-            // Even a refusal has come over the path.
-            Some((Ok(_) | Err(ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset), _)) => {
-                (self.socket, self.trusted) = (None, now);
-            }
-            _ => self.socket = None,
+    fn new(now: Instant) -> Self {
+        Self { knock: None, call: None, since: now, proven: None }
+    }
+
+    /// For how long nothing has come over the path.
+    pub fn silence(&self) -> Duration {
+        self.proven.unwrap_or(self.since).elapsed()
+    }
+
+    /// For how long the peer has been waited for, if its host has answered a moment ago.
+    pub fn vouches(&self) -> Option<Duration> {
+        self.proven.filter(|proven| proven.elapsed() < 2 * SUSPICION).map(|_| self.since.elapsed())
+    }
+
+    /// Says whether the kernel has given up on the path.
+    fn look(&mut self, own: IpAddr, peer: Address, limit: Option<Duration>, may_call: bool) -> bool {
+        let timed_out =
+            |socket: &Socket| matches!(socket.take_error(), Ok(Some(it)) if it.kind() == ErrorKind::TimedOut);
+        let is_open = |socket: &Socket| socket.peer_addr().is_ok();
+        if self.proven.is_some() && self.call.as_ref().is_some_and(|call| !is_open(call) && timed_out(call)) {
+            return true;
         }
-        if self.socket.is_none() {
-            match call(own, target, Some(limit)) {
-                Ok(socket) => self.socket = Some(socket),
-                Err(error) if matches!(error.kind(), ErrorKind::NetworkUnreachable | ErrorKind::HostUnreachable) => {}
-                Err(error) if error.kind() == ErrorKind::AddrNotAvailable => {}
-                // A lack of descriptors, say, tells nothing of the path.
-                Err(_) => self.trusted = now,
-            }
+        // If somebody listens there after all, that proves as much, but only for now.
+        let has_connected = self.knock.take_if(|knock| is_open(knock)).is_some();
+        let mut is_alive =
+            has_connected | probe(&mut self.knock, own, SocketAddr::new(peer.socket.ip(), peer.knock), limit);
+        if is_alive {
+            self.call = None;
+        } else if may_call && (self.call.is_some() || self.proven.is_none() && self.since.elapsed() > PERIOD / 2) {
+            is_alive = probe(&mut self.call, own, peer.socket, limit);
         }
-        now - self.trusted + SUSPICION + 2 * PERIOD > limit
+        self.proven = is_alive.then(Instant::now).or(self.proven);
+        false
     }
 }
 
 impl Rail {
     /// Fails the connections whose path is dead. A peer whose address is unknown has called us, and judges for both.
     pub fn test_paths(&mut self) {
-        let (Some(limit), own) = (self.silence_limit, self.own.socket.ip()) else { return };
-        let mut dead = Vec::new();
+        let (limit, own, now, mut dead) = (self.silence_limit, self.own.socket.ip(), Instant::now(), Vec::new());
         for (index, peer) in &mut self.peers {
-            let socket = match &peer.link {
-                Link::Open(socket) => Some(&**socket),
-                Link::Calling(greeter) => Some(&greeter.socket),
-                _ => None,
+            let is_silent = |socket: &Socket| limit.is_some() && sockets::waits_in_silence(socket, SUSPICION);
+            let (is_suspect, is_connected) = match &peer.link {
+                Link::Open(socket) => (is_silent(socket), true),
+                Link::Calling(greeter) => (is_silent(&greeter.socket), true),
+                Link::Dialing(greeter) => (peer.sentinel.is_some() || now - greeter.since > PERIOD / 2, false),
+                Link::Redial => (peer.sentinel.is_some(), false),
+                Link::Idle | Link::Down => (false, false),
             };
-            let Some(address) = peer.address.filter(|_| socket.is_some_and(waits_in_silence)) else {
+            let Some(address) = peer.address.filter(|_| is_suspect) else {
                 peer.sentinel = None;
                 continue;
             };
-            let sentinel = peer.sentinel.get_or_insert_with(|| Sentinel { socket: None, trusted: Instant::now() });
-            dead.extend(sentinel.finds_dead(own, address.socket, limit).then_some(index));
+            let sentinel = peer.sentinel.get_or_insert_with(|| Sentinel::new(now));
+            // A rank that has been computing has not looked, and must not take that for the peer's silence.
+            if now - self.paths_tested > 2 * SUSPICION {
+                *sentinel = Sentinel::new(now);
+            }
+            let has_timed_out = sentinel.look(own, address, limit, is_connected);
+            let is_overdue = limit.is_some_and(|limit| sentinel.silence() + SUSPICION + 2 * PERIOD > limit);
+            dead.extend((is_connected && (has_timed_out || is_overdue)).then_some(index));
         }
+        self.paths_tested = now;
         dead.into_iter().for_each(|index| self.fail(index, &VERDICT));
     }
 }

@@ -18,8 +18,8 @@ use socket2::Socket;
 use crate::connection::{Closing, Greeter, Link};
 use crate::interfaces::{Host, Interface};
 use crate::liveness::Sentinel;
+use crate::memory::{Regions, pack_into};
 use crate::outbox::Outbox;
-use crate::put::Regions;
 use crate::receive::Inbox;
 use crate::timer::Timer;
 use crate::wire::{Address, FRAME_PREFIX, MAX_FRAME, Put, frame_prefix};
@@ -75,6 +75,10 @@ pub struct Rail {
     pub warn: Option<fn(&str)>,
     pub epoll: OwnedFd,
     pub listener: Socket,
+    /// Keeps the port closed that peers knock on.
+    _closed_port: Option<Socket>,
+    /// Given up in order to tell a caller that there is no descriptor for it.
+    pub spare_descriptor: Option<OwnedFd>,
     /// Ticks fast while a connection is being made or closed, and slowly while there are paths to test.
     pub clock: OwnedFd,
     pub ticking: bool,
@@ -95,15 +99,16 @@ pub struct Rail {
 impl Rail {
     pub fn open(setup: &Setup<'_>, host: &Host, interface: &Interface) -> Result<Self, Error> {
         let (listener, socket) = interface.listen(setup.settings)?;
+        let (closed_port, knock) = interface.closed_port(setup.settings)?;
         let descriptors = || -> rustix::io::Result<_> {
             let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             let clock = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
             epoll::add(&epoll, &listener, event_data(source::LISTENER, 0), EventFlags::IN)?;
             epoll::add(&epoll, &clock, event_data(source::CLOCK, 0), EventFlags::IN)?;
-            Ok((epoll, clock))
+            Ok((rustix::io::fcntl_dupfd_cloexec(&clock, 0)?, epoll, clock))
         };
-        let (epoll, clock) = descriptors().map_err(|error| Error::os("make an epoll set", error))?;
-        let own = Address { socket, host: host.id, token: railmpi_btl_api::host::secret() };
+        let (spare, epoll, clock) = descriptors().map_err(|error| Error::os("make an epoll set", error))?;
+        let own = Address { socket, knock, host: host.id, token: railmpi_btl_api::host::secret() };
         Ok(Self {
             caps: interface.caps(host, setup.settings),
             me: setup.me,
@@ -117,6 +122,8 @@ impl Rail {
             warn: Some(setup.warn),
             epoll,
             listener,
+            _closed_port: closed_port,
+            spare_descriptor: Some(spare),
             clock,
             ticking: false,
             peers: Slab::new(),
@@ -308,12 +315,7 @@ impl Btl for Rail {
         len: usize,
         pack: &mut dyn FnMut(&mut [MaybeUninit<u8>]),
     ) -> Sent {
-        let fill = |bytes: &mut Vec<u8>| {
-            pack(&mut bytes.spare_capacity_mut()[..len]);
-            // SAFETY: `pack` has written all `len` bytes.
-            unsafe { bytes.set_len(bytes.len() + len) };
-        };
-        self.transmit(to, head, len, fill, &[], Pace::Now)
+        self.transmit(to, head, len, |bytes| pack_into(bytes, len, pack), &[], Pace::Now)
     }
 
     fn flush(&mut self) {

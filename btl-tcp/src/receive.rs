@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
 use crate::connection::Link;
+use crate::memory::receive_into;
 use crate::rail::{Rail, source};
 use crate::wire::{FRAME_PREFIX, Item, MAX_FRAME, PUT_PREFIX};
 
@@ -178,13 +179,8 @@ impl Rail {
         if inbox.unread().is_empty() || inbox.bytes.len() + missing > CAPACITY {
             inbox.bytes.drain(..std::mem::take(&mut inbox.start));
         }
-        let room = inbox.bytes.spare_capacity_mut();
-        let wanted = if self.regions.expects_puts() { room.len().min(missing + CAUTIOUS) } else { room.len() };
-        let result = recv(socket, &mut room[..wanted], RecvFlags::empty()).map(|(_, count)| count);
-        if let Ok(count) = result {
-            // SAFETY: the kernel has written `count` bytes into the spare capacity.
-            unsafe { inbox.bytes.set_len(inbox.bytes.len() + count) };
-        }
+        let wanted = if self.regions.expects_puts() { missing + CAUTIOUS } else { usize::MAX };
+        let result = receive_into(&mut inbox.bytes, socket, wanted);
         self.count_read(index, result);
     }
 
@@ -204,11 +200,9 @@ impl Rail {
         let peer = &mut self.peers[index];
         let (Some(put), Link::Open(socket)) = (&mut peer.incoming, &peer.link) else { return };
         // The region is looked up anew each time, since it may have been deregistered in between.
-        let Some(target) = self.regions.find(put) else {
+        let Some(target) = self.regions.target(put) else {
             return self.fail(index, &"it wrote outside registered memory");
         };
-        // SAFETY: these bytes are registered for writing, and the reference ends within this call.
-        let target = unsafe { std::slice::from_raw_parts_mut(target.cast::<MaybeUninit<u8>>(), put.len) };
         let (ahead, rest) = target.split_at_mut(put.len.min(self.inbox.unread().len()));
         ahead.write_copy_of_slice(&self.inbox.unread()[..ahead.len()]);
         self.inbox.start += ahead.len();

@@ -13,7 +13,7 @@ pub const PUT_PREFIX: usize = 40;
 
 const MAGIC: [u8; 4] = *b"rMPI";
 /// What both ends must agree on: wire version, byte order and word size.
-const DIALECT: [u8; 3] = [1, cfg!(target_endian = "big") as u8, usize::BITS as u8];
+const DIALECT: [u8; 3] = [2, cfg!(target_endian = "big") as u8, usize::BITS as u8];
 
 fn join<const N: usize>(words: &[u64]) -> [u8; N] {
     let mut bytes = [0; N];
@@ -30,6 +30,8 @@ fn split<const N: usize>(bytes: &[u8]) -> Option<[u64; N]> {
 pub struct Address {
     /// Where it listens.
     pub socket: SocketAddr,
+    /// A port of that address on which nobody listens.
+    pub knock: u16,
     /// Its host and network namespace.
     pub host: u64,
     /// What callers must show.
@@ -39,14 +41,15 @@ pub struct Address {
 impl Address {
     pub(crate) fn encode(&self) -> [u8; 40] {
         let ip = mapped(self.socket.ip()).to_bits();
-        join(&[ip as u64, (ip >> 64) as u64, self.socket.port().into(), self.host, self.token])
+        let ports = u64::from(self.knock) << 16 | u64::from(self.socket.port());
+        join(&[ip as u64, (ip >> 64) as u64, ports, self.host, self.token])
     }
 
     /// Reads a published address.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        let [low, high, port, host, token] = split(bytes).filter(|_| bytes.len() == 40)?;
+        let [low, high, ports, host, token] = split(bytes).filter(|_| bytes.len() == 40)?;
         let ip = Ipv6Addr::from_bits(u128::from(high) << 64 | u128::from(low)).to_canonical();
-        Some(Self { socket: SocketAddr::new(ip, port.try_into().ok()?), host, token })
+        Some(Self { socket: SocketAddr::new(ip, ports as u16), knock: (ports >> 16).try_into().ok()?, host, token })
     }
 }
 
@@ -68,6 +71,8 @@ pub enum Word {
     Crossed,
     /// The token or the dialect is wrong.
     Refused,
+    /// The rank that is called has no descriptor left.
+    Starved,
 }
 
 /// The first bytes in each direction.
@@ -109,8 +114,8 @@ impl Greeting {
                 "it has another word size",
             ][field]);
         }
-        let word =
-            *[Word::Call, Word::Welcome, Word::Crossed, Word::Refused].get(usize::from(bytes[7])).ok_or(STRANGER)?;
+        let words = [Word::Call, Word::Welcome, Word::Crossed, Word::Refused, Word::Starved];
+        let word = *words.get(usize::from(bytes[7])).ok_or(STRANGER)?;
         let [_, token, job, rank] = split(bytes).ok_or(STRANGER)?;
         Ok(Self { word, token, from: Process { job, rank: rank.try_into().map_err(|_| STRANGER)? } })
     }

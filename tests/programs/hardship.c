@@ -22,7 +22,7 @@ static void set_limit(int resource, rlim_t value)
 {
     struct rlimit limit;
     getrlimit(resource, &limit);
-    limit.rlim_cur = value < limit.rlim_max ? value : limit.rlim_max;
+    limit.rlim_cur = limit.rlim_max = value < limit.rlim_max ? value : limit.rlim_max;
     CHECK(setrlimit(resource, &limit) == 0);
 }
 

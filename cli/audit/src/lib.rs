@@ -7,8 +7,10 @@
 
 #![cfg_attr(panic = "abort", no_std)]
 
-use core::ffi::{c_int, c_uint};
-use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, Ordering::Relaxed};
+mod tls;
+
+use core::ffi::{c_int, c_long, c_uint};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 const REDIRECTED: [&[u8]; 7] = [
     b"libmpi.so",
@@ -25,10 +27,15 @@ const REFUSAL: &[u8] = b"railmpi: this program was built for Open MPI, whose ABI
 const OWN_NAME: &[u8] = b"librailmpi_audit.so";
 /// The loader is passing the name as the program gave it.
 const LA_SER_ORIG: c_uint = 1;
+/// The loader has finished adding libraries.
+const LA_ACT_CONSISTENT: c_uint = 0;
 
 /// The folder of this library, followed by the last name that was redirected. The loader's lock guards it.
 static PATH: [AtomicU8; 4096] = [const { AtomicU8::new(0) }; 4096];
 static FOLDER_LEN: AtomicUsize = AtomicUsize::new(0);
+/// Whether the libraries that the program starts with have all been loaded.
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+static ARGUMENTS: AtomicPtr<Text> = AtomicPtr::new(core::ptr::null_mut());
 static ENVIRONMENT: AtomicPtr<Text> = AtomicPtr::new(core::ptr::null_mut());
 
 #[cfg(panic = "abort")]
@@ -52,6 +59,10 @@ impl Text {
 
     fn next(self) -> Self {
         Self(self.0.wrapping_add(1))
+    }
+
+    fn bytes(self) -> impl Iterator<Item = u8> {
+        core::iter::successors(Some(self), |text| Some(text.next())).map(Self::byte).take_while(|byte| *byte != 0)
     }
 
     fn after(self, prefix: &[u8]) -> Option<Self> {
@@ -84,8 +95,9 @@ impl Text {
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn(c_int, *const Text, *mut Text) = {
-    extern "C" fn remember(_argc: c_int, _argv: *const Text, environment: *mut Text) {
+static ON_LOAD: extern "C" fn(c_int, *mut Text, *mut Text) = {
+    extern "C" fn remember(_argc: c_int, arguments: *mut Text, environment: *mut Text) {
+        ARGUMENTS.store(arguments, Relaxed);
         ENVIRONMENT.store(environment, Relaxed);
     }
     remember
@@ -93,16 +105,9 @@ static ON_LOAD: extern "C" fn(c_int, *const Text, *mut Text) = {
 
 /// Leaves our own path, which `mpiexec` puts first in `LD_AUDIT`, in `PATH`, and returns the length of its folder.
 fn find_folder() -> Option<usize> {
-    let mut entry = ENVIRONMENT.load(Relaxed);
-    loop {
-        // SAFETY: the loader passed a list of C strings that ends with a null pointer.
-        let text = unsafe { entry.as_ref() }.filter(|text| !text.0.is_null())?;
-        if let Some(list) = text.after(b"LD_AUDIT=") {
-            let folder = list.copy(0)?.checked_sub(OWN_NAME.len())?;
-            return Text(list.0.wrapping_add(folder)).after(OWN_NAME).map(|_| folder);
-        }
-        entry = entry.wrapping_add(1);
-    }
+    let list = tls::variables().find_map(|text| text.after(b"LD_AUDIT="))?;
+    let folder = list.copy(0)?.checked_sub(OWN_NAME.len())?;
+    Text(list.0.wrapping_add(folder)).after(OWN_NAME).map(|_| folder)
 }
 
 /// The loader's first call, which agrees on the version of the interface.
@@ -127,6 +132,33 @@ pub unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, stag
         PATH.as_ptr().cast()
     } else {
         name
+    }
+}
+
+/// The start of the loader's record of an object.
+#[repr(C)]
+pub struct LinkMap {
+    base: *const u8,
+    name: Text,
+}
+
+/// The loader has mapped an object, and has run none of its code.
+#[unsafe(no_mangle)]
+pub extern "C" fn la_objopen(object: &LinkMap, _namespace: c_long, _cookie: *mut usize) -> c_uint {
+    // The program itself has no name. Room has been made for it, and for the C library.
+    let is_library = !object.base.is_null() && object.name.byte() != 0 && !object.name.file_name().is(b"libc.so.6");
+    if is_library && !HAS_STARTED.load(Relaxed) {
+        // SAFETY: the loader has given us the base.
+        unsafe { tls::count(object.base) };
+    }
+    0
+}
+
+/// The loader begins or has finished a change to the list of objects.
+#[unsafe(no_mangle)]
+pub extern "C" fn la_activity(_cookie: *mut usize, activity: c_uint) {
+    if activity == LA_ACT_CONSISTENT {
+        HAS_STARTED.store(true, Relaxed);
     }
 }
 

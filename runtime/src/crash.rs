@@ -77,3 +77,9 @@ extern "C" fn report(signal: c_int) {
         libc::raise(signal);
     }
 }
+
+/// Ends the process without the exit handlers, which might call MPI.
+pub(crate) fn exit_at_once(status: u8) -> ! {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::_exit(status.into()) }
+}

@@ -19,7 +19,7 @@ fn told_cores() -> Option<(u32, u32)> {
     Some((total.parse().ok()?, share.parse().ok()?))
 }
 
-/// The cores that our `mpiexec` had for the job. Unlike [`usable_cores`], this is the same on all its ranks.
+/// The cores that our `mpiexec` had for the job on this host. Unlike [`usable_cores`], all ranks here get the same.
 pub fn cores_at_launch() -> Option<u32> {
     told_cores().map(|(total, _)| total)
 }

@@ -1,10 +1,14 @@
 //! What a process learns from its surroundings: parameters, its launcher, and its host.
 
 #![warn(missing_docs)]
+#![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
 pub mod crash;
 pub mod hang;
 pub mod host;
+#[allow(unsafe_code)]
+mod inherited;
 pub mod launcher;
 pub mod params;
 pub mod pmi;

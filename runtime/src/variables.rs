@@ -5,10 +5,12 @@
 pub const MCA_PREFIX: &str = "RAILMPI__MCA_";
 /// The job's name, which is also that of its key-value space.
 pub const JOB: &str = "RAILMPI__JOB";
-/// `TOTAL,OWN`: the cores that the ranks may use together, and the size of this rank's affinity mask.
+/// `TOTAL,OWN`: the cores that this host's ranks may use together, and the size of this rank's affinity mask.
 pub const CORES: &str = "RAILMPI__CORES";
 /// The descriptor of the board for hang reports.
 pub const BOARD_FD: &str = "RAILMPI__BOARD_FD";
+/// The abstract socket of the rank's agent, for when a wrapper has closed `PMI_FD`. It begins with the agent's pid.
+pub const AGENT: &str = "RAILMPI__AGENT";
 /// The port of the job that spawned this one through PMIx.
 pub const PARENT_PORT: &str = "RAILMPI__PARENT_PORT";
 /// Tells `mpiexec` to start nothing, and to serve its parent on standard input.

@@ -22,9 +22,9 @@ fn shared_memory_serves_each_host_and_both_rails_serve_between_them() {
 
 #[test]
 fn messages_collectives_and_windows_pass_across_three_hosts() {
-    let launcher = format!("{HYDRA} -hosts h1,h2,h3");
+    let launcher = "mpiexec --launcher-exec on-host -hosts h1,h2,h3";
     let line = format!("cd '{}' && with-hosts 3 ./run-cases p2p-*.c coll-[ap]*.c rma-*.c", source("cases").display());
-    assert!(run(&[("MPIEXEC", &launcher)], &line).clean().ends_with(" passed, 0 failed\n"));
+    assert!(run(&[("MPIEXEC", launcher)], &line).clean().ends_with(" passed, 0 failed\n"));
 }
 
 #[test]

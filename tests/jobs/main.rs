@@ -6,6 +6,7 @@ mod failover;
 mod failures;
 mod hardship;
 mod harness;
+mod launching;
 mod libraries;
 mod quiesce;
 mod resources;

@@ -21,6 +21,8 @@ const NEEDS: &[(&str, &str)] = &[
     ("valgrind", "valgrind"),
     ("ip", "iproute2"),
     ("nft", "nftables"),
+    ("ssh", "openssh-client"),
+    ("libjemalloc.so.2", "libjemalloc2"),
     ("mpiexec.hydra", "mpich"),
     ("libpmix.so.2", "libpmix2"),
     ("libfabric.so.1", "libfabric1"),

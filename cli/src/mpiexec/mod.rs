@@ -1,25 +1,35 @@
-//! `mpiexec`: runs a job on this host as its PMI-1 server, or hands it to a cluster's launcher.
+//! `mpiexec`: one coordinator, and on each host an agent that is the PMI-1 server of the ranks there.
+//!
+//! `head` runs the coordinator and the first agent, and `remote` any other agent. `protocol` has what they say.
 
+#![deny(unsafe_code)]
+
+mod agent;
 mod binding;
+mod console;
+mod coordinator;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod handover;
-mod hostlist;
-mod jobs;
+mod head;
+mod hosts;
 mod options;
-mod output;
-mod server;
+mod poller;
+mod protocol;
+mod remote;
+#[allow(unsafe_code)]
 mod signals;
-mod start;
-mod supervisor;
+mod site;
+mod text;
+mod tree;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use options::{Options, Request};
+use head::Head;
+use options::{Launcher, Options, Program, Request};
 use railmpi_runtime::variables::SERVE_PARENT;
-use supervisor::Supervisor;
 
 pub(crate) const HELP: &str = include_str!("help.txt");
 
@@ -33,25 +43,31 @@ pub(crate) fn documented_flags() -> impl Iterator<Item = &'static str> {
 /// It takes over the signals and children of the process, which must have no other thread.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     try_run(args).map(ExitCode::from).unwrap_or_else(|error| {
-        output::say(format_args!("{error:#}"));
-        ExitCode::from(error.downcast_ref::<start::NotFound>().map_or(1, |_| 127))
+        console::say(format_args!("{error:#}"));
+        ExitCode::FAILURE
     })
 }
 
 fn try_run(args: impl IntoIterator<Item = OsString>) -> Result<u8> {
+    let mut args = args.into_iter().peekable();
+    if args.next_if(|first| first == tree::starter::AGENT_FLAG).is_some() {
+        return remote::run(args.next()).map(|()| 0);
+    }
     if std::env::var_os(SERVE_PARENT).is_some() {
-        return Supervisor::new(Options::default())?.serve_parent();
+        let (options, mut parent) = (Options { stdin: None, ..Options::default() }, Program::default());
+        parent.app.base = std::env::current_dir().unwrap_or_default().into();
+        let site = site::this_host_alone(&options)?;
+        return Head::new(options, site, vec![parent])?.serve_parent();
     }
     match options::parse(args)? {
         Request::Help => print!("{HELP}"),
         Request::Version => println!("mpiexec (railmpi) {}", env!("CARGO_PKG_VERSION")),
+        Request::Run(options, programs) if matches!(options.launcher, Some(Launcher::Hydra | Launcher::Prrte)) => {
+            match handover::run(&options, &programs)? {}
+        }
         Request::Run(mut options, mut programs) => {
-            handover::if_needed(&options, &programs)?;
-            let slots = options.hosts.iter().map(|host| host.slots).sum::<Option<u32>>().filter(|slots| *slots > 0);
-            if let [only] = &mut programs[..] {
-                only.count = only.count.or(options.per_host.take()).or(slots);
-            }
-            return Supervisor::new(*options)?.run(&programs);
+            let site = site::survey(&mut options, &mut programs)?;
+            return Head::new(*options, site, programs)?.run();
         }
     }
     Ok(0)

@@ -66,6 +66,6 @@ pub fn describe(signal: c_int) -> String {
     ];
     // SAFETY: `strsignal` returns a C string, which is copied before the next call.
     let meaning = unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal)) }.to_string_lossy();
-    let name = NAMES.get(signal as usize - 1).map(|name| format!("SIG{name}, ")).unwrap_or_default();
+    let name = NAMES.get((signal as usize).wrapping_sub(1)).map(|name| format!("SIG{name}, ")).unwrap_or_default();
     format!("signal {signal} ({name}{meaning})")
 }

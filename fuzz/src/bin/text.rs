@@ -1,4 +1,4 @@
-//! All that is text: PMI lines, parameter files, device files, host lists and files, and the board of the hang report.
+//! All that is text: PMI lines, parameter files, device files, host and rank files, and the board of the hang report.
 
 #![no_main]
 
@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 
 use railmpi_btl_api::{Param, Settings};
 use railmpi_btl_verbs::device_file::{DeviceFile, tuning};
-use railmpi_runtime::hang::{Board, explain};
+use railmpi_runtime::hang::{Board, Status, explain};
 use railmpi_runtime::launcher::Hosts;
 use railmpi_runtime::params::{Selection, parse_file};
 use railmpi_runtime::pmi::{Message, escape, unescape};
@@ -73,7 +73,7 @@ fn hang_board(bytes: &[u8]) {
     for (rank, text) in (0..RANKS).zip(bytes.split(|byte| *byte == 0)) {
         file.write_all_at(&text[..text.len().min(slot as usize)], u64::from(rank) * slot).unwrap();
     }
-    let statuses: Vec<_> = (0..RANKS).map(|rank| board.read(rank)).collect();
+    let statuses: Vec<_> = (0..RANKS).map(|rank| Status::from_slot(&board.slot(rank))).collect();
     assert!(explain(&statuses, &statuses).contains("rank"));
 }
 

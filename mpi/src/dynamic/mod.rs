@@ -57,16 +57,20 @@ impl Comm {
     pub fn spawn(&self, commands: impl FnOnce() -> Result<Vec<Command>>, root: Rank) -> Result<Arc<Self>> {
         const CALL: &str = "MPI_Comm_spawn";
         let mpi = self.mpi();
-        self.bridge_over(CALL, root, || {
+        let children = self.bridge_over(CALL, root, || {
             let commands = commands()?;
             ensure!(commands.iter().any(|command| command.count != 0), Arg, "no process is asked for");
-            let port = mpi.ports.open(mpi, if mpi.job.hosts.count() == 1 { Reach::Host } else { Reach::Network })?;
+            let names_host = commands.iter().flat_map(|command| &command.info).any(|(key, _)| key == "host");
+            let may_leave = mpi.job.hosts.count() > 1 || names_host || mpi.launcher.lock().may_spawn_elsewhere();
+            let port = mpi.ports.open(mpi, if may_leave { Reach::Network } else { Reach::Host })?;
             let started = mpi.launcher.lock().spawn(&commands, &port, &mpi.mpiexec);
             let stream = started
                 .map_err(|cause| Error::new(Class::Spawn, cause))
                 .and_then(|()| mpi.ports.accept(mpi, CALL, &port));
             mpi.close_port(&port).and(stream)
-        })
+        })?;
+        mpi.ports.children.lock().push(Arc::downgrade(&children));
+        Ok(children)
     }
 
     /// Connects a world to the group that has spawned it, if one has.
@@ -86,7 +90,9 @@ impl Comm {
         const CALL: &str = "MPI_Comm_disconnect";
         let sending = || self.mpi().engine().has_unfinished_sends(|context| self.owns_context(context));
         self.mpi().wait_for(CALL, Rouser::Engine, || (!sending()).then_some(()));
-        self.barrier()
+        self.barrier()?;
+        self.mpi().ports.children.lock().retain(|children| !std::ptr::eq(children.as_ptr(), self));
+        Ok(())
     }
 }
 

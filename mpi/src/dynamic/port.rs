@@ -9,6 +9,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,7 +17,7 @@ use railmpi_btl_api::host;
 
 use super::stream::Stream;
 use crate::progress::Rouser;
-use crate::{Class, Error, Mpi, Result, bail, ensure};
+use crate::{Class, Comm, Error, Mpi, Result, bail, ensure};
 
 /// How many callers may be waiting to show the token. Beyond that the oldest is dropped.
 const MOST_CALLERS: usize = 64;
@@ -77,29 +78,38 @@ impl Port {
     }
 }
 
-/// The open ports of a process, by name.
+/// What connects a process to other jobs.
 #[derive(Default)]
-pub(crate) struct Ports(Mutex<HashMap<String, Port>>);
+pub(crate) struct Ports {
+    /// The open ports, by name.
+    open: Mutex<HashMap<String, Port>>,
+    /// The communicators to the jobs that it has spawned, and has not disconnected from.
+    pub(super) children: Mutex<Vec<Weak<Comm>>>,
+}
 
 impl Ports {
     pub(super) fn open(&self, mpi: &Mpi, reach: Reach) -> Result<String> {
         let (name, port) =
             Port::open(&mpi.host, reach).map_err(|cause| railmpi_btl_api::Error::os("open a port", cause))?;
-        self.0.lock().insert(name.clone(), port);
+        self.open.lock().insert(name.clone(), port);
         Ok(name)
     }
 
     pub(super) fn close(&self, name: &str) -> Result<()> {
-        ensure!(self.0.lock().remove(name).is_some(), Port, "this process has no open port \"{name}\"");
+        ensure!(self.open.lock().remove(name).is_some(), Port, "this process has no open port \"{name}\"");
         Ok(())
     }
 
+    pub fn has_connected_children(&self) -> bool {
+        !self.children.lock().is_empty()
+    }
+
     pub fn close_all(&self) {
-        self.0.lock().clear();
+        self.open.lock().clear();
     }
 
     pub(super) fn accept(&self, mpi: &Mpi, call: &'static str, name: &str) -> Result<Stream> {
-        let mut caller = mpi.wait_for(call, Rouser::Clock, || match self.0.lock().get_mut(name) {
+        let mut caller = mpi.wait_for(call, Rouser::Clock, || match self.open.lock().get_mut(name) {
             Some(port) => port.try_accept().map(Ok),
             None => Some(Err(Error::new(Class::Port, format_args!("this process has no open port \"{name}\"")))),
         })?;

@@ -46,6 +46,9 @@ impl Mpi {
         }
         self.engine().close();
         self.ports.close_all();
+        if !self.ports.has_connected_children() {
+            self.launcher.lock().release_children();
+        }
         Ok(self.launcher.lock().finalize()?)
     }
 

@@ -9,12 +9,14 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::io::FdFlags;
 
 use super::{Envelope, Wait, WaitKind, WaitState};
 use crate::launcher::{Job, job_id};
 use crate::pmi::{escape, unescape};
-use crate::variables::{BOARD_FD, JOB, parsed};
+use crate::variables::{AGENT, BOARD_FD, JOB, parsed};
 
+const NAME: &str = "railmpi-board";
 const SLOT: usize = 4096;
 const SEALS: SealFlags = SealFlags::GROW.union(SealFlags::SHRINK).union(SealFlags::SEAL);
 const KINDS: [WaitKind; 3] = [WaitKind::Receive, WaitKind::Send, WaitKind::Collective];
@@ -30,23 +32,30 @@ pub enum Status {
     Exited,
 }
 
-/// The reading side, which `mpiexec` owns.
+impl Status {
+    /// What a rank's slot says.
+    pub fn from_slot(slot: &str) -> Self {
+        decode(slot).unwrap_or(Self::Outside)
+    }
+}
+
+/// The reading side, which the agent of the ranks' host owns.
 pub struct Board(File);
 
 impl Board {
     /// A board for `size` ranks. It takes no memory until they write.
     pub fn new(size: u32) -> io::Result<Self> {
-        let file = File::from(memfd_create("railmpi-board", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+        let file = File::from(memfd_create(NAME, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
         file.set_len(u64::from(size) * SLOT as u64)?;
         fcntl_add_seals(&file, SEALS)?;
         Ok(Self(file))
     }
 
-    /// What `rank` has last written.
-    pub fn read(&self, rank: u32) -> Status {
+    /// What `rank` has last written, in the form that [`Status::from_slot`] reads.
+    pub fn slot(&self, rank: u32) -> String {
         let mut slot = [0; SLOT];
         let read = self.0.read_exact_at(&mut slot, u64::from(rank) * SLOT as u64).ok();
-        read.and_then(|()| decode(&slot)).unwrap_or(Status::Outside)
+        read.and_then(|()| std::ffi::CStr::from_bytes_until_nul(&slot).ok()?.to_str().ok()).unwrap_or_default().into()
     }
 }
 
@@ -70,14 +79,19 @@ impl Reporter {
     pub fn open(job: &Job) -> Option<Self> {
         parsed::<String>(JOB).filter(|name| job_id(name.as_bytes()) == job.me.job)?;
         let raw: RawFd = parsed(BOARD_FD)?;
-        // SAFETY: asking for the seals of any number is harmless. With these, it is the board that we inherited.
-        let fd = unsafe {
-            let sealed = libc::fcntl(raw, libc::F_GET_SEALS);
-            (sealed > 0 && sealed as u32 & SEALS.bits() == SEALS.bits()).then(|| BorrowedFd::borrow_raw(raw))?
+        let inherited = crate::inherited::sealed(raw, SEALS).map(|fd| fd.try_clone_to_owned().map(|copy| (fd, copy)));
+        let is_board =
+            |file: &File| file.metadata().is_ok_and(|board| board.len() == u64::from(job.size) * SLOT as u64);
+        let file = match inherited.and_then(Result::ok).map(|(fd, copy)| (fd, File::from(copy))) {
+            Some((fd, file)) if is_board(&file) => rustix::io::fcntl_setfd(fd, FdFlags::CLOEXEC).ok().map(|()| file)?,
+            // A wrapper has closed it, but the agent has it under the same number.
+            _ => {
+                let agent = parsed::<String>(AGENT)?.split('-').next()?.parse::<u32>().ok()?;
+                let path = format!("/proc/{agent}/fd/{raw}");
+                std::fs::read_link(&path).ok().filter(|target| target.to_string_lossy().contains(NAME))?;
+                File::options().write(true).open(path).ok().filter(is_board)?
+            }
         };
-        let file = File::from(fd.try_clone_to_owned().ok()?);
-        file.metadata().ok().filter(|board| board.len() == u64::from(job.size) * SLOT as u64)?;
-        rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::CLOEXEC).ok()?;
         Some(Self { file, offset: u64::from(job.me.rank) * SLOT as u64, sleeps: 0, written: String::new() })
     }
 
@@ -119,9 +133,9 @@ fn encode(sleeps: u64, state: &WaitState) -> String {
     text + "\0"
 }
 
-fn decode(slot: &[u8]) -> Option<Status> {
+fn decode(slot: &str) -> Option<Status> {
     let name = |word| unescape(word).to_string_lossy().into_owned();
-    let mut lines = std::ffi::CStr::from_bytes_until_nul(slot).ok()?.to_str().ok()?.lines();
+    let mut lines = slot.lines();
     let (sleeps, call) = lines.next()?.split_once(' ')?;
     let mut state = WaitState { call: name(call), ..WaitState::default() };
     for line in lines {
@@ -150,7 +164,7 @@ mod tests {
         let wait = Wait { kind: WaitKind::Receive, peer: None, tag: Some(i32::MAX), comm: comm.clone() };
         let unmatched = vec![Envelope { source: u32::MAX, tag: i32::MIN, comm, bytes: u64::MAX }; 4];
         let mut state = WaitState { call: "MPI_Recv".into(), waits: vec![wait.clone()], unmatched };
-        assert_eq!(decode(encode(3, &state).as_bytes()), Some(Status::Blocked(3, state.clone())));
+        assert_eq!(decode(encode(3, &state).trim_end_matches('\0')), Some(Status::Blocked(3, state.clone())));
         state.waits = vec![wait; 1000];
         assert!(encode(u64::MAX, &state).len() <= SLOT);
     }

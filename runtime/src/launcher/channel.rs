@@ -3,14 +3,15 @@
 //! One request is outstanding at a time, except that the end of a barrier may arrive before any reply.
 
 use std::fmt::Write;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use railmpi_btl_api::Error;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
-use super::Command;
+use super::{Command, OTHER_HOSTS_KEY};
+use crate::inherited::has_unread_bytes;
 use crate::pmi::{MAX_MESSAGE, Message, escape, unescape};
 
 /// Other launchers read lines into buffers of this size.
@@ -25,6 +26,8 @@ pub(super) struct Channel {
     in_barrier: bool,
     /// Whether the server is our `mpiexec`, which takes long lines and escaped arguments.
     pub ours: bool,
+    /// Whether it may have other hosts than ours.
+    pub other_hosts: bool,
 }
 
 /// The keys and words that hold a value. Each word begins with `+`, or with `.` if it is the last.
@@ -43,7 +46,7 @@ fn refusal(attempt: &str, reply: &Message) -> Error {
 
 impl Channel {
     pub fn new(fd: OwnedFd) -> Self {
-        Self { fd, input: Vec::new(), in_barrier: false, ours: false }
+        Self { fd, input: Vec::new(), in_barrier: false, ours: false, other_hosts: true }
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -51,18 +54,13 @@ impl Channel {
     }
 
     pub fn init(&mut self) -> Result<(), Error> {
-        self.ours = self.demand("cmd=init pmi_version=1 pmi_subversion=1\n", "speak PMI-1")?.get("railmpi").is_some();
+        let reply = self.demand("cmd=init pmi_version=1 pmi_subversion=1\n", "speak PMI-1")?;
+        (self.ours, self.other_hosts) = (reply.get("railmpi").is_some(), reply.get(OTHER_HOSTS_KEY) != Some("0"));
         Ok(())
     }
 
     fn wait(&self, flags: PollFlags) {
         _ = poll(&mut [PollFd::new(&self.fd, flags)], None);
-    }
-
-    fn has_unread_requests(&self) -> bool {
-        let mut bytes: std::ffi::c_int = 0;
-        // SAFETY: this request writes one integer.
-        unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) == 0 && bytes > 0 }
     }
 
     fn send(&mut self, request: &str) -> Result<(), Error> {
@@ -81,7 +79,12 @@ impl Channel {
         let mut buffer = [0; 2048];
         loop {
             if let Some(message) = Message::take(&mut self.input) {
-                self.in_barrier &= message.command() != "barrier_out";
+                if message.command() == "barrier_out" {
+                    if !message.succeeded() {
+                        return Err(refusal("gather all ranks", &message));
+                    }
+                    self.in_barrier = false;
+                }
                 return Ok(Some(message));
             }
             match retry_on_intr(|| recv(&self.fd, &mut buffer, flags)) {
@@ -109,7 +112,7 @@ impl Channel {
             return Err(Error::new(format!("this launcher takes no request of {FOREIGN_LINE} bytes or more")));
         }
         // Slurm takes all that one read gives it for one request, so it must have read `barrier_in` first.
-        while !self.ours && self.in_barrier && self.has_unread_requests() {
+        while !self.ours && self.in_barrier && has_unread_bytes(self.fd.as_fd()) {
             std::thread::sleep(std::time::Duration::from_micros(50));
         }
         self.send(request)?;
@@ -207,5 +210,21 @@ impl Channel {
 
     pub fn finalize(&mut self) -> Result<(), Error> {
         self.ask("cmd=finalize\n").map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_barrier_that_has_failed_is_an_error() {
+        let (near, mut far) = std::os::unix::net::UnixStream::pair().unwrap();
+        let mut channel = Channel::new(near.into());
+        channel.enter_barrier().unwrap();
+        far.write_all(b"cmd=barrier_out rc=-1\n").unwrap();
+        assert!(channel.barrier_done().unwrap_err().to_string().contains("could not gather all ranks"));
     }
 }

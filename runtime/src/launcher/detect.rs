@@ -4,10 +4,13 @@
 //! identity by binding an abstract socket name, on which it never listens. Whoever finds the name taken is alone.
 
 use std::env::var_os;
+use std::io::Write;
 use std::net::TcpStream;
-use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use railmpi_btl_api::Error;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -18,20 +21,20 @@ use super::pmi1::Pmi1;
 use super::pmix::Pmix;
 use super::singleton::Singleton;
 use super::{Launcher, exit_status, job_id, pmix_library};
-use crate::variables::{JOB, parsed};
+use crate::inherited;
+use crate::variables::{AGENT, JOB, parsed};
 
-/// The connection to a PMI-1 launcher. It is never closed, so that [`abort`] can always use it.
-static LAUNCHER_FD: AtomicI32 = AtomicI32::new(-1);
 /// Whether this process has taken its place in a launcher's job.
 static JOINED: AtomicBool = AtomicBool::new(false);
 
 /// Variables that give the size of a job, with what to do if they are all that a launcher offers.
 const SIZES: [(&str, &str); 4] = [
-    ("PMI_SIZE", "let the programs between the launcher and this one pass the descriptor PMI_FD on"),
-    ("SLURM_STEP_NUM_TASKS", "start it with `srun --mpi=pmi2` or `srun --mpi=pmix`"),
+    ("SLURM_STEP_NUM_TASKS", "start it with mpiexec, `srun --mpi=pmi2` or `srun --mpi=pmix`"),
+    ("PALS_LOCAL_SIZE", "start it with railmpi's mpiexec, or with a launcher that offers PMI-1 or PMIx"),
+    ("PMI_SIZE", "start it with a launcher that offers PMI-1 or PMIx"),
     ("OMPI_COMM_WORLD_SIZE", "start it with railmpi's mpiexec"),
-    ("PALS_LOCAL_SIZE", "start it with a launcher that offers PMI-1 or PMIx"),
 ];
+const CLOSED_DESCRIPTOR: &str = "let the programs between the launcher and this one pass the descriptor PMI_FD on";
 
 /// Joins the job of this process. Under a launcher that is possible once, so keep the result.
 ///
@@ -41,9 +44,9 @@ pub fn connect() -> Result<Box<dyn Launcher>, Error> {
     if JOINED.load(Ordering::Relaxed) {
         return Err(Error::new("this process has joined its job before, and the launcher admits it only once"));
     }
-    let several = SIZES.iter().find_map(|(name, advice)| Some((parsed(name).filter(|size: &u32| *size > 1)?, advice)));
-    let (fd, port, pmix) = (inherited_fd(), parsed::<String>("PMI_PORT"), var_os("PMIX_NAMESPACE").is_some());
-    let launched = fd.is_some() || port.is_some() || pmix || several.is_some();
+    let several = SIZES.iter().find_map(|(name, advice)| Some((parsed(name).filter(|size: &u32| *size > 1)?, *advice)));
+    let (fd, port, pmix) = (inherited::pmi_fd(), parsed::<String>("PMI_PORT"), var_os("PMIX_NAMESPACE").is_some());
+    let launched = fd.is_some() || port.is_some() || pmix || several.is_some() || var_os(AGENT).is_some();
     if !launched || !claim_identity() && fd.is_none() {
         return Ok(Box::new(Singleton::new()));
     }
@@ -55,37 +58,32 @@ pub fn connect() -> Result<Box<dyn Launcher>, Error> {
     if let Some(port) = port {
         let unreachable = |error| Error::os(format_args!("reach the launcher at PMI_PORT={port}"), error);
         let stream = TcpStream::connect(&port).and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-        // SAFETY: the descriptor is leaked, and so stays open.
-        let fd = unsafe { BorrowedFd::borrow_raw(stream.map_err(unreachable)?.into_raw_fd()) };
+        let fd = inherited::leak(stream.map_err(unreachable)?.into());
         return Ok(Box::new(Pmi1::join(remember(fd)?, Some(parsed("PMI_ID").unwrap_or(0)))?));
     }
-    match several {
-        Some((size, advice)) if !pmix => {
-            Err(Error::new(format!("this process is one of {size} tasks, but has no way to find the others; {advice}")))
-        }
-        _ => Ok(Box::new(Pmix::join()?)),
+    if pmix {
+        return Ok(Box::new(Pmix::join()?));
     }
+    if let Some(socket) = call_agent() {
+        return Ok(Box::new(Pmi1::join(remember(inherited::leak(socket.into()))?, None)?));
+    }
+    let Some((size, advice)) = several else { return Ok(Box::new(Singleton::new())) };
+    let advice = if var_os("PMI_FD").is_some() { CLOSED_DESCRIPTOR } else { advice };
+    Err(Error::new(format!("this process is one of {size} tasks, but has no way to find the others; {advice}")))
 }
 
 /// Keeps the connection for [`abort`], and returns a copy for the client.
-fn remember(fd: BorrowedFd<'static>) -> Result<std::os::fd::OwnedFd, Error> {
-    LAUNCHER_FD.store(std::os::fd::AsRawFd::as_raw_fd(&fd), Ordering::Relaxed);
+fn remember(fd: BorrowedFd<'static>) -> Result<OwnedFd, Error> {
+    inherited::remember_launcher(fd);
     fd.try_clone_to_owned().map_err(|error| Error::os("keep the connection to the launcher", error))
 }
 
-/// `PMI_FD`, if that is a socket which came from another process through `exec`.
-fn inherited_fd() -> Option<BorrowedFd<'static>> {
-    // SAFETY: the name is a C string, and the value is read at once. The standard library would take a lock.
-    let text = unsafe { libc::getenv(c"PMI_FD".as_ptr()).as_ref().map(|text| std::ffi::CStr::from_ptr(text)) }?;
-    let raw: RawFd = text.to_str().ok()?.parse().ok()?;
-    // SAFETY: asking for the flags of any number is harmless.
-    if unsafe { libc::fcntl(raw, libc::F_GETFD) } != 0 {
-        return None;
-    }
-    // SAFETY: the descriptor is open, and nothing else in the process owns what the launcher passed.
-    let fd = unsafe { BorrowedFd::borrow_raw(raw) };
-    let connected = net::sockopt::socket_type(fd) == Ok(SocketType::STREAM) && net::getpeername(fd).is_ok();
-    connected.then_some(fd)
+/// A new connection to the agent of our `mpiexec`, in place of the one that a wrapper has closed.
+fn call_agent() -> Option<UnixStream> {
+    let (name, job, rank) = (parsed::<String>(AGENT)?, parsed::<String>(JOB)?, parsed::<u32>("PMI_RANK")?);
+    let mut socket = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name).ok()?).ok()?;
+    net::sockopt::socket_peercred(&socket).ok().filter(|agent| agent.uid == rustix::process::geteuid())?;
+    socket.write_all(format!("cmd=claim kvsname={job} rank={rank}\n").as_bytes()).ok().map(|()| socket)
 }
 
 /// Whether no living process has used this one's launcher variables before.
@@ -97,20 +95,15 @@ fn claim_identity() -> bool {
     let name = format!("railmpi-rank-{}-{identity:x}", rustix::process::getuid().as_raw());
     let bound = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None).and_then(|fd| {
         net::bind(&fd, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
-        Ok(fd.into_raw_fd())
+        Ok(inherited::leak(fd))
     });
-    bound != Err(Errno::ADDRINUSE)
+    bound.err() != Some(Errno::ADDRINUSE)
 }
 
 /// Ends the whole job with this code. It takes no lock of ours, and works at any time and from any thread.
 pub fn abort(code: i32) -> ! {
     let status = exit_status(code);
-    let fd = match LAUNCHER_FD.load(Ordering::Relaxed) {
-        -1 => inherited_fd(),
-        // SAFETY: a remembered descriptor is never closed.
-        raw => Some(unsafe { BorrowedFd::borrow_raw(raw) }),
-    };
-    match fd {
+    match inherited::launcher() {
         Some(fd) => {
             let request = format!("cmd=abort exitcode={status}\n");
             if net::send(fd, request.as_bytes(), SendFlags::NOSIGNAL).is_ok() {
@@ -121,6 +114,5 @@ pub fn abort(code: i32) -> ! {
         }
         None => pmix_library::abort(status),
     }
-    // SAFETY: this ends the process, without the exit handlers that might call MPI.
-    unsafe { libc::_exit(status.into()) }
+    crate::crash::exit_at_once(status)
 }

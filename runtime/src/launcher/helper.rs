@@ -13,15 +13,19 @@ use super::channel::Channel;
 use crate::variables::SERVE_PARENT;
 
 #[derive(Default)]
-pub(super) struct Helper(Option<(Channel, Child)>);
+pub(super) struct Helper {
+    running: Option<(Channel, Child)>,
+    /// Whether its jobs may outlive our part in MPI, and us.
+    is_released: bool,
+}
 
 impl Helper {
     pub fn running(&mut self) -> Option<&mut Channel> {
-        self.0.as_mut().map(|(channel, _)| channel)
+        self.running.as_mut().map(|(channel, _)| channel)
     }
 
     pub fn start(&mut self, mpiexec: &Path) -> Result<&mut Channel, Error> {
-        let started = match self.0.take() {
+        let started = match self.running.take() {
             Some(running) => running,
             None => {
                 let failed = |error| Error::os(format_args!("run {} in order to spawn", mpiexec.display()), error);
@@ -32,12 +36,19 @@ impl Helper {
                 (channel, child)
             }
         };
-        Ok(&mut self.0.insert(started).0)
+        Ok(&mut self.running.insert(started).0)
+    }
+
+    pub fn release(&mut self) {
+        self.is_released = true;
     }
 
     pub fn finish(&mut self) -> Result<(), Error> {
-        let Some((mut channel, mut child)) = self.0.take() else { return Ok(()) };
+        let Some((mut channel, mut child)) = self.running.take() else { return Ok(()) };
         channel.finalize()?;
+        if self.is_released {
+            return Ok(());
+        }
         match child.wait() {
             Ok(status) if !status.success() => Err(Error::new(format!("a spawned job has failed ({status})"))),
             // Waiting fails if the program has reaped the child itself.

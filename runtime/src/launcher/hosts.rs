@@ -18,13 +18,23 @@ impl Hosts {
 
     /// From any label of each rank's host, in the order of the ranks.
     pub fn from_labels(labels: impl IntoIterator<Item = u32>) -> Self {
-        let (mut hosts, mut numbers) = (Self { runs: Vec::new(), ranks: Vec::new() }, HashMap::new());
-        for (end, label) in (1..).zip(labels) {
+        Self::from_runs(labels.into_iter().map(|label| (label, 1)), u32::MAX)
+    }
+
+    /// From labels and how many neighbouring ranks have each, up to `size` ranks.
+    fn from_runs(runs: impl Iterator<Item = (u32, u32)>, size: u32) -> Self {
+        let (mut hosts, mut numbers, mut end) = (Self { runs: Vec::new(), ranks: Vec::new() }, HashMap::new(), 0);
+        for (label, ranks) in runs {
+            let ranks = ranks.min(size - end);
+            if ranks == 0 {
+                break;
+            }
             let host = *numbers.entry(label).or_insert_with(|| {
                 hosts.ranks.push(0);
                 hosts.ranks.len() as u32 - 1
             });
-            hosts.ranks[host as usize] += 1;
+            end += ranks;
+            hosts.ranks[host as usize] += ranks;
             hosts.runs.pop_if(|(_, last)| *last == host);
             hosts.runs.push((end, host));
         }
@@ -39,11 +49,9 @@ impl Hosts {
         if blocks.iter().any(|&[first, count, each]| count == 0 || each == 0 || first.checked_add(count).is_none()) {
             return None;
         }
-        let pattern = blocks.iter().flat_map(|&[first, count, each]| {
-            (first..first + count).flat_map(move |host| std::iter::repeat_n(host, each as usize))
-        });
-        let ranks = Self::from_labels(pattern.clone().cycle().take(size as usize)).ranks;
-        Some(Self { ranks, ..Self::from_labels(pattern.take(size as usize)) })
+        let pattern = blocks.iter().flat_map(|&[first, count, each]| (first..first + count).map(move |it| (it, each)));
+        let ranks = Self::from_runs(pattern.clone().cycle(), size).ranks;
+        Some(Self { ranks, ..Self::from_runs(pattern, size) })
     }
 
     /// The host of a rank of the job.

@@ -5,7 +5,9 @@ mod detect;
 mod helper;
 mod hosts;
 mod pmi1;
+#[allow(unsafe_code)]
 mod pmix;
+#[allow(unsafe_code)]
 mod pmix_library;
 mod singleton;
 
@@ -16,6 +18,9 @@ use std::path::Path;
 pub use detect::{abort, connect};
 pub use hosts::Hosts;
 use railmpi_btl_api::{Error, Process};
+
+/// The field in which our `mpiexec` says whether it has other hosts than a rank's own.
+pub const OTHER_HOSTS_KEY: &str = "other_hosts";
 
 /// The ranks that were started together, as one of them sees it.
 #[derive(Clone, Debug)]
@@ -43,7 +48,7 @@ pub struct Command {
     pub args: Vec<OsString>,
     /// The number of processes.
     pub count: u32,
-    /// Hints. Every launcher knows `wdir` and `path`.
+    /// Hints. Every launcher knows `wdir` and `path`, and those that speak PMI-1 know `host`.
     pub info: Vec<(String, String)>,
 }
 
@@ -76,6 +81,14 @@ pub trait Launcher: Send {
 
     /// Starts a new job, which finds `parent_port` in its [`Job`]. Where the launcher cannot, our `mpiexec` does.
     fn spawn(&mut self, commands: &[Command], parent_port: &str, mpiexec: &Path) -> Result<(), Error>;
+
+    /// Whether a job that is spawned with no hint of a host may run on another host than this.
+    fn may_spawn_elsewhere(&self) -> bool {
+        false
+    }
+
+    /// Says that no spawned job is connected to this process any more, so that [`Launcher::finalize`] need not wait.
+    fn release_children(&mut self) {}
 
     /// Gives a port a name that is not yet taken.
     fn publish_name(&mut self, service: &str, port: &str) -> Result<(), Error>;

@@ -18,6 +18,11 @@ pub(super) struct Pmi1 {
     helper: Helper,
 }
 
+/// Slurm names a space `JOB.STEP`.
+fn is_slurm(space: &str) -> bool {
+    space.split('.').all(|part| part.parse::<u64>().is_ok())
+}
+
 impl Pmi1 {
     /// `id` is given where the launcher does not yet know who is calling.
     pub fn join(fd: OwnedFd, id: Option<u32>) -> Result<Self, Error> {
@@ -38,13 +43,11 @@ impl Pmi1 {
         let universe = channel.ask("cmd=get_universe_size\n")?.number("size").filter(|size| *size > 0);
         let space = channel.ask("cmd=get_my_kvsname\n")?.get("kvsname").map(String::from);
         let space = space.ok_or_else(|| Error::new("the launcher did not name the job"))?;
-        let hosts = if channel.ours {
-            Hosts::single(size)
-        } else {
-            // With no mapping, the safe guess is a host for each rank.
-            let mapping = channel.get_word(&space, "PMI_process_mapping")?;
-            mapping.and_then(|text| Hosts::from_mapping(&text, size)).unwrap_or_else(|| Hosts::from_labels(0..size))
-        };
+        // With no mapping, the safe guess is a host for each rank.
+        let mapping = channel.get_word(&space, "PMI_process_mapping")?.and_then(|it| Hosts::from_mapping(&it, size));
+        let hosts = mapping.unwrap_or_else(|| Hosts::from_labels(0..size));
+        // To `srun` a step is one program.
+        let appnum = appnum.or(is_slurm(&space).then_some(0));
         let parent_port = if parsed("PMI_SPAWNED") == Some(1) { channel.get(&space, PARENT_PORT_KEY)? } else { None };
         let parent_port = parent_port.and_then(|port| String::from_utf8(port).ok());
         let job =
@@ -79,10 +82,13 @@ impl Launcher for Pmi1 {
     }
 
     fn spawn(&mut self, commands: &[Command], parent_port: &str, mpiexec: &Path) -> Result<(), Error> {
-        // Slurm, which names a space `JOB.STEP`, would wait for resources that the running step holds.
-        let slurm = self.space.split('.').all(|part| part.parse::<u64>().is_ok());
-        let channel = if slurm { self.helper.start(mpiexec)? } else { &mut self.channel };
+        // Slurm would wait for resources that the running step holds.
+        let channel = if is_slurm(&self.space) { self.helper.start(mpiexec)? } else { &mut self.channel };
         channel.spawn(commands, parent_port)
+    }
+
+    fn may_spawn_elsewhere(&self) -> bool {
+        self.channel.other_hosts && !is_slurm(&self.space)
     }
 
     fn publish_name(&mut self, service: &str, port: &str) -> Result<(), Error> {

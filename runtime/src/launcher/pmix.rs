@@ -59,11 +59,12 @@ unsafe fn consume(value: Value) -> Option<Vec<u8>> {
     }
 }
 
-fn get(calls: &Calls, owner: Proc, name: &str) -> Option<Vec<u8>> {
+fn get(calls: &Calls, owner: Proc, name: &str, qualifiers: &[Info]) -> Option<Vec<u8>> {
+    let list = if qualifiers.is_empty() { null() } else { qualifiers.as_ptr() };
     let mut value = null_mut();
     // SAFETY: the arguments outlive the call, which on success hands over a value from `malloc`.
     unsafe {
-        if (calls.get)(&owner, key(name).ok()?.as_ptr(), null(), 0, &mut value) != 0 || value.is_null() {
+        if (calls.get)(&owner, key(name).ok()?.as_ptr(), list, qualifiers.len(), &mut value) != 0 || value.is_null() {
             return None;
         }
         let contents = consume(*value);
@@ -72,12 +73,49 @@ fn get(calls: &Calls, owner: Proc, name: &str) -> Option<Vec<u8>> {
     }
 }
 
+fn number(calls: &Calls, owner: Proc, name: &str) -> Option<u32> {
+    Some(u32::from_ne_bytes(get(calls, owner, name, &[])?.try_into().ok()?))
+}
+
+/// Where the ranks are. It takes one call if the launcher has the map as text, and otherwise two for each host.
+fn find_hosts(calls: &Calls, me: Proc, size: u32) -> Result<Hosts, Error> {
+    let job = Proc { rank: sys::WHOLE_JOB, ..me };
+    if number(calls, job, "pmix.local.size") == Some(size) {
+        return Ok(Hosts::single(size));
+    }
+    // An optional value is not asked of the server.
+    let flag = |name| key(name).map(|key| Info::new(key, sys::BOOL, Data { flag: true }));
+    let text = |name, qualifiers: &[Info]| String::from_utf8(get(calls, job, name, qualifiers)?).ok();
+    if let Some(hosts) = text("pmix.anlmap", &[flag("pmix.optional")?]).and_then(|it| Hosts::from_mapping(&it, size)) {
+        return Ok(hosts);
+    }
+    let (mut labels, mut lists_ranks) = (vec![None; size as usize], true);
+    for rank in 0..size as usize {
+        if labels[rank].is_some() {
+            continue;
+        }
+        let node = number(calls, Proc { rank: rank as u32, ..me }, "pmix.nodeid");
+        labels[rank] = node.or(Some(!(rank as u32)));
+        let Some(node) = node.filter(|_| lists_ranks) else { continue };
+        let which = Info::new(key("pmix.nodeid")?, sys::UINT32, Data { number: node });
+        let list = text("pmix.lpeers", &[flag("pmix.node.info")?, which, flag("pmix.optional")?]).unwrap_or_default();
+        let neighbours = Vec::from_iter(list.split(',').filter_map(|rank| rank.parse::<usize>().ok()));
+        lists_ranks = neighbours.contains(&rank);
+        for neighbour in neighbours.into_iter().filter(|it| lists_ranks && *it < size as usize) {
+            labels[neighbour] = Some(node);
+        }
+    }
+    Ok(Hosts::from_labels(labels.into_iter().flatten()))
+}
+
 pub(super) struct Pmix {
     calls: &'static Calls,
     me: Proc,
     job: Job,
     fence: Arc<Fence>,
     in_fence: bool,
+    /// Whether anything has been published since the last fence. All ranks publish at the same steps.
+    has_published: bool,
     helper: Helper,
 }
 
@@ -86,13 +124,9 @@ impl Pmix {
         let (calls, mut me) = (sys::load()?, Proc::EMPTY);
         // SAFETY: `me` is writable, and there are no directives.
         calls.check(unsafe { (calls.init)(&mut me, null(), 0) }, "reach the launcher")?;
-        let number = |rank, name| Some(u32::from_ne_bytes(get(calls, Proc { rank, ..me }, name)?.try_into().ok()?));
+        let number = |rank, name| number(calls, Proc { rank, ..me }, name);
         let size = number(sys::WHOLE_JOB, "pmix.job.size").ok_or_else(|| Error::new("PMIx gave no size of the job"))?;
-        let hosts = if number(sys::WHOLE_JOB, "pmix.local.size") == Some(size) {
-            Hosts::single(size)
-        } else {
-            Hosts::from_labels((0..size).map(|rank| number(rank, "pmix.nodeid").unwrap_or(!rank)))
-        };
+        let hosts = find_hosts(calls, me, size)?;
         let namespace = me.namespace.split(|byte| *byte == 0).next().unwrap_or_default();
         let job = Job {
             me: Process { job: job_id(namespace), rank: me.rank },
@@ -105,14 +139,14 @@ impl Pmix {
         let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         let doorbell = doorbell.map_err(|error| Error::os("make a doorbell for PMIx", error))?;
         let fence = Arc::new(Fence { status: AtomicI32::new(0), doorbell });
-        Ok(Self { calls, me, job, fence, in_fence: false, helper: Helper::default() })
+        Ok(Self { calls, me, job, fence, in_fence: false, has_published: false, helper: Helper::default() })
     }
 
     fn spawn_through_launcher(&self, commands: &[Command], parent_port: &str) -> Result<(), Error> {
         let here = std::env::current_dir().unwrap_or_default();
         let mut env = vec![c_string(format!("{PARENT_PORT}={parent_port}"))?];
         for (mut name, value) in std::env::vars_os() {
-            if name.as_bytes().starts_with(b"RAILMPI_") && name != PARENT_PORT {
+            if name.as_bytes().starts_with(b"RAILMPI_") && name != PARENT_PORT || name == "LD_AUDIT" {
                 name.extend(["=".as_ref(), value.as_os_str()]);
                 env.push(c_string(name)?);
             }
@@ -154,13 +188,15 @@ impl Launcher for Pmix {
         let value = Value { kind: sys::BYTE_OBJECT, data: Data { bytes: Bytes(value.as_ptr(), value.len()) } };
         // SAFETY: the library copies key and value.
         let status = unsafe { (self.calls.put)(sys::SCOPE_GLOBAL, key(&format!("railmpi.{name}"))?.as_ptr(), &value) };
+        self.has_published = true;
         self.calls.check(status, "store a value")
     }
 
     fn start_fence(&mut self) -> Result<(), Error> {
         // SAFETY: the library is connected.
         self.calls.check(unsafe { (self.calls.commit)() }, "send this rank's values")?;
-        let collect = Info::new(key("pmix.collect")?, sys::BOOL, Data { flag: true });
+        let collect =
+            Info::new(key("pmix.collect")?, sys::BOOL, Data { flag: std::mem::take(&mut self.has_published) });
         let fence = Arc::into_raw(Arc::clone(&self.fence)).cast_mut().cast();
         // SAFETY: the library packs the directive before it returns, and `fence_ended` takes the reference.
         match unsafe { (self.calls.fence)(null(), 0, &collect, 1, fence_ended, fence) } {
@@ -182,14 +218,19 @@ impl Launcher for Pmix {
     }
 
     fn lookup(&mut self, rank: u32, name: &str) -> Result<Vec<u8>, Error> {
-        get(self.calls, Proc { rank, ..self.me }, &format!("railmpi.{name}")).ok_or_else(|| unpublished(rank, name))
+        get(self.calls, Proc { rank, ..self.me }, &format!("railmpi.{name}"), &[])
+            .ok_or_else(|| unpublished(rank, name))
     }
 
     fn spawn(&mut self, commands: &[Command], parent_port: &str, mpiexec: &Path) -> Result<(), Error> {
-        if self.me.namespace.starts_with(b"slurm.") {
+        if !self.may_spawn_elsewhere() {
             return self.helper.start(mpiexec)?.spawn(commands, parent_port);
         }
         self.spawn_through_launcher(commands, parent_port)
+    }
+
+    fn may_spawn_elsewhere(&self) -> bool {
+        !self.me.namespace.starts_with(b"slurm.")
     }
 
     fn publish_name(&mut self, service: &str, port: &str) -> Result<(), Error> {

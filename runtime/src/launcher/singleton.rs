@@ -59,6 +59,10 @@ impl Launcher for Singleton {
         channel.spawn(commands, parent_port)
     }
 
+    fn release_children(&mut self) {
+        self.helper.release();
+    }
+
     fn publish_name(&mut self, service: &str, port: &str) -> Result<(), Error> {
         if let Some(channel) = self.helper.running() {
             return channel.publish_name(service, port);

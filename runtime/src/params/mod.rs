@@ -20,6 +20,9 @@ const NOT_PARAMETERS: [&str; 4] = ["CC", "CXX", "FC", "PARAM_FILES"];
 /// Parts of Open MPI whose names are one slip away from ours.
 const LOOKALIKES: [&str; 7] = ["bml", "mtl", "pml", "oob", "opal", "ompi", "ptl"];
 
+/// Open MPI's engines that do not use its transports, so that `btl` says nothing about the network.
+const PMLS_WITHOUT_BTL: [&str; 4] = ["ucx", "yalla", "cm", "^ob1"];
+
 /// For whom a setting was written, which decides what is forgiven.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Audience {
@@ -37,16 +40,24 @@ pub fn load(known: &[&'static Param], warn: &mut dyn FnMut(&str)) -> Result<Sett
     let variables = std::env::vars_os().filter_map(|(name, value)| {
         Some((name.into_string().ok().filter(|name| relevant(name))?, value.to_string_lossy().into_owned()))
     });
-    Loader { known, warn, settings: Settings::default() }.load(&variables.collect::<Vec<_>>())
+    Loader::new(known, warn).load(&variables.collect::<Vec<_>>())
 }
 
 struct Loader<'a> {
     known: &'a [&'static Param],
     warn: &'a mut dyn FnMut(&str),
     settings: Settings,
+    /// Whether a PML that we lack has been chosen.
+    has_foreign_pml: bool,
+    /// The parameter `btl`, if it was last set in words that may have been meant for Open MPI.
+    foreign_btl: Option<&'static Param>,
 }
 
-impl Loader<'_> {
+impl<'a> Loader<'a> {
+    fn new(known: &'a [&'static Param], warn: &'a mut dyn FnMut(&str)) -> Self {
+        Self { known, warn, settings: Settings::default(), has_foreign_pml: false, foreign_btl: None }
+    }
+
     fn load(mut self, variables: &[(String, String)]) -> Result<Settings, Error> {
         let variable = |wanted| variables.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
         if let Some(home) = variable("HOME").map(PathBuf::from) {
@@ -78,6 +89,9 @@ impl Loader<'_> {
                 }
             }
         }
+        if let Some(btl) = self.foreign_btl.filter(|_| self.has_foreign_pml) {
+            self.settings.set(btl, btl.default).expect("a default suits its parameter");
+        }
         Ok(self.settings)
     }
 
@@ -95,10 +109,22 @@ impl Loader<'_> {
     }
 
     fn apply(&mut self, place: &str, name: &str, value: &str, audience: Audience) -> Result<(), Error> {
-        let Some(param) = self.known.iter().find(|param| param.name == name || param.aliases.contains(&name)) else {
+        let param = self.known.iter().copied().find(|param| param.name == name || param.aliases.contains(&name));
+        if name == "pml" && audience != Audience::Ours {
+            let is_ours = param.is_some_and(|param| param.kind.normalize(value).is_ok());
+            let first = value.split(',').next().unwrap_or(value).trim().to_ascii_lowercase();
+            self.has_foreign_pml = !is_ours && PMLS_WITHOUT_BTL.contains(&first.as_str());
+            if !is_ours {
+                return Ok(());
+            }
+        }
+        let Some(param) = param else {
             self.unknown(place, name, audience);
             return Ok(());
         };
+        if param.name == "btl" {
+            self.foreign_btl = (audience != Audience::Ours).then_some(param);
+        }
         // `NAME=` is how a shell user takes a setting back.
         let value = if value.trim().is_empty() && param.kind != Kind::Text { param.default } else { value };
         let Err(bad) = self.settings.set(param, value) else { return Ok(()) };
@@ -118,10 +144,12 @@ impl Loader<'_> {
             return;
         }
         let nearest = self.known.iter().map(|param| (strsim::osa_distance(name, param.name), param.name)).min();
-        let foreign = LOOKALIKES.contains(&name.split('_').next().unwrap_or(name));
+        let foreign = audience != Audience::Ours && LOOKALIKES.contains(&name.split('_').next().unwrap_or(name));
         let slip = !foreign && nearest.is_some_and(|(distance, _)| distance <= if name.len() < 8 { 1 } else { 2 });
         if slip || audience == Audience::Ours {
-            let hint = nearest.map(|(_, nearest)| format!("; did you mean {nearest}?")).unwrap_or_default();
+            let abridged = self.known.iter().map(|param| param.name).find(|ours| ours.ends_with(&format!("_{name}")));
+            let meant = nearest.filter(|_| slip).map(|(_, nearest)| nearest).or(abridged);
+            let hint = meant.map_or("; `railmpi info` lists them".into(), |meant| format!("; did you mean {meant}?"));
             (self.warn)(&format!("{place}: there is no parameter {name}{hint}"));
         }
     }
@@ -139,7 +167,7 @@ mod tests {
         let variables: Vec<_> = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
         let mut warnings = Vec::new();
         let warn = &mut |text: &str| warnings.push(text.to_owned());
-        let loaded = Loader { known: &[&BTL, &LIMIT, &STYLE], warn, settings: Settings::default() }.load(&variables);
+        let loaded = Loader::new(&[&BTL, &LIMIT, &STYLE], warn).load(&variables);
         (loaded, warnings)
     }
 
@@ -172,6 +200,18 @@ mod tests {
         for name in ["RAILMPI_TCP_EAGER_LIMIT", "RAILMPI__MCA_btl_tcp_eagre_limit"] {
             assert!(load(&[(name, "1")]).1[0].ends_with("did you mean btl_tcp_eager_limit?"));
         }
+    }
+
+    #[test]
+    fn a_name_that_is_near_none_gets_no_suggestion() {
+        assert!(!load(&[("RAILMPI_FROBNICATE", "1")]).1[0].contains("did you mean"));
+    }
+
+    #[test]
+    fn open_mpi_s_transports_do_not_count_beside_a_pml_that_has_none() {
+        let btl = |pml, name| load(&[("OMPI_MCA_pml", pml), (name, "^vader,tcp")]).0.unwrap().text(&BTL);
+        assert_eq!(btl("ucx", "OMPI_MCA_btl"), "");
+        assert_eq!([btl("ob1", "OMPI_MCA_btl"), btl("ucx", "RAILMPI_BTL")], ["^vader,tcp"; 2]);
     }
 
     #[test]

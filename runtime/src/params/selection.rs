@@ -2,8 +2,8 @@
 
 use railmpi_btl_api::Error;
 
-/// Transports that only Open MPI has. Old job scripts list them beside ones that we have.
-const OPEN_MPI_ONLY: [&str; 4] = ["portals4", "smcuda", "uct", "ugni"];
+/// Network transports that only Open MPI has. Old job scripts list them beside ones that we have.
+const OPEN_MPI_ONLY: [&str; 6] = ["portals4", "uct", "ugni", "scif", "mx", "udapl"];
 
 /// Which transports a job may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,9 +25,14 @@ impl Selection {
             return Err(Error::new(format!("parameter btl cannot be \"{text}\": {advice}")));
         }
         let mut names = Vec::new();
-        for word in lower.split([',', ' ', '^']).filter(|word| !word.is_empty() && !OPEN_MPI_ONLY.contains(word)) {
+        let words = lower.split([',', ' ', '^']).filter(|word| !word.is_empty());
+        let (lacking, words): (Vec<_>, Vec<_>) = words.partition(|word| OPEN_MPI_ONLY.contains(word));
+        for word in words {
             let name = String::from(match word {
                 "vader" => "sm",
+                // Scripts leave it out in order to get the ordinary shared memory.
+                "smcuda" if excludes => continue,
+                "smcuda" => "sm",
                 "openib" => "verbs",
                 "usnic" => "ofi",
                 ours => ours,
@@ -38,6 +43,9 @@ impl Selection {
         }
         Ok(if excludes {
             Self { excluded: names, ..Self::default() }
+        } else if !lacking.is_empty() && names.iter().all(|name| name == "self" || name == "sm") {
+            // The one network that the list names is one that we lack, so the best that we have stands in for it.
+            Self::default()
         } else {
             Self { included: names, ..Self::default() }
         })
@@ -66,6 +74,11 @@ mod tests {
     #[test]
     fn open_mpi_names_mean_ours() {
         assert_eq!(Selection::parse("Self, vader,sm,uct,openib").unwrap().included(), ["self", "sm", "verbs"]);
+    }
+
+    #[test]
+    fn a_network_that_we_lack_leaves_the_choice_to_us() {
+        assert!(Selection::parse("self,vader,ugni").unwrap().allows("tcp"));
     }
 
     #[test]

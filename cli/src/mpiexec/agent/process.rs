@@ -1,11 +1,11 @@
-//! Starts the process of one rank, and ties a job's processes to our own life.
+//! Starts the process of one rank or of one starter, and ties it to our own life.
 
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, anyhow};
@@ -13,8 +13,9 @@ use rustix::io::FdFlags;
 use rustix::process::{self, Resource, Rlimit, Signal};
 use rustix::thread::CpuSet;
 
-use super::options::{Program, Variables};
-use super::{output, signals};
+use super::streams;
+use crate::mpiexec::protocol::App;
+use crate::mpiexec::signals;
 
 #[derive(Debug)]
 pub struct NotFound(OsString);
@@ -28,39 +29,14 @@ impl std::fmt::Display for NotFound {
 impl std::error::Error for NotFound {}
 
 /// Looks in the program's own path, `PATH`, its working directory and ours. A name with a slash skips the first two.
-pub fn locate(program: &Program) -> Result<PathBuf, NotFound> {
-    let own = program.env.iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value.clone());
-    let searched = [program.path.clone(), own.or_else(|| std::env::var_os("PATH"))];
-    let bare = !program.name.as_encoded_bytes().contains(&b'/');
-    let folders = searched.iter().flatten().filter(|_| bare).flat_map(std::env::split_paths);
-    let folders = folders.chain(program.wdir.clone()).chain([".".into()]);
+pub fn locate(app: &App, path: Option<&OsString>) -> Result<PathBuf, NotFound> {
+    let bare = !app.name.as_encoded_bytes().contains(&b'/');
+    let folders = app.path.iter().chain(path).filter(|_| bare).flat_map(std::env::split_paths);
+    let folders = folders.chain(app.wdir.iter().map(Into::into)).chain([".".into()]);
     folders
-        .filter_map(|folder| std::path::absolute(program.base.join(folder).join(&program.name)).ok())
+        .filter_map(|folder| std::path::absolute(Path::new(&app.base).join(folder).join(&app.name)).ok())
         .find(|path| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok())
-        .ok_or_else(|| NotFound(program.name.clone()))
-}
-
-/// The variables that make a program built for MPICH load our libraries, if the audit library is installed.
-pub fn redirection(program: &Program) -> Variables {
-    let Ok(lib) = crate::prefix::find().map(|prefix| prefix.join("lib")) else { return Vec::new() };
-    let audit = lib.join("librailmpi_audit.so");
-    if !audit.is_file() {
-        return Vec::new();
-    }
-    let prepend = |name: &str, mut value: OsString, divider: &str| {
-        let inherited = std::env::var_os(name).unwrap_or_default();
-        if inherited.as_encoded_bytes().starts_with(value.as_encoded_bytes()) {
-            value = inherited;
-        } else if !inherited.is_empty() {
-            value.extend([divider.into(), inherited]);
-        }
-        (name.into(), value)
-    };
-    // With any audit library, the clean-up that valgrind asks of glibc makes invalid frees.
-    if std::path::Path::new(&program.name).ends_with("valgrind") {
-        return vec![prepend("LD_LIBRARY_PATH", lib.into(), ":")];
-    }
-    vec![prepend("LD_AUDIT", audit.into(), ":"), prepend("VALGRIND_OPTS", "--run-libc-freeres=no".into(), " ")]
+        .ok_or_else(|| NotFound(app.name.clone()))
 }
 
 /// A pipe that the ranks inherit. When our end closes, even through SIGKILL, the kernel kills their process group.
@@ -71,7 +47,7 @@ pub struct Lifeline {
 
 impl Lifeline {
     pub fn new() -> io::Result<Self> {
-        output::pipe().map(|(theirs, _ours)| Self { theirs, _ours })
+        streams::pipe().map(|(theirs, _ours)| Self { theirs, _ours })
     }
 
     pub fn tie(&self, group: i32) {
@@ -86,8 +62,47 @@ impl Lifeline {
 /// What we have changed about ourselves, and ranks must not inherit.
 #[derive(Clone, Copy)]
 pub struct Original {
-    pub mask: libc::sigset_t,
-    pub open_files: Rlimit,
+    mask: libc::sigset_t,
+    open_files: Rlimit,
+}
+
+impl Original {
+    /// Takes all the descriptors that we may have. `mask` is the signal mask that we started with.
+    pub fn raise_limits(mask: libc::sigset_t) -> Self {
+        let open_files = process::getrlimit(Resource::Nofile);
+        _ = process::setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
+        Self { mask, open_files }
+    }
+
+    /// Runs a child that dies with us, and that first calls `prepare`.
+    ///
+    /// # Safety
+    /// `prepare` only makes system calls.
+    unsafe fn spawn(
+        self,
+        command: &mut Command,
+        mut prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+    ) -> io::Result<i32> {
+        let parent = process::getpid();
+        let in_child = move || {
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            if process::getppid() != Some(parent) {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            prepare()?;
+            _ = process::setrlimit(Resource::Nofile, self.open_files);
+            signals::set_mask(&self.mask);
+            Ok(())
+        };
+        // SAFETY: `in_child` only makes system calls.
+        Ok(unsafe { command.pre_exec(in_child) }.spawn()?.id() as i32)
+    }
+}
+
+/// Runs a tool that starts agents. In a session of its own it has no terminal to ask on, and gets no Ctrl-C.
+pub fn starter(mut command: Command, original: Original) -> io::Result<i32> {
+    // SAFETY: `setsid` is a system call.
+    unsafe { original.spawn(&mut command, || Ok(process::setsid().map(drop)?)) }
 }
 
 pub struct Started {
@@ -111,28 +126,21 @@ pub fn rank(
         mask
     });
     let mut start = || -> io::Result<_> {
-        let ((pmi, far), (stdout, out), (stderr, err)) = (UnixStream::pair()?, output::terminal()?, output::pipe()?);
+        let ((pmi, far), (stdout, out), (stderr, err)) = (UnixStream::pair()?, streams::terminal()?, streams::pipe()?);
         let kept = [far.as_raw_fd(), inherited[0].as_raw_fd(), inherited[1].as_raw_fd()];
-        let parent = process::getpid();
         let prepare = move || {
-            process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            if process::getppid() != Some(parent) {
-                return Err(io::ErrorKind::Interrupted.into());
-            }
             for fd in kept {
                 // SAFETY: the descriptors stay open until the child has started.
                 rustix::io::fcntl_setfd(unsafe { BorrowedFd::borrow_raw(fd) }, FdFlags::empty())?;
             }
             // A rank that cannot be bound still runs correctly.
             _ = mask.map(|mask| rustix::thread::sched_setaffinity(None, &mask));
-            _ = process::setrlimit(Resource::Nofile, original.open_files);
-            signals::set_mask(&original.mask);
             Ok(())
         };
+        command.env("PMI_FD", kept[0].to_string()).stdout(out).stderr(err);
         // SAFETY: `prepare` only makes system calls.
-        let child =
-            unsafe { command.pre_exec(prepare) }.env("PMI_FD", kept[0].to_string()).stdout(out).stderr(err).spawn()?;
-        Ok(Started { pid: child.id() as i32, pmi, stdout, stderr })
+        let pid = unsafe { original.spawn(&mut command, prepare) }?;
+        Ok(Started { pid, pmi, stdout, stderr })
     };
     start().map_err(|error| {
         let advice = match error.raw_os_error() {

@@ -1,0 +1,101 @@
+//! What each agent does with the messages that pass through it, without any I/O.
+//!
+//! Orders go only to the branches that they concern. A fence goes up once, when the whole subtree has entered it. A key
+//! is asked for once, and its value is kept until the next fence.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Tree, Way};
+use crate::mpiexec::protocol::{Addressed, AgentId, JobId, Order, Report, Signed, Values};
+
+/// The part of one job that is in this agent's subtree.
+#[derive(Default)]
+struct Branch {
+    ways: BTreeSet<Way>,
+    ranks: u32,
+    in_fence: u32,
+    fresh: Values,
+    known: HashMap<String, String>,
+    asked: HashMap<String, BTreeSet<Way>>,
+}
+
+pub struct Relay {
+    me: AgentId,
+    tree: Tree,
+    branches: HashMap<JobId, Branch>,
+    /// For the parent.
+    pub up: Vec<Signed>,
+    /// For this agent, for one child, or with no way for this agent and all its children.
+    pub down: Vec<(Option<Way>, Addressed)>,
+}
+
+impl Relay {
+    pub fn new(me: AgentId, tree: Tree) -> Self {
+        Self { me, tree, branches: HashMap::new(), up: Vec::new(), down: Vec::new() }
+    }
+
+    fn pass(&mut self, ways: impl IntoIterator<Item = Way>, order: &Order) {
+        self.down.extend(ways.into_iter().map(|way| (Some(way), Addressed { to: None, order: order.clone() })));
+    }
+
+    pub fn order(&mut self, message: Addressed) {
+        if let Some(agent) = message.to {
+            return self.down.extend(self.tree.way(self.me, agent).map(|way| (Some(way), message)));
+        }
+        let ways = match &message.order {
+            Order::Launch(launch) => {
+                let branch = self.branches.entry(launch.job).insert_entry(Branch::default()).into_mut();
+                for (agent, ranks) in launch.map.runs() {
+                    if let Some(way) = self.tree.way(self.me, agent) {
+                        branch.ways.insert(way);
+                        branch.ranks += ranks.len() as u32;
+                    }
+                }
+                Some(branch.ways.clone())
+            }
+            Order::Release(job) => self.branches.get_mut(job).map(|branch| {
+                branch.known.clear();
+                branch.ways.clone()
+            }),
+            Order::Value { job, key, value } => self.branches.get_mut(job).and_then(|branch| {
+                branch.known.extend(value.clone().map(|value| (key.clone(), value)));
+                branch.asked.remove(key)
+            }),
+            Order::Kill(job) => self.branches.get(job).map(|branch| branch.ways.clone()),
+            Order::Forget(job) => self.branches.remove(job).map(|branch| branch.ways),
+            _ => return self.down.push((None, message)),
+        };
+        self.pass(ways.unwrap_or_default(), &message.order);
+    }
+
+    pub fn report(&mut self, way: Way, message: Signed) {
+        let report = match message.report {
+            Report::Fence { job, ranks, mut values } => {
+                let Some(branch) = self.branches.get_mut(&job) else { return };
+                branch.fresh.append(&mut values);
+                branch.in_fence = branch.in_fence.saturating_add(ranks);
+                if branch.in_fence < branch.ranks {
+                    return;
+                }
+                Report::Fence {
+                    job,
+                    ranks: std::mem::take(&mut branch.in_fence),
+                    values: std::mem::take(&mut branch.fresh),
+                }
+            }
+            Report::Get { job, key } => {
+                let Some(branch) = self.branches.get_mut(&job) else { return };
+                if let Some(value) = branch.known.get(&key).cloned() {
+                    return self.pass([way], &Order::Value { job, key, value: Some(value) });
+                }
+                let askers = branch.asked.entry(key.clone()).or_default();
+                if !askers.insert(way) || askers.len() > 1 {
+                    return;
+                }
+                Report::Get { job, key }
+            }
+            _ => return self.up.push(message),
+        };
+        self.up.push(Signed { from: self.me, report });
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::sync::atomic::{compiler_fence, fence};
+use std::sync::atomic::compiler_fence;
 
 use railmpi_btl_api::host::{self, SharedMemory};
 use railmpi_btl_api::{Error, Header};
@@ -22,21 +22,11 @@ const BUSY: u32 = 16;
 /// About as many misses as a core can have open at once, so that a step of warming does not hold up the next poll.
 const WARM_LINES: usize = 16;
 
-/// Who runs the fence between publishing something and reading the other side's flag.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fencing {
-    BySleeper,
-    ByBoth,
-}
-
-impl Fencing {
-    #[inline(always)]
-    pub fn after_publishing(self) {
-        match self {
-            Self::BySleeper => compiler_fence(SeqCst),
-            Self::ByBoth => fence(SeqCst),
-        }
-    }
+/// Comes between publishing something and reading the other side's flag. It is no fence for the processor, so the
+/// other side, having set its flag, looks twice: at once, and when any store has long arrived.
+#[inline(always)]
+pub fn after_publishing() {
+    compiler_fence(SeqCst);
 }
 
 pub struct Outbox {
@@ -44,7 +34,6 @@ pub struct Outbox {
     segment: Segment,
     doorbell: OwnedFd,
     seat: u16,
-    fencing: Fencing,
     shared_frames: u32,
     /// The length of the frame that the ring last refused, until it takes one.
     refused: Option<usize>,
@@ -53,22 +42,21 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn through_proc(peer: &Address, me: &Address, fencing: Fencing) -> Result<Self, Error> {
+    pub fn through_proc(peer: &Address, me: &Address) -> Result<Self, Error> {
         let memory = SharedMemory::open(peer.ticket())?;
         let path = format!("/proc/{}/fd/{}", peer.ticket().pid(), peer.doorbell);
         // Also for reading, so that ringing a peer that has gone raises no SIGPIPE.
         let doorbell = rustix::fs::open(&path, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
             .map_err(|cause| Error::os(format_args!("open {path}"), cause))?;
-        Self::new(memory, doorbell, me, fencing)
+        Self::new(memory, doorbell, me)
     }
 
-    pub fn new(memory: SharedMemory, doorbell: OwnedFd, me: &Address, fencing: Fencing) -> Result<Self, Error> {
+    pub fn new(memory: SharedMemory, doorbell: OwnedFd, me: &Address) -> Result<Self, Error> {
         let segment = Segment::of_peer(memory)?;
         Ok(Self {
             // SAFETY: the producer and the segment are dropped together.
             producer: Producer::new(unsafe { segment.ring(0) }, Producers::Many),
             seat: segment.take_seat(me)?,
-            fencing: if segment.presence.0.fences_for_all.load(Relaxed) == 1 { fencing } else { Fencing::ByBoth },
             segment,
             doorbell,
             shared_frames: 0,
@@ -101,7 +89,7 @@ impl Outbox {
         if self.producer.producers() == Producers::Many {
             self.consider_own_ring();
         }
-        self.fencing.after_publishing();
+        after_publishing();
         self.wake();
         true
     }
@@ -112,7 +100,7 @@ impl Outbox {
         let pushed =
             self.producer.push_short(Label { len: body.len() as u16, sender: self.seat, head: [head.0, head.1] }, body);
         if pushed {
-            self.fencing.after_publishing();
+            after_publishing();
             self.wake();
         }
         pushed
@@ -155,11 +143,12 @@ impl Outbox {
         }
     }
 
-    /// If a frame is waiting for room, asks the peer to ring once it has made some.
-    pub fn ask_for_room(&self) {
-        if self.refused.is_some() {
-            self.segment.seat(self.seat).wants_room.store(1, Relaxed);
+    /// If a frame is waiting for room, asks the peer to ring once it has made some. Says whether that is news to it.
+    pub fn ask_for_room(&self) -> bool {
+        self.refused.is_some() && {
+            let is_news = self.segment.seat(self.seat).wants_room.swap(1, Relaxed) == 0;
             self.segment.room_wanted.0.store(1, Release);
+            is_news
         }
     }
 
@@ -167,18 +156,13 @@ impl Outbox {
     pub fn got_room(&mut self) -> bool {
         self.refused.take_if(|len| self.producer.has_room(*len)).is_some()
     }
-
-    /// Whether the peer can be relied on to ring for room: it must see our request without a fence of its own.
-    pub fn rings_for_room(&self) -> bool {
-        self.refused.is_none() || self.fencing == Fencing::BySleeper
-    }
 }
 
 impl Drop for Outbox {
     fn drop(&mut self) {
         // With a full ring the seat stays taken, which costs the peer one of thousands.
         self.producer.push(Label { sender: self.seat | LEAVE, ..Label::default() }, |_| {});
-        self.fencing.after_publishing();
+        after_publishing();
         self.wake();
     }
 }

@@ -10,7 +10,7 @@ use slab::Slab;
 use crate::address::Address;
 use crate::attach;
 use crate::handover::{Handover, Letter};
-use crate::outbox::{Fencing, Outbox};
+use crate::outbox::Outbox;
 
 enum Link {
     /// The peer has sent to us, but we have had nothing for it yet.
@@ -34,13 +34,12 @@ pub struct Peers {
     endpoints: HashMap<Process, Endpoint>,
     handover: Handover,
     me: Address,
-    fencing: Fencing,
 }
 
 impl Peers {
-    pub fn new(me: Address, fencing: Fencing) -> Result<Self, Error> {
+    pub fn new(me: Address) -> Result<Self, Error> {
         let handover = Handover::open(me)?;
-        Ok(Self { table: Slab::new(), failures: Vec::new(), endpoints: HashMap::new(), handover, me, fencing })
+        Ok(Self { table: Slab::new(), failures: Vec::new(), endpoints: HashMap::new(), handover, me })
     }
 
     pub fn socket(&self) -> BorrowedFd<'_> {
@@ -73,7 +72,7 @@ impl Peers {
     }
 
     fn map(&self, peer: &Address) -> Result<Link, Error> {
-        Outbox::through_proc(peer, &self.me, self.fencing).map(Link::Mapped).or_else(|denied| {
+        Outbox::through_proc(peer, &self.me).map(Link::Mapped).or_else(|denied| {
             let asked = self.handover.send(peer, &[]);
             asked.map(|()| Link::Asked).map_err(|cause| Error::new(format!("{denied}; its socket gives: {cause}")))
         })
@@ -160,7 +159,7 @@ impl Peers {
                 Letter::Reply(peer, segment, doorbell) => {
                     let Some((endpoint, _)) = self.asked().find(|(_, asked)| *asked == peer) else { continue };
                     let outbox = SharedMemory::from_descriptor(segment, peer.ticket())
-                        .and_then(|memory| Outbox::new(memory, doorbell, &self.me, self.fencing));
+                        .and_then(|memory| Outbox::new(memory, doorbell, &self.me));
                     // It may be asleep, waiting for word of room that we could not send until now.
                     self.set_link(endpoint, outbox.inspect(Outbox::wake).map(Link::Mapped));
                 }

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use railmpi_btl_api::host::{self, processor};
@@ -15,7 +16,7 @@ use rustix::pipe::PipeFlags;
 
 use crate::address::Address;
 use crate::attach::{self, Direction};
-use crate::outbox::{Fencing, LEAVE, Outbox, SWITCH};
+use crate::outbox::{LEAVE, Outbox, SWITCH, after_publishing};
 use crate::peers::Peers;
 use crate::ring::{Consumer, Label};
 use crate::segment::{MAX_FRAME, MAX_SENDERS, RINGS, Segment};
@@ -24,6 +25,8 @@ use crate::segment::{MAX_FRAME, MAX_SENDERS, RINGS, Segment};
 const HANDOVER_INTERVAL: u32 = 4096;
 /// How long to sleep while something is awaited that may ring no doorbell.
 const RETRY: Duration = Duration::from_millis(2);
+/// A peer may miss a flag only while its own last store is on its way, which takes a hundredth of this at worst.
+const SECOND_LOOK: Duration = Duration::from_millis(1);
 
 /// A lone frame up to this length leaves as fast from cold lines.
 const WORTH_WARMING: usize = 512;
@@ -60,7 +63,8 @@ pub struct SharedMemoryRail {
     /// Events other than frames and failures.
     events: VecDeque<Event<'static>>,
     segment: Segment,
-    fencing: Fencing,
+    /// When a flag that peers ring for was last set.
+    flagged_at: Instant,
     address: Address,
     caps: Caps,
     /// The pipe that peers write to, open for both reading and writing.
@@ -93,14 +97,12 @@ unsafe fn take_frame<'a>(consumer: &mut Consumer, from: Endpoint, label: Label) 
 
 impl SharedMemoryRail {
     pub fn open(setup: &Setup<'_>) -> Result<Self, Error> {
-        let fencing = if host::join_fences() { Fencing::BySleeper } else { Fencing::ByBoth };
         let segment = Segment::create()?;
-        segment.presence.0.fences_for_all.store(u32::from(fencing == Fencing::BySleeper), Relaxed);
         let pipe = open_pipe().map_err(|cause| Error::os("open a pipe through /proc", cause))?;
         let memory = segment.memory();
         let cookie_at = (memory.base().addr() + memory.size()) as u64;
         let address = Address::new(setup.me, memory.ticket(), pipe.as_raw_fd() as u32, cookie_at, host::secret());
-        let peers = Peers::new(address, fencing)?;
+        let peers = Peers::new(address)?;
         Ok(Self {
             // SAFETY: the inboxes and the segment are dropped together.
             inboxes: vec![Inbox { consumer: Consumer::new(unsafe { segment.ring(0) }), index: 0 }],
@@ -114,7 +116,7 @@ impl SharedMemoryRail {
             caps: Self::describe(setup),
             peers,
             segment,
-            fencing,
+            flagged_at: Instant::now(),
             address,
             pipe,
         })
@@ -216,7 +218,7 @@ impl SharedMemoryRail {
     #[inline(always)]
     fn release_current(&mut self) {
         self.inboxes[self.current].consumer.release();
-        self.fencing.after_publishing();
+        after_publishing();
         if self.segment.room_wanted.0.load(Relaxed) != 0 {
             self.wake_those_who_want_room();
         }
@@ -390,22 +392,29 @@ impl Btl for SharedMemoryRail {
         while rustix::io::read(&self.pipe, &mut [0; 64]) == Ok(64) {}
         let was_asking = self.peers.is_asking();
         self.exchange_descriptors();
-        self.segment.presence.0.asleep.store(1, Relaxed);
-        self.peers.outboxes().for_each(|outbox| outbox.ask_for_room());
-        host::fence_all_processes();
-        let will_ring = !was_asking && self.peers.outboxes().all(|outbox| outbox.rings_for_room());
+        let is_news = self.segment.presence.0.asleep.swap(1, Relaxed) == 0;
+        let is_news = self.peers.outboxes().fold(is_news, |is_news, outbox| outbox.ask_for_room() | is_news);
+        fence(SeqCst);
+        if is_news {
+            self.flagged_at = Instant::now();
+        }
         let got_room = self.peers.outboxes().fold(false, |room, outbox| outbox.got_room() | room);
         if got_room || self.find_frame().is_some() || !self.events.is_empty() || self.peers.has_failure() {
             Sleep::Busy
-        } else if will_ring {
-            Sleep::Armed
-        } else {
+        } else if was_asking {
             Sleep::Until(now + RETRY)
+        } else if now < self.flagged_at + SECOND_LOOK {
+            Sleep::Until(self.flagged_at + SECOND_LOOK)
+        } else {
+            Sleep::Armed
         }
     }
 
     fn disarm(&mut self) {
-        self.segment.presence.0.asleep.store(0, Relaxed);
+        // Senders keep this line in their caches.
+        if self.segment.presence.0.asleep.load(Relaxed) != 0 {
+            self.segment.presence.0.asleep.store(0, Relaxed);
+        }
     }
 
     fn close(&mut self, endpoint: Endpoint) {

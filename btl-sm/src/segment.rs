@@ -23,7 +23,7 @@ const DATA: usize = 256 << 10;
 const LONG_DATA: usize = 2 << 20;
 /// The rings that may have such an area, behind the layout. More senders push each other's lines out anyway.
 const LONG_RINGS: Range<usize> = 1..3;
-const LONG_SEGMENT: usize = size_of::<Layout>() + (LONG_RINGS.end - LONG_RINGS.start) * LONG_DATA;
+const LONG_SEGMENT: usize = size_of::<Contents>() + (LONG_RINGS.end - LONG_RINGS.start) * LONG_DATA;
 
 // The length in a label, whatever a peer puts there, stays within the data area.
 const _: () = assert!(size_of::<Slot>() == 64 && u16::MAX as usize <= DATA / 2 && MAX_FRAME < u16::MAX as usize);
@@ -33,8 +33,6 @@ const _: () = assert!(size_of::<Slot>() == 64 && u16::MAX as usize <= DATA / 2 &
 pub struct Presence {
     /// Set by the owner before it sleeps, and cleared by whoever rings its doorbell.
     pub asleep: AtomicU32,
-    /// Whether the owner fences for its senders before it sleeps.
-    pub fences_for_all: AtomicU32,
 }
 
 /// What the owner knows of one sender. The sender writes it before its first frame.
@@ -63,7 +61,7 @@ struct RingMemory {
 }
 
 #[repr(C)]
-pub struct Layout {
+pub struct Contents {
     pub presence: Lone<Presence>,
     /// Whether any seat's `wants_room` may be set.
     pub room_wanted: Lone<AtomicU32>,
@@ -79,11 +77,11 @@ pub struct Layout {
 pub struct Segment(SharedMemory);
 
 impl std::ops::Deref for Segment {
-    type Target = Layout;
+    type Target = Contents;
 
     #[inline(always)]
-    fn deref(&self) -> &Layout {
-        // SAFETY: the mapping is large enough and page-aligned, every bit pattern is a valid `Layout`, and all of it
+    fn deref(&self) -> &Contents {
+        // SAFETY: the mapping is large enough and page-aligned, every bit pattern is a valid `Contents`, and all of it
         // is atomics and cells.
         unsafe { &*self.0.base().cast() }
     }
@@ -91,11 +89,12 @@ impl std::ops::Deref for Segment {
 
 impl Segment {
     pub fn create() -> Result<Self, Error> {
-        SharedMemory::create(if processor::invalidates_slowly() { LONG_SEGMENT } else { size_of::<Layout>() }).map(Self)
+        SharedMemory::create(if processor::invalidates_slowly() { LONG_SEGMENT } else { size_of::<Contents>() })
+            .map(Self)
     }
 
     pub fn of_peer(memory: SharedMemory) -> Result<Self, Error> {
-        if [size_of::<Layout>(), LONG_SEGMENT].contains(&memory.size()) {
+        if [size_of::<Contents>(), LONG_SEGMENT].contains(&memory.size()) {
             Ok(Self(memory))
         } else {
             Err(Error::new("the peer's shared memory is laid out by another version of railmpi"))
@@ -120,7 +119,7 @@ impl Segment {
 
     fn long_data(&self, index: usize) -> Option<NonNull<u8>> {
         let place = LONG_RINGS.into_iter().position(|long| long == index).filter(|_| self.0.size() == LONG_SEGMENT)?;
-        NonNull::new(self.0.base().wrapping_add(size_of::<Layout>() + place * LONG_DATA))
+        NonNull::new(self.0.base().wrapping_add(size_of::<Contents>() + place * LONG_DATA))
     }
 
     /// Maps the pages of a long ring in one go. Otherwise thousands of messages would each wait for a fault.

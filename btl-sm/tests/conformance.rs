@@ -1,6 +1,6 @@
 //! The shared-memory rail against the conformance suite, and its sleep handshake between two real threads.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use railmpi_btl_api::{Btl, Event, Header, Pace, Process, Scope, Sent, Settings, Setup, Sleep, conformance_tests};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -15,16 +15,22 @@ conformance_tests!(open);
 fn sleep_until_frame(rail: &mut dyn Btl, round: u64) {
     loop {
         match rail.poll() {
-            Some(Event::Frame(frame)) => return assert_eq!(frame.head.0, round),
+            Some(Event::Frame(frame)) => {
+                assert_eq!(frame.head.0, round);
+                return rail.disarm();
+            }
             Some(other) => panic!("round {round}: {other:?}"),
             None => {}
         }
-        if rail.arm(Instant::now()) != Sleep::Busy {
-            let (doorbell, limit) = (rail.doorbell().unwrap(), Timespec { tv_sec: 30, tv_nsec: 0 });
-            let rung = poll(&mut [PollFd::new(&doorbell, PollFlags::IN)], Some(&limit));
-            assert_eq!(rung, Ok(1), "the wake-up of round {round} was lost");
-        }
-        rail.disarm();
+        let (sleep, limit) = (rail.arm(Instant::now()), Duration::from_secs(30));
+        let limit = match sleep {
+            Sleep::Busy => continue,
+            Sleep::Armed => limit,
+            Sleep::Until(deadline) => deadline.saturating_duration_since(Instant::now()),
+        };
+        let doorbell = rail.doorbell().unwrap();
+        let rung = poll(&mut [PollFd::new(&doorbell, PollFlags::IN)], Some(&Timespec::try_from(limit).unwrap()));
+        assert!(rung == Ok(1) || sleep != Sleep::Armed, "the wake-up of round {round} was lost");
     }
 }
 

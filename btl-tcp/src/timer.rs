@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::outbox::Outbox;
 
-const PERIOD: Duration = Duration::from_millis(2);
+const PERIOD: Duration = Duration::from_micros(500);
 /// Idle periods before the thread parks. A program that keeps sending thus never pays for waking it.
 const IDLE_PERIODS: u32 = 10;
 

@@ -34,24 +34,24 @@ async fn start<C: Channel>(channel: &C, send: Option<&Buffer>, blocks: &Blocks, 
 
 /// Leaders collect their hosts' blocks, exchange them, and broadcast the lot.
 async fn two_level<C: Channel>(team: &mut Team<'_, C>, blocks: &Blocks) {
-    let (layout, size, mine) = (team.channel.layout(), team.size, blocks.get(team.rank));
+    let (placement, size, mine) = (team.channel.placement(), team.size, blocks.get(team.rank));
     let mut starts = vec![0; size + 1];
     for place in 0..size {
-        starts[place + 1] = starts[place] + blocks.len(layout.sorted(place));
+        starts[place + 1] = starts[place] + blocks.len(placement.sorted(place));
     }
     let packed = team.scratch(starts[size]);
     let span = |first: usize, end: usize| packed.slice(starts[first], starts[end] - starts[first]);
-    let first = layout.places(layout.host_of(team.rank)).start;
+    let first = placement.places(placement.host_of(team.rank)).start;
     team.enter_host(0);
     gather::linear(team, Some(&mine), |local| span(first + local, first + local + 1), 0).await;
     if team.enter_leaders(0).is_some() {
-        let hosts = (0..team.size).map(|host| span(layout.places(host).start, layout.places(host).end));
+        let hosts = (0..team.size).map(|host| span(placement.places(host).start, placement.places(host).end));
         let hosts = Blocks::each(hosts.collect());
         run(team, team.choose(Operation::Allgather, starts[size] / team.size, None), &hosts).await;
     }
     team.enter_host(0);
     bcast::one_level(team, &packed.all(), 0).await;
-    blocks.unpack((0..size).map(|place| layout.sorted(place)), &packed.all());
+    blocks.unpack((0..size).map(|place| placement.sorted(place)), &packed.all());
 }
 
 async fn run<C: Channel>(team: &mut Team<'_, C>, algorithm: Algorithm, blocks: &Blocks) {

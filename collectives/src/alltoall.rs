@@ -3,7 +3,7 @@
 use railmpi_datatype::Buffer;
 
 use crate::area::movement;
-use crate::partition::doublings;
+use crate::partition::{clipped, doublings};
 use crate::table::{Algorithm, Operation};
 use crate::team::Team;
 use crate::{Blocks, Channel, Error};
@@ -77,5 +77,5 @@ async fn bruck<C: Channel>(team: &mut Team<'_, C>, send: &Blocks, recv: &Blocks)
         team.exchange(team.ahead(bit), outgoing.slice(0, bytes), team.behind(bit), incoming.slice(0, bytes)).await;
         hopping().for_each(|(index, k)| held(k).copy_from(&incoming.slice(index * len, len)));
     }
-    (0..size).for_each(|k| team.copy(&held(k), &recv.get(team.behind(k))));
+    (0..size).for_each(|k| team.copy(&held(k), &clipped(&recv.get(team.behind(k)), 0, len)));
 }

@@ -2,7 +2,7 @@
 
 use railmpi_datatype::Buffer;
 
-use crate::{Area, Layout, Tuning};
+use crate::{Area, Placement, Tuning};
 
 /// Why a collective failed on this rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -11,6 +11,9 @@ pub enum Error {
     /// More data came than the buffer holds, or the ranks disagree on a count.
     #[error("the ranks of a collective disagree on the amount of data")]
     Truncated,
+    /// Less data came than an algorithm that passes it on or reduces it must have.
+    #[error("a rank of the collective has given less data than this one expects, or is in another collective")]
+    Short,
     /// A peer could not be reached.
     #[error("a rank of the collective cannot be reached")]
     Unreachable,
@@ -22,7 +25,8 @@ pub enum Error {
 /// The ranks of one collective call. Messages between two of them match in the order in which they were started.
 pub trait Channel {
     /// A started transfer, which progresses whether or not it is polled. Once dropped it leaves its buffer alone.
-    type Request: Future<Output = Result<(), Error>> + Unpin;
+    /// A receive gives the length of its message.
+    type Request: Future<Output = Result<usize, Error>> + Unpin;
 
     /// This rank.
     fn rank(&self) -> usize;
@@ -37,7 +41,7 @@ pub trait Channel {
     fn recv(&self, from: usize, into: Buffer) -> Self::Request;
 
     /// Which ranks share a host. All ranks agree on it.
-    fn layout(&self) -> &Layout;
+    fn placement(&self) -> &Placement;
 
     /// The user's choices, on which all ranks agree, and scratch space.
     fn tuning(&self) -> &Tuning;

@@ -27,20 +27,22 @@ fn or_empty(buffer: Option<&Buffer>) -> Buffer {
     buffer.cloned().unwrap_or(Buffer::EMPTY)
 }
 
-/// Waits for every request, and gives the first error.
-async fn finish<C: Channel>(local: &C, requests: Requests<C>) -> Result<(), Error> {
-    let team = &mut Team::new(local);
+/// Waits for the transfers that `start` starts with the other group, and gives the first error.
+async fn across<C: Channel>(remote: &C, start: impl FnOnce(&Team<'_, C>) -> Requests<C>) -> Result<(), Error> {
+    let team = &mut Team::new(remote);
+    let requests = start(team);
     team.wait(requests).await;
     team.outcome()
 }
 
-/// The two ranks 0 trade buffers.
+/// The two ranks 0 trade buffers, which must be filled.
 async fn trade<C: Channel>(local: &C, remote: &C, data: Buffer, into: Buffer) -> Result<(), Error> {
-    if local.rank() != 0 {
-        return Ok(());
+    let team = &mut Team::new(remote);
+    team.demand_exact_lengths();
+    if local.rank() == 0 {
+        team.exchange(0, data, 0, into).await;
     }
-    let requests = [remote.recv(0, into), remote.send(0, data)].into_iter().collect();
-    finish(local, requests).await
+    team.outcome()
 }
 
 /// Reduces this group's operands into `sum`, which is contiguous and counts only on rank 0.
@@ -66,10 +68,10 @@ pub async fn barrier<C: Channel>(local: &C, remote: &C) -> Result<(), Error> {
 /// Copies the root's `data` to every rank of the other group.
 pub async fn bcast<C: Channel>(local: &C, remote: &C, data: &Buffer, root: Root) -> Result<(), Error> {
     match root {
-        Root::Me => remote.send(0, data.clone()).await,
+        Root::Me => remote.send(0, data.clone()).await.map(drop),
         Root::Bystander => Ok(()),
         Root::Remote(root) => {
-            let received = if local.rank() == 0 { remote.recv(root, data.clone()).await } else { Ok(()) };
+            let received = if local.rank() == 0 { remote.recv(root, data.clone()).await.map(drop) } else { Ok(()) };
             received.and(crate::bcast(local, data, 0).await)
         }
     }
@@ -77,60 +79,62 @@ pub async fn bcast<C: Channel>(local: &C, remote: &C, data: &Buffer, root: Root)
 
 /// Collects the other group's blocks, of any lengths, at the root.
 pub async fn gather<C: Channel>(
-    local: &C,
+    _local: &C,
     remote: &C,
     send: Option<&Buffer>,
     recv: &Blocks,
     root: Root,
 ) -> Result<(), Error> {
     match root {
-        Root::Me => finish(local, (0..remote.size()).map(|from| remote.recv(from, recv.get(from))).collect()).await,
+        Root::Me => {
+            across(remote, |far| (0..far.size).map(|from| far.start_recv(from, recv.get(from))).collect()).await
+        }
         Root::Bystander => Ok(()),
-        Root::Remote(root) => remote.send(root, or_empty(send)).await,
+        Root::Remote(root) => remote.send(root, or_empty(send)).await.map(drop),
     }
 }
 
 /// Deals the root's blocks, of any lengths, to the other group.
 pub async fn scatter<C: Channel>(
-    local: &C,
+    _local: &C,
     remote: &C,
     send: &Blocks,
     recv: Option<&Buffer>,
     root: Root,
 ) -> Result<(), Error> {
     match root {
-        Root::Me => finish(local, (0..remote.size()).map(|to| remote.send(to, send.get(to))).collect()).await,
+        Root::Me => across(remote, |far| (0..far.size).map(|to| far.start_send(to, send.get(to))).collect()).await,
         Root::Bystander => Ok(()),
-        Root::Remote(root) => remote.recv(root, or_empty(recv)).await,
+        Root::Remote(root) => remote.recv(root, or_empty(recv)).await.map(drop),
     }
 }
 
 /// Gives every rank the blocks, of any lengths, of the other group.
 pub async fn allgather<C: Channel>(local: &C, remote: &C, send: Option<&Buffer>, recv: &Blocks) -> Result<(), Error> {
-    let packed = local.tuning().pool.take(recv.total(0..remote.size()));
-    let mut requests = Requests::<C>::new();
+    let far = &mut Team::new(remote);
+    let (packed, mut requests) = (far.scratch(recv.total(0..remote.size())), Requests::<C>::new());
     if local.rank() == 0 {
         let mut offset = 0;
         for from in 0..remote.size() {
-            requests.push(remote.recv(from, packed.slice(offset, recv.len(from))));
+            requests.push(far.start_recv(from, packed.slice(offset, recv.len(from))));
             offset += recv.len(from);
         }
     }
-    requests.push(remote.send(0, or_empty(send)));
-    let gathered = finish(local, requests).await;
+    requests.push(far.start_send(0, or_empty(send)));
+    far.wait(requests).await;
     let spread = crate::bcast(local, &packed.all(), 0).await;
     recv.unpack(0..remote.size(), &packed.all());
-    gathered.and(spread)
+    far.outcome().and(spread)
 }
 
 /// Trades one block, of any length and type, with each rank of the other group.
 pub async fn alltoall<C: Channel>(local: &C, remote: &C, send: Option<&Blocks>, recv: &Blocks) -> Result<(), Error> {
-    let mut requests = Requests::<C>::new();
-    for peer in (0..remote.size()).map(|k| (local.rank() + k) % remote.size()) {
-        requests.push(remote.recv(peer, recv.get(peer)));
-        requests.push(remote.send(peer, send.map_or(Buffer::EMPTY, |send| send.get(peer))));
-    }
-    finish(local, requests).await
+    let start = |far: &Team<'_, C>| {
+        let peers = (0..far.size).map(|k| (local.rank() + k) % far.size);
+        let data = |peer| send.map_or(Buffer::EMPTY, |send| send.get(peer));
+        peers.flat_map(|peer| [far.start_recv(peer, recv.get(peer)), far.start_send(peer, data(peer))]).collect()
+    };
+    across(remote, start).await
 }
 
 /// Combines the other group's operands at the root.
@@ -142,12 +146,17 @@ pub async fn reduce<C: Channel>(
     root: Root,
 ) -> Result<(), Error> {
     match root {
-        Root::Me => remote.recv(0, operands.output(operands.count(), reduction)).await,
+        Root::Me => {
+            let far = &mut Team::new(remote);
+            far.demand_exact_lengths();
+            far.recv(0, operands.output(operands.count(), reduction)).await;
+            far.outcome()
+        }
         Root::Bystander => Ok(()),
         Root::Remote(root) => {
             let sum = local.tuning().pool.take(spokesman_bytes(local, operands, reduction));
             let reduced = reduce_group(local, operands, reduction, &sum.all()).await;
-            reduced.and(if local.rank() == 0 { remote.send(root, sum.all()).await } else { Ok(()) })
+            reduced.and(if local.rank() == 0 { remote.send(root, sum.all()).await.map(drop) } else { Ok(()) })
         }
     }
 }

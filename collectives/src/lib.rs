@@ -5,6 +5,7 @@
 //! not looked at there. After an error an operation still finishes its pattern, and then returns the first one.
 
 #![warn(missing_docs)]
+#![deny(unsafe_code)]
 
 mod allgather;
 mod allreduce;
@@ -12,18 +13,21 @@ mod alltoall;
 mod area;
 mod barrier;
 mod bcast;
+#[allow(unsafe_code, reason = "it views the memory that its maker has vouched for")]
 mod blocks;
 mod channel;
 mod gather;
 pub mod inter;
-mod layout;
 pub mod neighbor;
 mod partition;
+mod placement;
 mod reduce;
 mod reduce_scatter;
+#[allow(unsafe_code, reason = "it applies operations to the memory that their maker has vouched for")]
 mod reduction;
 mod scan;
 mod scatter;
+#[allow(unsafe_code, reason = "it lends the memory that it owns")]
 mod scratch;
 mod staging;
 mod table;
@@ -31,7 +35,7 @@ mod team;
 mod tuning;
 
 pub use allgather::{allgather, allgatherv};
-pub use allreduce::{OneRound, allreduce};
+pub use allreduce::allreduce;
 pub use alltoall::{alltoall, alltoallv};
 pub use area::{Area, ShortRound};
 pub use barrier::barrier;
@@ -40,7 +44,7 @@ pub use blocks::Blocks;
 pub use channel::{Channel, Error};
 pub use gather::{gather, gatherv};
 pub use inter::Root;
-pub use layout::Layout;
+pub use placement::Placement;
 pub use reduce::reduce;
 pub use reduce_scatter::reduce_scatter;
 pub use reduction::{Operands, Reduction, UserFunction};

@@ -17,7 +17,8 @@ pub async fn reduce<C: Channel>(
     root: usize,
 ) -> Result<(), Error> {
     let team = &mut Team::new(channel);
-    let staging = Staging::new(team, operands, reduction, if team.rank == root { operands.count() } else { 0 });
+    let received = if team.rank == root { operands.count() } else { 0 };
+    let staging = Staging::new(team, operands, reduction, received);
     let (send, recv) = staging.pack();
     packed(team, &send, &recv, reduction, root).await;
     staging.unpack();

@@ -57,6 +57,11 @@ impl Reduction {
         self.commutative
     }
 
+    /// Whether it calls a function of the program.
+    pub fn is_users(&self) -> bool {
+        matches!(self.function, Function::User(_))
+    }
+
     /// Sets `inout[i] = input[i] op inout[i]`.
     ///
     /// # Safety
@@ -183,12 +188,6 @@ impl Dense {
     pub fn input(&self) -> Buffer {
         // SAFETY: the maker of the operands has vouched for them, and an input is only read.
         unsafe { Buffer::bytes(self.operands.send.map_or(self.operands.recv, <*const u8>::cast_mut), self.len) }
-    }
-
-    #[inline(always)]
-    pub fn output(&self) -> Buffer {
-        // SAFETY: the maker of the operands has vouched for them.
-        unsafe { Buffer::bytes(self.operands.recv, self.len) }
     }
 
     /// As [`Reduction::fold`], into the output.

@@ -21,7 +21,8 @@ pub async fn scan<C: Channel>(channel: &C, operands: &Operands, reduction: &Redu
 /// Combines the operands of all ranks below this one. Rank 0's result is left as it is.
 pub async fn exscan<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction) -> Result<(), Error> {
     let team = &mut Team::new(channel);
-    let staging = Staging::new(team, operands, reduction, if team.rank == 0 { 0 } else { operands.count() });
+    let received = if team.rank == 0 { 0 } else { operands.count() };
+    let staging = Staging::new(team, operands, reduction, received);
     let (send, recv) = staging.pack();
     let window = team.scratch(send.len());
     window.all().copy_from(&send);

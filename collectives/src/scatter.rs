@@ -46,13 +46,15 @@ async fn binomial<C: Channel>(team: &mut Team<'_, C>, send: &Blocks, recv: Optio
     let packed = team.scratch(tree.subtree().len() * len);
     match tree.parent() {
         Some(parent) => team.recv(parent, packed.all()).await,
-        None => (0..team.size).for_each(|node| packed.slice(node * len, len).copy_from(&send.get(tree.rank_of(node)))),
+        None => {
+            (0..team.size).for_each(|node| team.copy(&send.get(tree.rank_of(node)), &packed.slice(node * len, len)))
+        }
     }
     let sends: Requests<C> = (tree.children().rev())
         .map(|(child, nodes)| team.start_send(child, packed.slice((nodes.start - tree.node) * len, nodes.len() * len)))
         .collect();
     if let Some(recv) = recv {
-        team.copy(&packed.slice(0, len), recv);
+        team.copy(&packed.slice(0, len), &recv.slice(0, len.min(recv.len())));
     }
     team.wait(sends).await;
 }

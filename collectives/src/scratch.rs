@@ -1,10 +1,10 @@
-//! Uninitialised working memory: inline when small, else from a pool that outlives the call.
+//! Working memory: inline when small, else from a pool that outlives the call. It begins as zeros or as an earlier call has
+//! left it, and is never uninitialised.
 //!
 //! A view has no lifetime, so every algorithm keeps one rule: a `Scratch` is a local variable that is never moved once
 //! viewed, and is declared before the requests that use it, so that they are dropped first.
 
 use std::cell::UnsafeCell;
-use std::mem::MaybeUninit;
 
 use parking_lot::Mutex;
 use railmpi_datatype::Buffer;
@@ -14,14 +14,15 @@ const KEPT_BLOCKS: usize = 8;
 const KEPT_BYTES: usize = 64 << 20;
 
 /// Aligned for any element that a user's function may be handed.
+#[derive(Clone, Copy, bytemuck::Zeroable)]
 #[repr(C, align(16))]
-pub(crate) struct Line(MaybeUninit<[u8; Line::BYTES]>);
+pub(crate) struct Line([u8; Line::BYTES]);
 
 impl Line {
     pub const BYTES: usize = 64;
 }
 
-/// Spare blocks, smallest first. Only their capacity is used.
+/// Spare blocks, smallest first.
 #[derive(Default)]
 pub(crate) struct Pool(Mutex<Vec<Vec<Line>>>);
 
@@ -30,14 +31,14 @@ impl Pool {
     pub fn take(&self, len: usize) -> Scratch<'_> {
         let mut block = if len <= Line::BYTES { Vec::new() } else { self.block(len.div_ceil(Line::BYTES)) };
         let heap = block.as_mut_ptr().cast();
-        Scratch { inline: UnsafeCell::new(Line(MaybeUninit::uninit())), heap, block, len, pool: self }
+        Scratch { inline: UnsafeCell::new(Line([0; Line::BYTES])), heap, block, len, pool: self }
     }
 
     fn block(&self, lines: usize) -> Vec<Line> {
         let mut spare = self.0.lock();
         match spare.iter().position(|block| block.capacity() >= lines) {
             Some(index) => spare.remove(index),
-            None => Vec::with_capacity(lines),
+            None => bytemuck::zeroed_vec(lines),
         }
     }
 

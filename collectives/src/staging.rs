@@ -17,8 +17,14 @@ pub(crate) struct Staging<'a> {
 impl<'a> Staging<'a> {
     /// For a rank that receives either all of the result or nothing.
     #[inline]
-    pub fn new<C: Channel>(team: &Team<'a, C>, operands: &Operands, reduction: &Reduction, received: usize) -> Self {
+    pub fn new<C: Channel>(
+        team: &mut Team<'a, C>,
+        operands: &Operands,
+        reduction: &Reduction,
+        received: usize,
+    ) -> Self {
         let (input, output) = (operands.input(reduction), operands.output(received, reduction));
+        team.demand_exact_lengths();
         let packed = input.contiguous().is_none().then(|| team.scratch(input.len()));
         Self { input, output, packed }
     }

@@ -13,7 +13,7 @@ pub(crate) const SHARED_CHUNK: usize = 32 * KIB;
 /// The same for a reduction that all ranks share, which takes two rounds.
 pub(crate) const SHARED_SPLIT_CHUNK: usize = 256 * KIB;
 /// The same where ranks outnumber cores, and a round may cost each of them a context switch.
-pub(crate) const CROWDED_CHUNK: usize = 512 * KIB;
+pub(crate) const OVERSUBSCRIBED_CHUNK: usize = 512 * KIB;
 /// Results that come to this much on a host would not stay in its cache, and so are written past it.
 pub(crate) const UNCACHED_BYTES: usize = 16 * MIB;
 /// The bytes per message of a pipelined broadcast or reduction.
@@ -104,7 +104,7 @@ pub(crate) struct Facts {
     /// Of one block for gather, scatter, allgather (the mean) and alltoall; else of all data.
     pub bytes: usize,
     pub commutative: bool,
-    pub crowded: bool,
+    pub oversubscribed: bool,
     /// The team has an area that can hold an element.
     pub shared: bool,
     /// That area beats messages for long blocks too.
@@ -118,12 +118,12 @@ struct Rule {
     algorithm: Algorithm,
     bytes: usize,
     ranks: usize,
-    only_crowded: bool,
+    only_oversubscribed: bool,
     only_long_blocks: bool,
 }
 
 const fn rule(algorithm: Algorithm) -> Rule {
-    Rule { algorithm, bytes: usize::MAX, ranks: usize::MAX, only_crowded: false, only_long_blocks: false }
+    Rule { algorithm, bytes: usize::MAX, ranks: usize::MAX, only_oversubscribed: false, only_long_blocks: false }
 }
 
 impl Rule {
@@ -135,8 +135,8 @@ impl Rule {
         Self { ranks, ..self }
     }
 
-    const fn crowded(self) -> Self {
-        Self { only_crowded: true, ..self }
+    const fn oversubscribed(self) -> Self {
+        Self { only_oversubscribed: true, ..self }
     }
 
     const fn long_blocks(self) -> Self {
@@ -147,18 +147,18 @@ impl Rule {
     fn holds(&self, facts: &Facts) -> bool {
         facts.bytes <= self.bytes
             && facts.ranks <= self.ranks
-            && (facts.crowded || !self.only_crowded)
+            && (facts.oversubscribed || !self.only_oversubscribed)
             && (facts.long_blocks || !self.only_long_blocks)
     }
 }
 
-const ALL_PAIRS: Rule = rule(Linear).ranks(ALL_PAIRS_RANKS).crowded();
-const ONE_TURN: Rule = rule(Star).bytes(STAR_BYTES).ranks(STAR_RANKS).crowded();
+const ALL_PAIRS: Rule = rule(Linear).ranks(ALL_PAIRS_RANKS).oversubscribed();
+const ONE_TURN: Rule = rule(Star).bytes(STAR_BYTES).ranks(STAR_RANKS).oversubscribed();
 
 const BARRIER: &[Rule] = &[rule(Shared), rule(TwoLevel), ALL_PAIRS, rule(Dissemination)];
 const BCAST: &[Rule] = &[
     rule(Shared).bytes(SHARED_BLOCK_BYTES),
-    rule(Shared).crowded(),
+    rule(Shared).oversubscribed(),
     rule(Binomial).ranks(2),
     rule(Shared),
     rule(TwoLevel),
@@ -169,7 +169,7 @@ const BCAST: &[Rule] = &[
 const ROOTED: &[Rule] = &[rule(Linear).ranks(FLAT_RANKS), rule(Binomial).bytes(LATENCY_BYTES), rule(Linear)];
 const ALLGATHER: &[Rule] = &[
     rule(Shared).bytes(SHARED_BLOCK_BYTES),
-    rule(Shared).crowded(),
+    rule(Shared).oversubscribed(),
     rule(TwoLevel).bytes(LATENCY_BYTES),
     rule(Linear).ranks(2),
     ALL_PAIRS,
@@ -274,7 +274,7 @@ pub fn table() -> impl Iterator<Item = String> {
         let limits = [
             (rule.bytes < usize::MAX).then(|| format!("to {} bytes", rule.bytes)),
             (rule.ranks < usize::MAX).then(|| format!("to {} ranks", rule.ranks)),
-            rule.only_crowded.then(|| "if oversubscribed".to_owned()),
+            rule.only_oversubscribed.then(|| "if oversubscribed".to_owned()),
             rule.only_long_blocks.then(|| "where two copies beat messages".to_owned()),
         ];
         limits.into_iter().flatten().fold(rule.algorithm.name().to_owned(), |text, limit| text + " " + &limit)

@@ -2,6 +2,10 @@
 //!
 //! A team remembers the first error instead of returning it, so that every algorithm finishes its pattern and leaves
 //! no other rank waiting.
+//!
+//! A block that goes straight to the program's buffer may be shorter than that. Once a team has scratch space or an
+//! operation to apply, it is *exact*: what falls short is an error, and is filled with zeros. So no bytes that an
+//! earlier call has left in scratch space ever reach a result.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -14,7 +18,14 @@ use crate::scratch::Scratch;
 use crate::table::{Algorithm, Facts, Operation};
 use crate::{Area, Channel, Error, Reduction};
 
-pub(crate) type Requests<C> = SmallVec<[<C as Channel>::Request; 16]>;
+pub(crate) type Requests<C> = SmallVec<[Started<C>; 16]>;
+
+/// A transfer that a team has started.
+pub(crate) struct Started<C: Channel> {
+    request: C::Request,
+    /// For a receive of an exact team, its buffer.
+    to_fill: Option<Buffer>,
+}
 
 #[derive(Clone, Copy)]
 enum Members {
@@ -31,41 +42,49 @@ pub(crate) struct Team<'a, C> {
     pub rank: usize,
     pub size: usize,
     members: Members,
+    exact: bool,
     outcome: Result<(), Error>,
 }
 
 impl<'a, C: Channel> Team<'a, C> {
     #[inline]
     pub fn new(channel: &'a C) -> Self {
-        Self { channel, rank: channel.rank(), size: channel.size(), members: Members::All, outcome: Ok(()) }
+        Self {
+            channel,
+            rank: channel.rank(),
+            size: channel.size(),
+            members: Members::All,
+            exact: false,
+            outcome: Ok(()),
+        }
     }
 
     /// Narrows the team to this host. Gives the member that leads it when `root` is a leader.
     pub fn enter_host(&mut self, root: usize) -> usize {
-        let layout = self.channel.layout();
-        (self.members, self.rank, self.size) = (Members::Host, layout.local_rank(), layout.local_ranks().len());
-        layout.local_ranks().position(|rank| rank == root).unwrap_or(0)
+        let placement = self.channel.placement();
+        (self.members, self.rank, self.size) = (Members::Host, placement.local_rank(), placement.local_ranks().len());
+        placement.local_ranks().position(|rank| rank == root).unwrap_or(0)
     }
 
     /// Makes the team one of leaders, if this rank is one, and gives `root`'s place in it.
     pub fn enter_leaders(&mut self, root: usize) -> Option<usize> {
-        let layout = self.channel.layout();
+        let placement = self.channel.placement();
         if self.enter_host(root) != self.rank {
             return None;
         }
         (self.members, self.rank, self.size) =
-            (Members::Leaders { root }, layout.host_of(self.channel.rank()), layout.hosts());
-        Some(layout.host_of(root))
+            (Members::Leaders { root }, placement.host_of(self.channel.rank()), placement.hosts());
+        Some(placement.host_of(root))
     }
 
     #[inline]
     fn channel_rank(&self, member: usize) -> usize {
         match self.members {
             Members::All => member,
-            Members::Host => self.channel.layout().local(member),
-            Members::Leaders { root } => match self.channel.layout() {
-                layout if layout.host_of(root) == member => root,
-                layout => layout.sorted(layout.places(member).start),
+            Members::Host => self.channel.placement().local(member),
+            Members::Leaders { root } => match self.channel.placement() {
+                placement if placement.host_of(root) == member => root,
+                placement => placement.sorted(placement.places(member).start),
             },
         }
     }
@@ -74,7 +93,7 @@ impl<'a, C: Channel> Team<'a, C> {
     #[inline]
     pub fn area(&self) -> Option<&'a Area> {
         match self.members {
-            Members::All if self.channel.layout().hosts() == 1 => self.channel.area(),
+            Members::All if self.channel.placement().hosts() == 1 => self.channel.area(),
             Members::Host => self.channel.area(),
             _ => None,
         }
@@ -82,23 +101,29 @@ impl<'a, C: Channel> Team<'a, C> {
 
     #[inline(always)]
     pub fn choose(&self, operation: Operation, bytes: usize, reduction: Option<&Reduction>) -> Algorithm {
-        let layout = self.channel.layout();
+        let placement = self.channel.placement();
         let commutative = reduction.is_none_or(Reduction::is_commutative);
-        let nested = matches!(self.members, Members::All) && (2..self.size).contains(&layout.hosts());
+        let nested = matches!(self.members, Members::All) && (2..self.size).contains(&placement.hosts());
         let facts = Facts {
             ranks: self.size,
             bytes,
             commutative,
-            crowded: layout.is_crowded(),
+            oversubscribed: placement.is_oversubscribed(),
             shared: self.area().is_some() && reduction.is_none_or(|reduction| reduction.unit() <= Area::SLOT),
             long_blocks: self.area().is_some_and(|area| area.serves_long_blocks),
-            nested: nested && (commutative || layout.is_consecutive()),
+            nested: nested && (commutative || placement.is_consecutive()),
         };
         operation.choose(self.channel.tuning().forced(operation), &facts)
     }
 
     #[inline]
-    pub fn scratch(&self, len: usize) -> Scratch<'a> {
+    pub fn demand_exact_lengths(&mut self) {
+        self.exact = true;
+    }
+
+    #[inline]
+    pub fn scratch(&mut self, len: usize) -> Scratch<'a> {
+        self.demand_exact_lengths();
         self.channel.tuning().pool.take(len)
     }
 
@@ -120,27 +145,43 @@ impl<'a, C: Channel> Team<'a, C> {
     }
 
     #[inline]
-    pub fn start_send(&self, to: usize, data: Buffer) -> C::Request {
-        self.channel.send(self.channel_rank(to), data)
+    pub fn start_send(&self, to: usize, data: Buffer) -> Started<C> {
+        Started { request: self.channel.send(self.channel_rank(to), data), to_fill: None }
     }
 
     #[inline]
-    pub fn start_recv(&self, from: usize, into: Buffer) -> C::Request {
-        self.channel.recv(self.channel_rank(from), into)
+    pub fn start_recv(&self, from: usize, into: Buffer) -> Started<C> {
+        Started { to_fill: self.exact.then(|| into.clone()), request: self.channel.recv(self.channel_rank(from), into) }
     }
 
     /// Waits for each request in turn.
     #[inline]
-    pub fn wait(&mut self, requests: impl IntoIterator<Item = C::Request>) -> impl Future<Output = ()> {
+    pub fn wait(&mut self, requests: impl IntoIterator<Item = Started<C>>) -> impl Future<Output = ()> {
         let mut requests = requests.into_iter();
         let mut current = requests.next();
         poll_fn(move |context| {
-            while let Some(request) = &mut current {
-                self.note(ready!(Pin::new(request).poll(context)));
+            while let Some(Started { request, to_fill }) = &mut current {
+                let received = ready!(Pin::new(request).poll(context));
+                self.note(received.map(drop));
+                if let Some(buffer) = to_fill {
+                    self.make_up(
+                        buffer,
+                        if received == Err(Error::Truncated) { buffer.len() } else { received.unwrap_or(0) },
+                    );
+                }
                 current = requests.next();
             }
             Poll::Ready(())
         })
+    }
+
+    /// Fills up a buffer of which only so many bytes have been written.
+    #[inline]
+    pub fn make_up(&mut self, buffer: &Buffer, written: usize) {
+        if written < buffer.len() && self.exact {
+            buffer.slice(written, buffer.len() - written).clear();
+            self.note(Err(Error::Short));
+        }
     }
 
     #[inline]
@@ -166,7 +207,7 @@ impl<'a, C: Channel> Team<'a, C> {
         &self,
         data: impl Fn(usize) -> Option<Buffer>,
         into: impl Fn(usize) -> Option<Buffer>,
-    ) -> SmallVec<[C::Request; 2]> {
+    ) -> SmallVec<[Started<C>; 2]> {
         let mut started = SmallVec::with_capacity(2 * (self.size - 1));
         // Sends go first, since a receive that meets an offer may copy its payload at once.
         for to in (1..self.size).map(|k| self.behind(k)) {
@@ -194,6 +235,7 @@ impl<'a, C: Channel> Team<'a, C> {
             self.note(Err(Error::Truncated));
         }
         into.copy_from(from);
+        self.make_up(into, from.len());
     }
 
     #[inline]

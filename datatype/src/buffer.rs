@@ -76,6 +76,14 @@ impl Buffer {
         self.ty.is_none().then_some(self.base)
     }
 
+    /// The bytes, if they lie in memory as they are packed. Whoever has made the buffer vouches for them as for any read.
+    #[inline(always)]
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        let base = self.contiguous()?;
+        // SAFETY: the bytes were vouched for, and an empty buffer's pointer is not used.
+        Some(if self.len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(base, self.len) } })
+    }
+
     #[inline]
     fn check(&self, offset: usize, len: usize) {
         assert!(offset <= self.len && len <= self.len - offset, "the range lies outside the buffer");
@@ -123,6 +131,19 @@ impl Buffer {
         // SAFETY: packing wrote that many bytes.
         unsafe { bytes.set_len(self.len) };
         bytes
+    }
+
+    /// Sets the packed bytes to zero.
+    pub fn clear(&self) {
+        (0..self.len)
+            .step_by(BOUNCE)
+            .for_each(|offset| self.unpack(offset, &[0; BOUNCE][..BOUNCE.min(self.len - offset)]));
+    }
+
+    /// The same as [`unpack`](Self::unpack), written past the cache.
+    pub fn unpack_uncached(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: the view ends with this statement, and is only read.
+        self.slice(offset, bytes.len()).stream_from(&unsafe { Self::bytes(bytes.as_ptr().cast_mut(), bytes.len()) });
     }
 
     /// Copies as many packed bytes as both buffers have. Two contiguous buffers may overlap.

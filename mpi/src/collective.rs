@@ -7,8 +7,8 @@ use railmpi_datatype::Buffer;
 
 pub use railmpi_collectives::Root;
 
-use crate::comm::{Form, Team, Teams};
-use crate::progress::Rouser;
+use crate::comm::{Channels, CommChannel, Form};
+use crate::driver::{Rouser, Threads};
 use crate::{Comm, Error, Persistent, Request, Result, Status, bail, ensure};
 
 /// What a rank brings to a collective. `None` is `MPI_IN_PLACE`; what is insignificant on a rank is empty there.
@@ -58,6 +58,14 @@ impl Collective {
         }
     }
 
+    fn calls_program(&self) -> bool {
+        match self {
+            Self::Reduce(_, op, _) | Self::Allreduce(_, op) | Self::ReduceScatter(.., op) => op.is_users(),
+            Self::Scan(_, op) | Self::Exscan(_, op) => op.is_users(),
+            _ => false,
+        }
+    }
+
     #[inline]
     fn check(&self, comm: &Comm) -> Result<()> {
         match self {
@@ -69,38 +77,38 @@ impl Collective {
         }
     }
 
-    async fn run(&self, comm: &Comm, teams: &Teams<'_>) -> Result<()> {
-        let team = &teams.local;
-        if let Some(remote) = &teams.remote {
+    async fn run(&self, comm: &Comm, channels: &Channels<'_>) -> Result<()> {
+        let channel = &channels.local;
+        if let Some(remote) = &channels.remote {
             // On the heap, so that the common case keeps a small future.
-            return Ok(Box::pin(self.run_between(team, remote)).await?);
+            return Ok(Box::pin(self.run_between(channel, remote)).await?);
         }
-        let rank = |root: &Root| if let Root::Remote(rank) = root { *rank } else { team.rank() };
+        let rank = |root: &Root| if let Root::Remote(rank) = root { *rank } else { channel.rank() };
         Ok(match self {
-            Self::Barrier => coll::barrier(team).await,
-            Self::Bcast(data, root) => coll::bcast(team, data, rank(root)).await,
-            Self::Gather(send, recv, root) => coll::gather(team, send.as_ref(), recv, rank(root)).await,
-            Self::Gatherv(send, recv, root) => coll::gatherv(team, send.as_ref(), recv, rank(root)).await,
-            Self::Scatter(send, recv, root) => coll::scatter(team, send, recv.as_ref(), rank(root)).await,
-            Self::Scatterv(send, recv, root) => coll::scatterv(team, send, recv.as_ref(), rank(root)).await,
-            Self::Allgather(send, recv) => coll::allgather(team, send.as_ref(), recv).await,
-            Self::Allgatherv(send, recv) => coll::allgatherv(team, send.as_ref(), recv).await,
-            Self::Alltoall(send, recv) => coll::alltoall(team, send.as_ref(), recv).await,
-            Self::Alltoallv(send, recv) => coll::alltoallv(team, send.as_ref(), recv).await,
-            Self::Reduce(operands, op, root) => coll::reduce(team, operands, op, rank(root)).await,
-            Self::Allreduce(operands, op) => coll::allreduce(team, operands, op).await,
-            Self::Scan(operands, op) => coll::scan(team, operands, op).await,
-            Self::Exscan(operands, op) => coll::exscan(team, operands, op).await,
-            Self::ReduceScatter(operands, counts, op) => coll::reduce_scatter(team, operands, counts, op).await,
+            Self::Barrier => coll::barrier(channel).await,
+            Self::Bcast(data, root) => coll::bcast(channel, data, rank(root)).await,
+            Self::Gather(send, recv, root) => coll::gather(channel, send.as_ref(), recv, rank(root)).await,
+            Self::Gatherv(send, recv, root) => coll::gatherv(channel, send.as_ref(), recv, rank(root)).await,
+            Self::Scatter(send, recv, root) => coll::scatter(channel, send, recv.as_ref(), rank(root)).await,
+            Self::Scatterv(send, recv, root) => coll::scatterv(channel, send, recv.as_ref(), rank(root)).await,
+            Self::Allgather(send, recv) => coll::allgather(channel, send.as_ref(), recv).await,
+            Self::Allgatherv(send, recv) => coll::allgatherv(channel, send.as_ref(), recv).await,
+            Self::Alltoall(send, recv) => coll::alltoall(channel, send.as_ref(), recv).await,
+            Self::Alltoallv(send, recv) => coll::alltoallv(channel, send.as_ref(), recv).await,
+            Self::Reduce(operands, op, root) => coll::reduce(channel, operands, op, rank(root)).await,
+            Self::Allreduce(operands, op) => coll::allreduce(channel, operands, op).await,
+            Self::Scan(operands, op) => coll::scan(channel, operands, op).await,
+            Self::Exscan(operands, op) => coll::exscan(channel, operands, op).await,
+            Self::ReduceScatter(operands, counts, op) => coll::reduce_scatter(channel, operands, counts, op).await,
             Self::Neighbors(send, recv) => {
                 let around = comm.neighborhood()?;
-                coll::neighbor::exchange(team, &around.sources, &around.destinations, send, recv, around.cartesian)
+                coll::neighbor::exchange(channel, &around.sources, &around.destinations, send, recv, around.cartesian)
                     .await
             }
         }?)
     }
 
-    async fn run_between(&self, near: &Team<'_>, far: &Team<'_>) -> Result<(), coll::Error> {
+    async fn run_between(&self, near: &CommChannel<'_>, far: &CommChannel<'_>) -> Result<(), coll::Error> {
         match self {
             Self::Barrier => inter::barrier(near, far).await,
             Self::Bcast(data, root) => inter::bcast(near, far, data, *root).await,
@@ -146,38 +154,38 @@ impl Comm {
     #[inline(always)]
     pub fn collective(&self, operation: &Collective) -> Result<()> {
         match operation {
-            Collective::Barrier => self.short_round("MPI_Barrier", |team| ShortRound::barrier(team)),
+            Collective::Barrier => self.short_round("MPI_Barrier", |channel| ShortRound::barrier(channel)),
             Collective::Allreduce(operands, op) => {
-                self.short_round("MPI_Allreduce", |team| ShortRound::allreduce(team, operands, op))
+                self.short_round("MPI_Allreduce", |channel| ShortRound::allreduce(channel, operands, op))
             }
             _ => None,
         }
         .unwrap_or_else(|| self.any_collective(operation))
     }
 
-    /// The short way of the two most frequent. With `None` nothing has happened.
+    /// The fast path of the two most frequent. With `None` nothing has happened.
     #[inline(always)]
     fn short_round(
         &self,
         call: &'static str,
-        post: impl FnOnce(&Team<'_>) -> Option<ShortRound>,
+        post: impl FnOnce(&CommChannel<'_>) -> Option<ShortRound>,
     ) -> Option<Result<()>> {
-        let (team, area) = self.team_in_area()?;
-        let round = post(&team)?;
+        let (channel, area) = self.channel_in_area()?;
+        let round = post(&channel)?;
         self.next_tag(Form::Blocking);
         self.mpi().end_burst();
-        let outcome = round.try_finish(&team);
+        let outcome = round.try_finish(&channel);
         Some(outcome.unwrap_or_else(|| self.await_round(call, area, round)).map_err(Error::from))
     }
 
     #[inline(never)]
     fn await_round(&self, call: &'static str, area: &Area, round: ShortRound) -> Result<(), coll::Error> {
-        self.mpi().wait_for(call, Rouser::Area(area), || round.try_finish(&self.team_in_area()?.0))
+        self.mpi().wait_for(call, Rouser::Area(area), || round.try_finish(&self.channel_in_area()?.0))
     }
 
     fn any_collective(&self, operation: &Collective) -> Result<()> {
         operation.check(self)?;
-        self.collectively(operation.call(), async |teams| operation.run(self, teams).await)
+        self.collectively(operation.call(), async |channels| operation.run(self, channels).await)
     }
 
     /// Returns once all ranks have called it.
@@ -187,15 +195,9 @@ impl Comm {
 
     fn start_tagged(self: &Arc<Self>, operation: Collective, tag: i32) -> Request {
         let comm = Arc::clone(self);
-        if let Collective::Allreduce(operands, op) = &operation
-            && !self.is_inter()
-            && let Some(allreduce) = coll::OneRound::new(&self.teams(tag).local, operands, op)
-        {
-            return self.mpi().lazy_request(async move {
-                Status::of(allreduce.run(&comm.teams(tag).local).await.map(|()| 0).map_err(Error::from))
-            });
-        }
-        self.mpi().request(async move { Status::of(operation.run(&comm, &comm.teams(tag)).await.map(|()| 0)) })
+        let threads = if operation.calls_program() { self.mpi().threads_for_callbacks() } else { Threads::Any };
+        let steps = async move { Status::of(operation.run(&comm, &comm.channels(tag)).await.map(|()| 0)) };
+        Request::Task(self.mpi().driver.spawn(threads, steps))
     }
 
     /// Starts a collective.

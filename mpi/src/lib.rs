@@ -8,14 +8,16 @@
 
 mod collective;
 mod comm;
+mod driver;
 mod dynamic;
 mod error;
 mod file;
 mod group;
 mod info;
 mod instance;
+#[allow(unsafe_code, reason = "it lends the engine bytes that it keeps")]
+mod owned;
 mod p2p;
-mod progress;
 mod request;
 mod status;
 mod topology;
@@ -23,6 +25,7 @@ mod window;
 
 pub use collective::{Collective, Root};
 pub use comm::{Comm, SplitType};
+pub use driver::Messages;
 pub use error::{Class, Error, Result};
 pub use file::{Amode, Conversion, Direction, File, Place, Representation, Sharing, Whence};
 pub use group::{Group, Likeness};
@@ -31,8 +34,8 @@ pub use instance::{Mpi, Options, Transport, all_params, survey};
 pub use p2p::{Message, Partitioned, SendBuffer, SendMode};
 pub use railmpi_collectives::{Blocks, Operands, Reduction};
 pub use railmpi_datatype::Buffer;
-pub use railmpi_pml::RequestId;
-pub use request::{Collector, Persistent, Request};
+pub use railmpi_pml::{ContextId, Lookup, Outcome, PartialId, RequestId};
+pub use request::{Callbacks, Generalized, Persistent, Request, Restartable};
 pub use status::{Rank, Status, Tag};
 pub use topology::{Cartesian, DistGraph, Graph, Topology, balanced_dims};
 pub use window::{Access, Assertions, Flavor, LockKind, Operation, Window};

@@ -3,14 +3,14 @@
 //! A frame that names a request which has ended is dropped: it may have crossed a cancellation on the way.
 
 use railmpi_btl_api::Header;
-use railmpi_datatype::Buffer;
 
 use crate::engine::State;
-use crate::lane::{Debt, LaneId, Op};
+use crate::lane::{LaneId, Op};
 use crate::message::{Message, Occupant, Payload, Pool, Summary, TINY};
-use crate::request::{Phase, Request};
-use crate::wire::{self, Kind, Malformed, Offer, Range};
-use crate::{Outcome, RequestId, Selector};
+use crate::request::Debt;
+use crate::request::{Due, Frames, Phase, Request};
+use crate::wire::{self, Kind, Malformed, Range, Rts};
+use crate::{ContextId, Outcome, RequestId, Selector};
 
 /// What a frame leaves to do with the rails.
 pub(crate) enum Verdict {
@@ -40,27 +40,31 @@ impl State {
                 let (send, payload) = body.split_first_chunk().ok_or(Malformed("a synchronous send with no id"))?;
                 self.on_eager(lane, head, payload, Some(u64::from_ne_bytes(*send)));
             }
-            Kind::Offer => self.on_offer(lane, head, wire::parse(body)?)?,
-            Kind::Pull => {
+            Kind::Rts => self.on_rts(lane, head, wire::parse(body)?)?,
+            Kind::Cts => {
                 let range: Range = wire::parse(body)?;
                 if let Some(bytes) = self.asked_for(lane, id, &range)? {
+                    // Bytes that are to be confirmed are due twice.
+                    self.requests.get(id).due.bytes += if number == 1 { range.len } else { 0 };
                     self.lanes.enqueue(lane, Op::Stream { send: id, kind: Kind::Data, target: range.target, bytes });
                 }
             }
-            Kind::Invite => self.on_invite(lane, id, number, &wire::parse(body)?)?,
+            Kind::CtsPut => self.on_cts_put(lane, id, number, &wire::parse(body)?)?,
             Kind::Data => {
                 if self.store(lane, id, number, body)? {
-                    self.pay(Debt { request: id, amount: body.len() as u64 });
+                    self.confirm_if_last(id, body.len());
+                    self.pay(Debt::bytes(id, body.len()));
                 }
             }
             Kind::Substitute => self.on_substitute(lane, head.1, number, body)?,
             Kind::Ahead => self.on_ahead(lane, head.1, number, body)?,
             Kind::Wish => self.lanes[lane].ahead.on_wish(number, head.1 != 0),
-            Kind::Landed => self.on_landed(lane, head.1),
-            Kind::Settle => {
+            Kind::PutDone => self.on_put_done(lane, head.1),
+            kind @ (Kind::Fin | Kind::Matched) => {
                 if let Some(request) = self.answered(lane, id) {
                     request.phase = Phase::Sending;
-                    self.pay(Debt { request: id, amount: number });
+                    let amount = if kind == Kind::Fin { Due::bytes(number) } else { Due::ONE_FRAME };
+                    self.pay(Debt { request: id, amount });
                 }
             }
             Kind::Grant => {
@@ -72,9 +76,12 @@ impl State {
             }
             Kind::Late => self.on_late(lane, number as usize, body)?,
             Kind::Credit => self.take_credit(lane, number as usize),
-            Kind::Cancel => self.on_cancel(lane, number as u32, head.1),
+            Kind::Recall => self.on_recall(lane, number as usize, head.1 as usize),
+            Kind::Refund => self.on_refund(lane, number as usize),
+            Kind::Wake => self.requests.stirred = true,
+            Kind::Cancel => self.on_cancel(lane, ContextId(number as u32), head.1),
             Kind::Cancelled => {
-                if self.answered(lane, id).is_some_and(|request| request.phase == Phase::Offered) {
+                if self.answered(lane, id).is_some_and(|request| request.phase == Phase::AwaitingCts) {
                     self.end(id, Outcome::Cancelled);
                 }
             }
@@ -96,7 +103,7 @@ impl State {
 
     /// Reads an envelope, and takes the posted receive that it belongs to. No probe can see the message before that.
     #[inline(always)]
-    fn address(&mut self, lane: LaneId, head: Header, len: usize) -> (u32, Summary, Addressee) {
+    fn address(&mut self, lane: LaneId, head: Header, len: usize) -> (ContextId, Summary, Addressee) {
         let (envelope, credit) = wire::envelope(head);
         self.take_credit(lane, credit);
         let label = Selector { source: envelope.source, tag: envelope.tag };
@@ -126,7 +133,7 @@ impl State {
     }
 
     #[inline(never)]
-    fn keep_eager(&mut self, context: u32, label: Selector, lane: LaneId, payload: &[u8], sync: Option<u64>) {
+    fn keep_eager(&mut self, context: ContextId, label: Selector, lane: LaneId, payload: &[u8], sync: Option<u64>) {
         let summary = Summary::new(label, payload.len());
         if payload.len() > TINY {
             let payload = self.keep_payload(lane, payload);
@@ -139,18 +146,25 @@ impl State {
         }
     }
 
-    fn on_offer(&mut self, lane: LaneId, head: Header, mut offer: Offer) -> Result<(), Malformed> {
-        if offer.len >= 1 << 56 {
+    fn on_rts(&mut self, lane: LaneId, head: Header, mut rts: Rts) -> Result<(), Malformed> {
+        if rts.len >= 1 << 56 {
             return Err(Malformed("a message of an impossible length"));
         }
-        match self.address(lane, head, offer.len as usize) {
+        if rts.has(Rts::STARVED) {
+            if rts.len > self.lanes[lane].eager_limit as u64 {
+                rts.flags &= !Rts::STARVED;
+            } else if self.buffered < self.config.budget {
+                self.lend_credit(lane, rts.len as usize);
+            }
+        }
+        match self.address(lane, head, rts.len as usize) {
             (_, summary, Addressee::Receive(id)) => {
-                self.screen_offer(lane, &mut offer, Some(id));
-                self.accept_offer(id, lane, summary, offer);
+                self.screen_rts(lane, &mut rts, Some(id));
+                self.accept_rts(id, lane, summary, rts);
             }
             (context, summary, Addressee::Nobody) => {
-                self.screen_offer(lane, &mut offer, None);
-                let payload: Payload = self.keep_offer(lane, offer);
+                self.screen_rts(lane, &mut rts, None);
+                let payload: Payload = self.keep_rts(lane, rts);
                 self.keep(Message { summary, context, lane, sync: None, payload });
             }
         }
@@ -166,7 +180,7 @@ impl State {
         }
         self.requests.stirred = true;
         if !self.watchers.is_empty() {
-            self.watchers.extract_if(.., |(number, _)| *number == context).for_each(|(_, waker)| waker.wake());
+            self.watchers.extract_if(.., |(watched, _)| *watched == context).for_each(|(_, waker)| waker.wake());
         }
         Some(self.contexts.find(context)?.unexpected.keep(label, message))
     }
@@ -179,7 +193,7 @@ impl State {
 
     /// The send that a receiver is answering.
     fn answered(&mut self, lane: LaneId, id: RequestId) -> Option<&mut Request> {
-        self.shared_with(lane, id, &[Phase::Offered, Phase::Sending])
+        self.shared_with(lane, id, &[Phase::AwaitingCts, Phase::Sending])
     }
 
     /// The bytes of a send that its receiver asks for.
@@ -196,16 +210,16 @@ impl State {
         Ok(Some(range.offset as usize..end.ok_or(Malformed("a request for bytes outside the message"))? as usize))
     }
 
-    /// Stores a part of a payload, and says whether its receive is still there.
+    /// Stores a part of a payload, and says whether its receive still wants it.
     pub(crate) fn store(&mut self, lane: LaneId, id: RequestId, offset: u64, bytes: &[u8]) -> Result<bool, Malformed> {
         let Some(request) = self.shared_with(lane, id, &[Phase::Receiving]) else { return Ok(false) };
         if offset + bytes.len() as u64 > request.report.len as u64 {
             return Err(Malformed("data outside the receive buffer"));
         }
-        if request.bulk.uncached {
-            // SAFETY: the frame outlives this view, which is only read.
-            let frame = unsafe { Buffer::bytes(bytes.as_ptr().cast_mut(), bytes.len()) };
-            request.buffer.slice(offset as usize, bytes.len()).stream_from(&frame);
+        if request.bulk.frames == Frames::Dropped {
+            return Ok(false);
+        } else if request.bulk.uncached {
+            request.buffer.unpack_uncached(offset as usize, bytes);
         } else {
             request.buffer.unpack(offset as usize, bytes);
         }
@@ -233,7 +247,7 @@ impl State {
         Ok(())
     }
 
-    fn on_cancel(&mut self, lane: LaneId, context: u32, send: u64) {
+    fn on_cancel(&mut self, lane: LaneId, context: ContextId, send: u64) {
         let is_it = |message: &Message| self.lanes[message.lane].owner == lane && message.send() == Some(send);
         if let Some(message) = self.contexts.find(context).and_then(|queues| queues.unexpected.withdraw(is_it)) {
             self.free_message(message);

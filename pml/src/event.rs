@@ -22,10 +22,16 @@ pub(crate) fn lane_in(table: &[LaneId], endpoint: Endpoint) -> Option<LaneId> {
 }
 
 impl State {
-    /// Handles an event of the rail whose tables these are.
+    /// Handles an event of the rail whose tables these are. It is read where the rail has put it, and taken only if it
+    /// is not the most common kind, a frame, which owns nothing.
     #[inline(always)]
-    pub(crate) fn on_event(&mut self, lanes: &[LaneId], paths: &[LaneId], event: Event<'_>) -> Option<Rest> {
-        if let Event::Frame(frame) = &event
+    pub(crate) fn on_event(
+        &mut self,
+        lanes: &[LaneId],
+        paths: &[LaneId],
+        event: &mut Option<Event<'_>>,
+    ) -> Option<Rest> {
+        if let Some(Event::Frame(frame)) = event
             && frame.head.0 as u8 == Kind::Eager as u8
             && let Some(lane) = lane_in(lanes, frame.from)
         {
@@ -36,8 +42,8 @@ impl State {
     }
 
     #[inline(never)]
-    pub(crate) fn on_event_aside(&mut self, lanes: &[LaneId], paths: &[LaneId], event: Event<'_>) -> Option<Rest> {
-        match event {
+    fn on_event_aside(&mut self, lanes: &[LaneId], paths: &[LaneId], event: &mut Option<Event<'_>>) -> Option<Rest> {
+        match event.take()? {
             Event::Frame(frame) => {
                 let (lane, verdict) = match lane_in(lanes, frame.from) {
                     Some(lane) => (lane, self.on_frame(lane, frame.head, frame.body)),

@@ -7,38 +7,44 @@
 //! must be sent in reply joins the backlog of a *lane* (one peer on one rail), which is pumped once the frame is
 //! released. A lane's frames leave in the order of its backlog, and nothing passes a backlog that is not empty.
 
+#![deny(unsafe_code)]
+
 mod arrival;
-mod card;
+mod burst;
 mod credit;
-mod direct;
 mod engine;
 mod event;
 mod failover;
 mod lane;
 pub mod matching;
 mod message;
+mod modex;
 mod one_sided;
 mod params;
+mod poll;
 mod pump;
 mod quiesce;
+#[allow(unsafe_code, reason = "it is where rails are given the memory of buffers")]
+mod rdma;
 mod recv;
 mod rendezvous;
 mod report;
 mod request;
 mod route;
 mod send;
+#[allow(unsafe_code, reason = "it is one instruction sequence")]
 mod valgrind;
 mod wire;
 
-pub use card::Card;
-pub use direct::Received;
-pub use engine::{Directory, Engine, Identity};
-pub use matching::{ANY, Context, Selector};
+pub use engine::{Directory, Engine, Identity, PeerLost};
+pub use matching::{ANY, Context, ContextId, Selector};
 pub use message::{Message, Summary};
+pub use modex::Modex;
 pub use one_sided::{Exposed, OneSided};
 pub use params::PARAMS;
+pub use poll::Effort;
 pub use report::{Counters, Pending, RailUse, Tally, Traffic};
-pub use request::{Completion, Outcome, RequestId};
+pub use request::{Completion, Lookup, Outcome, PartialId, RequestId};
 pub use route::PeerId;
-pub use send::{Mode, Started};
+pub use send::{Caller, Mode, Started};
 pub use wire::Envelope;

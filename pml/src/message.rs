@@ -1,9 +1,9 @@
 //! Messages that have arrived before their receive, and the memory that holds their payloads.
 
-use crate::RequestId;
 use crate::lane::LaneId;
 use crate::matching::Selector;
-use crate::wire::Offer;
+use crate::wire::Rts;
+use crate::{ContextId, RequestId};
 
 /// The longest payload that is kept within its envelope. It needs no credit, since envelopes are never refused.
 pub(crate) const TINY: usize = 40;
@@ -34,7 +34,7 @@ pub(crate) enum Payload {
         withheld: usize,
     },
     /// Still with the sender.
-    Offered(Offer),
+    Rts(Rts),
     /// On its way to this room, or there.
     Late(usize),
 }
@@ -58,7 +58,7 @@ pub(crate) enum Occupant {
 #[derive(Debug)]
 pub struct Message {
     pub(crate) summary: Summary,
-    pub(crate) context: u32,
+    pub(crate) context: ContextId,
     pub(crate) lane: LaneId,
     /// The id of a synchronous eager send, which waits for word of the match.
     pub(crate) sync: Option<u64>,
@@ -71,14 +71,14 @@ impl Message {
         self.summary
     }
 
-    /// The number of its context.
-    pub fn context(&self) -> u32 {
+    /// Its context.
+    pub fn context(&self) -> ContextId {
         self.context
     }
 
     /// The id by which its sender may cancel it.
     pub(crate) fn send(&self) -> Option<u64> {
-        if let Payload::Offered(offer) = &self.payload { Some(offer.send) } else { self.sync }
+        if let Payload::Rts(rts) = &self.payload { Some(rts.send) } else { self.sync }
     }
 }
 

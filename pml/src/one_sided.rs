@@ -7,16 +7,16 @@ use railmpi_datatype::Buffer;
 
 use crate::lane::{LaneId, Op};
 use crate::pump::Attempt;
-use crate::rendezvous::{Purpose, TransferId};
-use crate::request::Phase;
-use crate::{Context, Engine, PeerId, RequestId};
+use crate::rendezvous::{ChunkId, Purpose};
+use crate::request::{Due, Phase};
+use crate::{Context, Engine, PeerId, RequestId, rdma};
 
 /// Memory that peers may read and write: for each rail that can, its registration there.
 #[derive(Debug, Default)]
 pub struct Exposed(Vec<Option<Region>>);
 
 impl Exposed {
-    /// What peers need: the address and key on each rail, in the order of this process's card.
+    /// What peers need: the address and key on each rail, in the order of this process's modex.
     pub fn keys(&self) -> Vec<Option<(u64, u64)>> {
         self.0.iter().map(|region| region.map(|region| (region.remote.address, region.remote.key))).collect()
     }
@@ -50,13 +50,10 @@ impl Engine {
 
     /// Registers memory on every network rail with true RDMA that will take it.
     pub fn expose(&mut self, memory: &Buffer) -> Exposed {
-        let base = memory.contiguous().filter(|_| !memory.is_empty());
         let register = |rail: &mut crate::engine::Rail| {
             let caps = rail.btl.caps();
-            base.filter(|_| is_true_rdma(caps.features) && caps.plugin != "self").and_then(|base| {
-                // SAFETY: the buffer vouches for its bytes while they are exposed.
-                unsafe { rail.btl.rdma()?.register(base, memory.len(), Access::ReadWrite) }.ok()
-            })
+            let serves = !memory.is_empty() && is_true_rdma(caps.features) && caps.plugin != "self";
+            serves.then(|| rdma::register(&mut *rail.btl, memory, Access::ReadWrite).ok())?
         };
         Exposed(self.rails.iter_mut().map(register).collect())
     }
@@ -102,35 +99,29 @@ impl Engine {
         remote: Remote,
     ) -> Result<RequestId, Error> {
         let (lane, len) = (self.primary_lane(peer)?, local.len());
-        let request = self.state.requests.start(Phase::OneSided, context.number(), local);
-        (request.owed, request.bulk.lane) = (len as u64, lane);
-        let (id, chunk) = (request.id, self.rails[self.state.lanes[lane].rail].btl.caps().max_transfer);
+        let request = self.state.requests.start(Phase::OneSided, context.id(), local);
+        (request.due, request.bulk.lane) = (Due::bytes(len as u64), lane);
+        let (id, most) = (request.id, self.rails[self.state.lanes[lane].rail].btl.caps().max_transfer);
         let lane = self.carrier_of(lane);
-        for start in (0..len).step_by(chunk) {
-            let transfer = self.state.transfers.add(id, lane, Purpose::OneSided, start..len.min(start + chunk));
+        for start in (0..len).step_by(most) {
+            let chunk = self.state.chunks.add(id, lane, Purpose::OneSided, start..len.min(start + most));
             let remote = Remote { address: remote.address + start as u64, ..remote };
-            self.state.lanes.enqueue(lane, Op::OneSided { transfer, operation, remote });
+            self.state.lanes.enqueue(lane, Op::OneSided { chunk, operation, remote });
         }
         self.pump();
         Ok(id)
     }
 
-    pub(crate) fn attempt_one_sided(&mut self, id: TransferId, operation: OneSided, remote: Remote) -> Attempt {
+    pub(crate) fn attempt_one_sided(&mut self, id: ChunkId, operation: OneSided, remote: Remote) -> Attempt {
         let access = if operation == OneSided::Put { Access::Read } else { Access::ReadWrite };
-        let posted = self.pin(id, access, remote).and_then(|(rail, transfer)| {
-            let rdma = self.rails[rail].btl.rdma()?;
-            // SAFETY: the bytes are pinned until the completion.
-            Some(unsafe {
-                match operation {
-                    OneSided::Put => rdma.put(transfer, None),
-                    OneSided::Get => rdma.get(transfer),
-                }
-            })
+        let posted = self.pin(id, access, remote).map(|(rail, pinned)| match operation {
+            OneSided::Put => pinned.put(&mut *self.rails[rail].btl, None),
+            OneSided::Get => pinned.get(&mut *self.rails[rail].btl),
         });
         match posted.unwrap_or(Posted::Refused) {
             Posted::Started => {}
-            Posted::Full | Posted::Down => return Attempt::Stalled(Op::OneSided { transfer: id, operation, remote }),
-            Posted::Refused => self.state.refuse_transfer(id),
+            Posted::Full | Posted::Down => return Attempt::Stalled(Op::OneSided { chunk: id, operation, remote }),
+            Posted::Refused => self.state.refuse_chunk(id),
         }
         Attempt::Finished
     }

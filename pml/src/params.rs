@@ -14,8 +14,8 @@ static ALLOWANCE: Param = Param::new(
     "pml_eager_allowance",
     Kind::Number(0, 1 << 22),
     "4M",
-    "The bytes that a sender may have on their way to one receiver, unasked. A large job gets less, so that all \
-     allowances together stay within a quarter of pml_eager_budget.",
+    "The bytes that a sender may have on their way to one receiver, unasked. In a large job only busy senders get so \
+     many, so that all allowances together stay within a quarter of pml_eager_budget.",
 );
 
 static PROTOCOL: Param = Param::new(
@@ -65,11 +65,10 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    pub fn new(settings: &Settings, job_size: u32) -> Self {
-        let budget = settings.number(&BUDGET) as usize;
+    pub fn new(settings: &Settings) -> Self {
         Self {
-            budget,
-            allowance: (settings.number(&ALLOWANCE) as usize).min(budget / 4 / job_size as usize),
+            budget: settings.number(&BUDGET) as usize,
+            allowance: settings.number(&ALLOWANCE) as usize,
             protocol: match settings.text(&PROTOCOL).as_str() {
                 "copy" => Some(Protocol::Copy),
                 "put" => Some(Protocol::Put),

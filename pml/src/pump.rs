@@ -1,10 +1,11 @@
-//! Working off the backlogs, and paying what requests owe as their frames leave.
+//! Working off the backlogs, and paying what is due from requests as their frames leave.
 
 use railmpi_btl_api::{Pace, Sent};
 
 use crate::engine::State;
-use crate::lane::{Debt, LaneId, Op};
-use crate::request::Phase;
+use crate::lane::{LaneId, Op};
+use crate::request::Debt;
+use crate::request::{Due, Phase};
 use crate::wire::{BY_FRAMES, Kind};
 use crate::{Engine, Outcome, RequestId};
 
@@ -27,14 +28,14 @@ impl Engine {
     pub(crate) fn pump(&mut self) -> bool {
         let mut advanced = !self.state.matched.is_empty();
         for index in 0..self.state.matched.len() {
-            self.answer_offer(self.state.matched[index]);
+            self.answer_rts(self.state.matched[index]);
         }
         self.state.matched.clear();
         let mut index = 0;
         while let Some(&lane) = self.state.lanes.busy.get(index) {
             advanced |= self.pump_lane(lane);
             if self.state.lanes[lane].backlog.is_empty() {
-                self.state.lanes.busy.swap_remove(index);
+                self.state.lanes.unlist(index);
             } else {
                 self.state.requests.stirred |= advanced;
                 index += 1;
@@ -49,12 +50,12 @@ impl Engine {
     fn pump_lane(&mut self, lane: LaneId) -> bool {
         let mut advanced = false;
         for _ in 0..TURN {
-            let Some(op) = self.state.lanes[lane].backlog.pop_front() else { break };
+            let Some(op) = self.state.lanes[lane].backlog.ops.pop_front() else { break };
             match self.attempt(lane, op) {
                 Attempt::Finished => {}
-                Attempt::Next(op) => self.state.lanes[lane].backlog.push_front(op),
+                Attempt::Next(op) => self.state.lanes[lane].backlog.ops.push_front(op),
                 Attempt::Stalled(op) => {
-                    self.state.lanes[lane].backlog.push_front(op);
+                    self.state.lanes[lane].backlog.ops.push_front(op);
                     break;
                 }
             }
@@ -83,7 +84,7 @@ impl Engine {
             &Op::Late { send, room } => {
                 let Some(request) = self.state.requests.unfinished(send) else { return Attempt::Finished };
                 let sent = lane.send_payload(btl, Kind::Late.header(room, 0), &request.buffer, Pace::MoreMayFollow);
-                (sent, Some(Debt { request: send, amount: request.owed }), None)
+                (sent, Some(Debt { request: send, amount: request.due }), None)
             }
             &Op::Stream { send, kind, target, ref bytes } => {
                 let Some(request) = self.state.requests.unfinished(send) else { return Attempt::Finished };
@@ -95,22 +96,22 @@ impl Engine {
                 if let Sent::Done | Sent::Held = sent {
                     lane.traffic.copied.add(len);
                 }
-                let (rest, debt) = (bytes.start + len..bytes.end, Debt { request: send, amount: len as u64 });
+                let (rest, debt) = (bytes.start + len..bytes.end, Debt::bytes(send, len));
                 if !rest.is_empty() {
                     (sent, Some(debt), Some(Op::Stream { send, kind, target, bytes: rest }))
                 } else if kind == Kind::Substitute {
-                    let head = Kind::Landed.header(BY_FRAMES, target);
+                    let head = Kind::PutDone.header(BY_FRAMES, target);
                     (sent, None, Some(Op::Control { head, range: None, debt: Some(debt) }))
                 } else {
                     (sent, Some(debt), None)
                 }
             }
-            &Op::Invite { transfer } => return self.attempt_invite(transfer),
-            &Op::Put { transfer, remote, target } => return self.attempt_put(transfer, remote, target),
-            &Op::OneSided { transfer, operation, remote } => {
-                return self.attempt_one_sided(transfer, operation, remote);
+            &Op::CtsPut { chunk } => return self.attempt_cts_put(chunk),
+            &Op::Put { chunk, remote, target } => return self.attempt_put(chunk, remote, target),
+            &Op::OneSided { chunk, operation, remote } => {
+                return self.attempt_one_sided(chunk, operation, remote);
             }
-            &Op::Get { transfer } => return self.attempt_get(transfer),
+            &Op::Get { chunk } => return self.attempt_get(chunk),
             Op::Upkeep => return self.attempt_upkeep(id),
         };
         if let Sent::Full | Sent::Down = sent {
@@ -126,7 +127,7 @@ impl State {
     pub(crate) fn continue_with(&mut self, lane: LaneId, frames: Op) -> Attempt {
         let owner = self.lanes[lane].owner;
         if owner == lane {
-            self.lanes[lane].has_queued = true;
+            self.lanes[lane].backlog.has_had_frames = true;
             return Attempt::Next(frames);
         }
         self.lanes.enqueue(owner, frames);
@@ -134,26 +135,28 @@ impl State {
     }
 
     pub(crate) fn pay_when_sent(&mut self, lane: LaneId, sent: Sent, debt: Debt) {
-        if sent == Sent::Held { self.lanes[lane].held.push(debt) } else { self.pay(debt) }
+        if sent == Sent::Held { self.lanes[lane].backlog.held.push(debt) } else { self.pay(debt) }
     }
 
     pub(crate) fn drained(&mut self, lane: LaneId) {
-        let mut held = std::mem::take(&mut self.lanes[lane].held);
+        let mut held = std::mem::take(&mut self.lanes[lane].backlog.held);
         held.drain(..).for_each(|debt| self.pay(debt));
-        self.lanes[lane].held = held;
+        self.lanes[lane].backlog.held = held;
     }
 
     #[inline]
     pub(crate) fn pay(&mut self, debt: Debt) {
         let Some(request) = self.requests.unfinished(debt.request) else { return };
-        request.owed = request.owed.saturating_sub(debt.amount);
-        if request.owed == 0 {
+        let Due { bytes, frames } = request.due;
+        request.due =
+            Due { bytes: bytes.saturating_sub(debt.amount.bytes), frames: frames.saturating_sub(debt.amount.frames) };
+        if request.due == Due::default() {
             let outcome = request.report.outcome;
             self.end(debt.request, outcome);
         }
     }
 
-    /// Completes a request, whatever it still owes.
+    /// Completes a request, whatever is still due.
     pub(crate) fn end(&mut self, id: RequestId, outcome: Outcome) {
         let request = self.requests.get(id);
         request.report.outcome = outcome;
@@ -165,7 +168,7 @@ impl State {
 
     /// Ends all that was under way on lanes that have been closed. A send ends with `outcome`.
     pub(crate) fn abandon(&mut self, lanes: &[LaneId], outcome: Outcome) {
-        self.abandon_transfers(lanes);
+        self.abandon_chunks(lanes);
         let stranded = self
             .requests
             .in_progress()

@@ -1,7 +1,7 @@
 //! What the engine tells people: who waits for what, and how much went where.
 
 use crate::request::Phase;
-use crate::{Engine, PeerId, Selector, Summary};
+use crate::{ContextId, Engine, PeerId, Selector, Summary};
 
 /// A number of frames or transfers, and their bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,15 +66,15 @@ pub struct RailUse {
     pub traffic: Traffic,
 }
 
-/// Something that waits for its counterpart. Each has the number of the context that it was started in.
+/// Something that waits for its counterpart. Each has the context that it was started in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pending {
     /// A receive with no message.
-    Receive(u32, Selector),
+    Receive(ContextId, Selector),
     /// A send to this peer, with this tag.
-    Send(u32, PeerId, i32),
+    Send(ContextId, PeerId, i32),
     /// A message with no receive.
-    Message(u32, Summary),
+    Message(ContextId, Summary),
 }
 
 /// The sizes of the engine's queues.
@@ -93,13 +93,16 @@ pub struct Counters {
 impl Engine {
     /// All that waits.
     pub fn pending(&self) -> impl Iterator<Item = Pending> {
-        let sends =
-            self.state.requests.in_progress().filter(|request| matches!(request.phase, Phase::Queued | Phase::Offered));
+        let sends = self
+            .state
+            .requests
+            .in_progress()
+            .filter(|request| matches!(request.phase, Phase::Queued | Phase::AwaitingCts));
         let sends = sends
             .map(|send| Pending::Send(send.report.context, self.state.lanes[send.bulk.lane].peer, send.report.tag));
         sends.chain(self.state.contexts.iter().flat_map(|queues| {
-            let receives = queues.posted.selectors().map(|wanted| Pending::Receive(queues.number, wanted));
-            receives.chain(queues.unexpected.iter().map(|message| Pending::Message(queues.number, message.summary)))
+            let receives = queues.posted.selectors().map(|wanted| Pending::Receive(queues.id, wanted));
+            receives.chain(queues.unexpected.iter().map(|message| Pending::Message(queues.id, message.summary)))
         }))
     }
 

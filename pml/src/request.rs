@@ -1,36 +1,55 @@
 //! The slab of sends and receives that have been started and not yet collected.
 //!
-//! A request counts what it still owes: payload bytes, and frames that must have left. It completes when the count
-//! reaches zero, so a complete request never depends on a later call.
+//! A request counts what is still [due](Due): payload bytes, and frames without payload. It completes when neither is
+//! left, so a complete request never depends on a later call.
 
 use std::task::Waker;
 
 use railmpi_btl_api::Region;
 use railmpi_datatype::Buffer;
 
-use crate::Engine;
 use crate::lane::LaneId;
-use crate::wire::Offer;
+use crate::wire::Rts;
+use crate::{ContextId, Engine};
 
 /// A request of one engine: its place in the slab, and how often that place had been used before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestId(pub(crate) u64);
 
 impl RequestId {
-    const INDEX_BITS: u32 = 24;
+    /// How many of the low bits are the place.
+    pub const INDEX_BITS: u32 = 24;
 
     fn index(self) -> usize {
         self.0 as usize & ((1 << Self::INDEX_BITS) - 1)
     }
 
-    /// The index and the low bits of the generation, for handles that have only 32 bits.
-    #[inline]
-    pub fn short(self) -> u32 {
-        self.0 as u32 & SHORT_MASK
+    /// Its lowest bits, at least [`Self::INDEX_BITS`], for a caller that has no room for all.
+    #[inline(always)]
+    pub fn low_bits(self, width: u32) -> u64 {
+        self.0 & ((1 << width) - 1)
     }
 }
 
-const SHORT_MASK: u32 = (1 << 29) - 1;
+/// What is known of a [`RequestId`]. It may be stale or made up.
+#[derive(Clone, Copy, Debug)]
+pub struct PartialId {
+    /// What [`RequestId::low_bits`] gave.
+    pub bits: u64,
+    /// How many they are.
+    pub width: u32,
+}
+
+/// What a [`PartialId`] names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lookup {
+    /// No request that could be collected.
+    Unknown,
+    /// One that is under way.
+    Pending(RequestId),
+    /// One that has ended like this.
+    Complete(RequestId, Outcome),
+}
 
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,8 +67,8 @@ pub enum Outcome {
 /// What a request reports. For a send only the context and the outcome mean anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Completion {
-    /// The number of the caller's context.
-    pub context: u32,
+    /// The caller's context.
+    pub context: ContextId,
     /// The sender's rank.
     pub source: i32,
     /// The message's tag.
@@ -69,40 +88,94 @@ pub(crate) enum Phase {
     /// A send whose envelope is still in a backlog.
     Queued,
     /// A send that the receiver has not answered.
-    Offered,
+    AwaitingCts,
     Sending,
     /// An operation on a window.
     OneSided,
     Complete,
 }
 
+/// What a request that has more than one step waits for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Due {
+    /// Payload bytes that have yet to move, or to be confirmed.
+    pub bytes: u64,
+    /// Frames that have yet to leave, or answers to come.
+    pub frames: u32,
+}
+
+impl Due {
+    pub const ONE_FRAME: Self = Self { bytes: 0, frames: 1 };
+
+    pub fn bytes(bytes: u64) -> Self {
+        Self { bytes, frames: 0 }
+    }
+}
+
+/// A part of what is due, which is paid when some frame has left or arrived.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Debt {
+    pub request: RequestId,
+    pub amount: Due,
+}
+
+impl Debt {
+    pub fn bytes(request: RequestId, len: usize) -> Self {
+        Self { request, amount: Due::bytes(len as u64) }
+    }
+
+    pub fn frame(request: RequestId) -> Self {
+        Self { request, amount: Due::ONE_FRAME }
+    }
+}
+
+/// What becomes of the frames of a receive's payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Frames {
+    Stored,
+    /// The same, and the last is answered with a FIN.
+    Confirmed,
+    /// The receiver has got the rest by itself.
+    Dropped,
+}
+
+/// Who hears of a request's completion.
+enum Listener {
+    /// Its owner, who keeps asking.
+    Owner,
+    Task(Waker),
+    /// Its owner has let go of it, so it frees itself.
+    Nobody,
+}
+
 /// What only a request that does not end with its first frame needs.
 pub(crate) struct Bulk {
     pub lane: LaneId,
-    /// For a receive, the sender's offer.
-    pub offer: Offer,
+    /// For a receive, the sender's RTS.
+    pub rts: Rts,
     /// For a receive, the bytes that have yet to be asked for.
     pub unasked: std::ops::Range<usize>,
     /// For a receive, how many of those to ask for at a time.
     pub chunk: usize,
     /// For a receive, whether its frames are stored past the cache.
     pub uncached: bool,
-    /// For a send, the registration that its offer names.
+    pub frames: Frames,
+    /// For a send, the registration that its RTS names.
     pub region: Option<Region>,
     /// For a send, the receiver's context.
-    pub context: u32,
+    pub context: ContextId,
 }
 
 pub(crate) struct Request {
     pub id: RequestId,
     pub phase: Phase,
-    /// Whether its owner has let go of it, so that it frees itself.
-    pub detached: bool,
-    /// For a free one, the next free place.
-    pub owed: u64,
+    listener: Listener,
+    /// Whoever gives the request a later step sets this.
+    pub due: Due,
+    /// For a free one, the place that was freed before it.
+    next_free: usize,
     pub report: Completion,
     pub buffer: Buffer,
-    pub waker: Option<Waker>,
     pub bulk: Bulk,
 }
 
@@ -117,19 +190,19 @@ pub(crate) struct Requests {
 
 impl Requests {
     #[inline(always)]
-    pub fn start(&mut self, phase: Phase, context: u32, buffer: Buffer) -> &mut Request {
+    pub fn start(&mut self, phase: Phase, context: ContextId, buffer: Buffer) -> &mut Request {
         self.start_with(phase, context, || buffer)
     }
 
     /// The buffer is made in its place, so that it never passes through the stack.
     #[inline(always)]
-    pub fn start_with(&mut self, phase: Phase, context: u32, buffer: impl FnOnce() -> Buffer) -> &mut Request {
+    pub fn start_with(&mut self, phase: Phase, context: ContextId, buffer: impl FnOnce() -> Buffer) -> &mut Request {
         if !self.has_room() {
             self.grow();
         }
         let request = &mut self.slots[self.free];
         request.phase = phase;
-        self.free = std::mem::replace(&mut request.owed, 1) as usize;
+        self.free = request.next_free;
         request.report.context = context;
         request.report.outcome = Outcome::Done;
         // A free request's buffer owns nothing.
@@ -149,19 +222,20 @@ impl Requests {
         self.slots.push(Request {
             id: RequestId(index as u64),
             phase: Phase::Free,
-            detached: false,
-            owed: index as u64 + 1,
-            report: Completion { context: 0, source: 0, tag: 0, outcome: Outcome::Done, len: 0 },
+            listener: Listener::Owner,
+            due: Due::default(),
+            next_free: index + 1,
+            report: Completion { context: ContextId(0), source: 0, tag: 0, outcome: Outcome::Done, len: 0 },
             buffer: Buffer::EMPTY,
-            waker: None,
             bulk: Bulk {
                 lane: LaneId::NONE,
-                offer: bytemuck::Zeroable::zeroed(),
+                rts: bytemuck::Zeroable::zeroed(),
                 unasked: 0..0,
                 chunk: 0,
                 uncached: false,
+                frames: Frames::Stored,
                 region: None,
-                context: 0,
+                context: ContextId(0),
             },
         });
     }
@@ -170,12 +244,6 @@ impl Requests {
     #[inline(always)]
     pub fn get(&mut self, id: RequestId) -> &mut Request {
         &mut self.slots[id.index()]
-    }
-
-    /// The request that [`RequestId::short`] gave this number.
-    #[inline(always)]
-    pub fn by_short(&mut self, short: u32) -> Option<&mut Request> {
-        self.slots.get_mut(RequestId(short.into()).index()).filter(|request| request.id.short() == short)
     }
 
     /// The request with an id that may be stale or made up, unless it is complete.
@@ -187,22 +255,27 @@ impl Requests {
 
     #[inline(always)]
     pub fn complete(&mut self, id: RequestId) {
-        self.stirred = true;
         let request = self.get(id);
         request.phase = Phase::Complete;
-        if let Some(waker) = request.waker.take() {
-            waker.wake();
+        if !matches!(request.listener, Listener::Owner) {
+            self.tell_listener(id);
         }
-        if request.detached {
-            request.detached = false;
-            self.release(id);
+        self.stirred = true;
+    }
+
+    #[inline(never)]
+    fn tell_listener(&mut self, id: RequestId) {
+        match std::mem::replace(&mut self.get(id).listener, Listener::Owner) {
+            Listener::Owner => {}
+            Listener::Task(waker) => waker.wake(),
+            Listener::Nobody => self.release(id),
         }
     }
 
     #[inline(always)]
     pub fn release(&mut self, id: RequestId) {
         let request = &mut self.slots[id.index()];
-        request.owed = std::mem::replace(&mut self.free, id.index()) as u64;
+        request.next_free = std::mem::replace(&mut self.free, id.index());
         request.phase = Phase::Free;
         request.id.0 += 1 << RequestId::INDEX_BITS;
         if request.buffer.contiguous().is_none() {
@@ -221,54 +294,49 @@ impl Requests {
 
 /// Methods that take a [`RequestId`] need one that has been neither collected nor detached.
 impl Engine {
-    /// The request that [`RequestId::short`] gave this number, if it is still there to be collected.
-    #[inline]
-    pub fn request(&self, short: u32) -> Option<RequestId> {
-        let request = self.state.requests.slots.get(RequestId(short.into()).index())?;
-        (request.id.short() == short && request.phase != Phase::Free && !request.detached).then_some(request.id)
-    }
-
-    /// Ends that request if it is complete and has gone well, and gives its report.
+    /// Finds a request by a part of its id.
     #[inline(always)]
-    pub fn collect_if_done(&mut self, short: u32) -> Option<Completion> {
-        let request = self.state.requests.by_short(short)?;
-        let (id, report) = (request.id, request.report);
-        (request.phase == Phase::Complete && report.outcome == Outcome::Done).then(|| {
-            self.state.requests.release(id);
-            report
-        })
+    pub fn look_up(&self, partial: PartialId) -> Lookup {
+        let request = self.state.requests.slots.get(RequestId(partial.bits).index());
+        match request.filter(|request| request.id.low_bits(partial.width) == partial.bits) {
+            Some(request) if request.phase == Phase::Complete => Lookup::Complete(request.id, request.report.outcome),
+            Some(request) if request.phase != Phase::Free && !matches!(request.listener, Listener::Nobody) => {
+                Lookup::Pending(request.id)
+            }
+            _ => Lookup::Unknown,
+        }
     }
 
     /// The request's report, if it is complete.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self, id: RequestId) -> Option<Completion> {
         let request = &self.state.requests.slots[id.index()];
         (request.phase == Phase::Complete && request.id == id).then_some(request.report)
     }
 
     /// The same, and the end of a complete request.
-    #[inline]
+    #[inline(always)]
     pub fn collect(&mut self, id: RequestId) -> Option<Completion> {
         self.peek(id).inspect(|_| self.state.requests.release(id))
     }
 
-    /// The number of the context that a request was started in.
-    pub fn context_of(&self, id: RequestId) -> u32 {
+    /// The context that a request was started in.
+    pub fn context_of(&self, id: RequestId) -> ContextId {
         self.state.requests.slots[id.index()].report.context
     }
 
     /// Has `waker` woken when the request completes.
     pub fn wake_on_completion(&mut self, id: RequestId, waker: &Waker) {
-        match &mut self.state.requests.get(id).waker {
-            Some(known) => known.clone_from(waker),
-            unset => *unset = Some(waker.clone()),
+        match &mut self.state.requests.get(id).listener {
+            Listener::Task(known) => known.clone_from(waker),
+            listener => *listener = Listener::Task(waker.clone()),
         }
     }
 
     /// Lets a request finish by itself.
     pub fn detach(&mut self, id: RequestId) {
         if self.collect(id).is_none() {
-            self.state.requests.get(id).detached = true;
+            self.state.requests.get(id).listener = Listener::Nobody;
         }
     }
 

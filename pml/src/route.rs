@@ -1,18 +1,17 @@
-//! Which lanes lead to a peer. They are chosen when the first message goes there, and its card is fetched only then.
+//! Which lanes lead to a peer. They are chosen when the first message goes there, and its modex is fetched only then.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 
 use railmpi_btl_api::{Endpoint, Error, Process};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::card::{Card, Reach};
+use crate::credit::Credit;
 use crate::event::lane_in;
 use crate::lane::{Lane, LaneId};
-use crate::rendezvous::ahead::Ahead;
+use crate::modex::{Modex, Reach};
 use crate::wire::Kind;
-use crate::{Engine, Outcome, Traffic};
+use crate::{Engine, Outcome, PeerLost};
 
 /// One engine's number for a process. The ranks of its own job are numbered by rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,7 +20,7 @@ pub struct PeerId(pub u32);
 /// A process of another job.
 struct Stranger {
     process: Process,
-    card: Option<Box<Card>>,
+    modex: Option<Box<Modex>>,
 }
 
 #[derive(Default)]
@@ -31,7 +30,7 @@ pub(crate) struct Route {
     pub lanes: SmallVec<[LaneId; 2]>,
     /// Counts transfers, so that each begins on another lane.
     pub turn: usize,
-    /// Which port of the peer's card the primary lane leads to.
+    /// Which port of the peer's modex the primary lane leads to.
     pub remote_port: usize,
 }
 
@@ -53,7 +52,7 @@ impl Engine {
         }
         let routes = &mut self.state.routes;
         *routes.ids.entry(process).or_insert_with(|| {
-            routes.strangers.push(Stranger { process, card: None });
+            routes.strangers.push(Stranger { process, modex: None });
             PeerId(self.identity.job_size + routes.strangers.len() as u32 - 1)
         })
     }
@@ -71,30 +70,30 @@ impl Engine {
     }
 
     /// Says how to reach a process of another job.
-    pub fn introduce(&mut self, process: Process, card: Card) -> PeerId {
+    pub fn introduce(&mut self, process: Process, modex: Modex) -> PeerId {
         let peer = self.peer(process);
         if let Some(stranger) = self.stranger(peer) {
-            stranger.card = Some(Box::new(card));
+            stranger.modex = Some(Box::new(modex));
         }
         peer
     }
 
     /// How to reach this process.
-    pub fn card(&self) -> Card {
-        Card::new(&self.identity.host, self.rails.iter().map(|rail| &*rail.btl))
+    pub fn modex(&self) -> Modex {
+        Modex::new(&self.identity.host, self.rails.iter().map(|rail| &*rail.btl))
     }
 
     /// How to reach a peer.
     ///
     /// # Errors
     /// The launcher does not know, or the peer is of another job and has not been introduced or has left.
-    pub fn card_of(&mut self, peer: PeerId) -> Result<Card, Error> {
+    pub fn modex_of(&mut self, peer: PeerId) -> Result<Modex, Error> {
         if self.process(peer) == self.identity.me {
-            return Ok(self.card());
+            return Ok(self.modex());
         }
         match self.stranger(peer) {
-            Some(stranger) => stranger.card.as_deref().cloned().ok_or_else(|| Error::new("it has finalized")),
-            None => Card::parse(&self.directory.card(peer.0)?),
+            Some(stranger) => stranger.modex.as_deref().cloned().ok_or_else(|| Error::new("it has finalized")),
+            None => Modex::parse(&self.directory.modex(peer.0)?),
         }
     }
 
@@ -110,7 +109,8 @@ impl Engine {
     #[cold]
     fn route(&mut self, peer: PeerId) -> Result<LaneId, Error> {
         let (me, process) = (format!("{} on {}", self.identity.me, self.identity.host), self.process(peer));
-        let theirs = self.card_of(peer).map_err(|cause| Error::new(format!("{me} cannot reach {process}: {cause}")))?;
+        let theirs =
+            self.modex_of(peer).map_err(|cause| Error::new(format!("{me} cannot reach {process}: {cause}")))?;
         let mut lanes = self
             .connect(process, &theirs)
             .map_err(|cause| Error::new(format!("{me} cannot reach {process} on {}: {cause}", theirs.host)))?;
@@ -140,8 +140,8 @@ impl Engine {
     }
 
     /// Opens a lane on each paired rail of the best plugin that has any. Each comes with the peer's port.
-    fn connect(&mut self, process: Process, theirs: &Card) -> Result<Vec<(LaneId, usize)>, String> {
-        let (mine, peer) = (self.card(), self.peer(process));
+    fn connect(&mut self, process: Process, theirs: &Modex) -> Result<Vec<(LaneId, usize)>, String> {
+        let (mine, peer) = (self.modex(), self.peer(process));
         let mut plugins: Vec<_> =
             self.rails.iter().map(|rail| (Reverse(rail.btl.caps().priority), rail.btl.caps().plugin)).collect();
         plugins.sort_unstable();
@@ -219,24 +219,7 @@ impl Engine {
 
     pub(crate) fn new_lane(&mut self, rail: usize, endpoint: Endpoint, peer: PeerId) -> LaneId {
         let caps = self.rails[rail].btl.caps();
-        self.state.lanes.insert(Lane {
-            rail,
-            endpoint,
-            eager_limit: caps.eager_limit.min(caps.max_frame),
-            features: caps.features,
-            peer,
-            backlog: VecDeque::new(),
-            held: Vec::new(),
-            credit: self.state.config.allowance,
-            earned: 0,
-            traffic: Traffic::default(),
-            down: false,
-            bond: None,
-            owner: LaneId::NONE,
-            has_queued: false,
-            markers: 0,
-            ahead: Ahead::default(),
-        })
+        self.state.lanes.insert(Lane::new(rail, caps, endpoint, peer, Credit::new(self.state.loans.first_window)))
     }
 
     pub(crate) fn close_lane(&mut self, id: LaneId) {
@@ -279,11 +262,11 @@ impl Engine {
             *primary = LaneId::NONE;
         }
         if let Some(stranger) = self.stranger(peer) {
-            stranger.card = None;
+            stranger.modex = None;
         }
         self.state.abandon(&lost, if cause.is_some() { Outcome::Failed } else { Outcome::Done });
         if let (Some(cause), false) = (cause, self.closing) {
-            self.failure.get_or_insert(Error::new(format!("{ends}: {cause}")));
+            self.failure.get_or_insert(PeerLost { peer, cause: Error::new(format!("{ends}: {cause}")) });
         }
     }
 

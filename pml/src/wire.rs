@@ -6,18 +6,23 @@
 
 use railmpi_btl_api::{Header, Remote};
 
-/// Changes with every change to this file.
-pub(crate) const VERSION: u32 = 3;
+use crate::ContextId;
 
-/// The numbers of a `Landed` frame: it is the notice of a put, or follows `Substitute` frames.
+/// Changes with every change to this file.
+pub(crate) const VERSION: u32 = 4;
+
+/// The numbers of a `PutDone` frame: it is the notice of a put, or follows `Substitute` frames.
 pub(crate) const BY_PUT: u64 = 0;
 pub(crate) const BY_FRAMES: u64 = 1;
+
+/// The number of a `Fin` that ends its send, whatever that still had to do.
+pub(crate) const ALL_BYTES: u64 = (1 << 56) - 1;
 
 /// Who a message is from and how it is labelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Envelope {
-    /// The number of the receiver's context.
-    pub context: u32,
+    /// The receiver's context.
+    pub context: ContextId,
     /// The sender's rank there, which is not negative.
     pub source: i32,
     /// The tag, which is not negative.
@@ -29,28 +34,28 @@ pub struct Envelope {
 pub(crate) enum Kind {
     /// An envelope, and the payload.
     Eager,
-    /// An envelope, the send's id, and the payload. The match is answered with `Settle`.
+    /// An envelope, the send's id, and the payload. The match is answered with `Matched`.
     EagerSync,
-    /// An envelope and an [`Offer`].
-    Offer,
-    /// Asks for a [`Range`] of the send that the id names, as `Data`.
-    Pull,
-    /// Asks for a [`Range`] of that send to be put, with `Landed` as the notice. Within a bond the number is one more
-    /// than the rail to put on, and `Settle` confirms the arrival.
-    Invite,
+    /// An envelope and an [`Rts`].
+    Rts,
+    /// Asks for a [`Range`] of the send that the id names, as `Data`. With the number 1 the send also awaits a `Fin`.
+    Cts,
+    /// Asks for a [`Range`] of that send to be put, with `PutDone` as the notice. Within a bond the number is one more
+    /// than the rail to put on, and `Fin` confirms the arrival.
+    CtsPut,
     /// Payload at an offset, for the receive that the id names.
     Data,
-    /// The same in place of a put that was refused, for the transfer that the id names. `Landed` follows.
+    /// The same in place of a put that was refused, for the chunk that the id names. `PutDone` follows.
     Substitute,
-    /// The bytes of the transfer that the id names are in place.
-    Landed,
+    /// The bytes of the chunk that the id names are in place.
+    PutDone,
     /// The receiver needs no more of this many bytes of the send.
-    Settle,
+    Fin,
     /// There is room for the payload of a starved send after all; the number names that room.
     Grant,
     /// The payload that `Grant` asked for.
     Late,
-    /// Returns this many bytes of credit. With none it only wakes the receiver.
+    /// Returns this many bytes of credit.
     Credit,
     /// Asks to drop the send's envelope, in the context that the number names, unless it has been matched.
     Cancel,
@@ -69,18 +74,26 @@ pub(crate) enum Kind {
     Marker,
     /// All that came before a `Marker` has been handled.
     Echo,
-    /// Payload at an offset that follows its offer unasked, from the send that the id names.
+    /// Payload at an offset that follows its RTS unasked, from the send that the id names.
     Ahead,
     /// Whether (the second word) the receiver wants `Ahead` frames for lengths whose logarithm is the number.
     Wish,
+    /// A receive has matched the synchronous send that the id names.
+    Matched,
+    /// Something has changed in shared memory, for which a thread of the receiver may be sleeping.
+    Wake,
+    /// Asks for this much credit back, after returning as much as the second word says.
+    Recall,
+    /// Gives this much credit up.
+    Refund,
 }
 
 impl Kind {
     pub fn of(head: Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 22] = [
-            Eager, EagerSync, Offer, Pull, Invite, Data, Substitute, Landed, Settle, Grant, Late, Credit, Cancel,
-            Cancelled, Goodbye, Resume, Receipt, Lost, Marker, Echo, Ahead, Wish,
+        const ALL: [Kind; 26] = [
+            Eager, EagerSync, Rts, Cts, CtsPut, Data, Substitute, PutDone, Fin, Grant, Late, Credit, Cancel, Cancelled,
+            Goodbye, Resume, Receipt, Lost, Marker, Echo, Ahead, Wish, Matched, Wake, Recall, Refund,
         ];
         ALL.get(usize::from(head.0 as u8)).copied()
     }
@@ -93,7 +106,7 @@ impl Kind {
     #[inline(always)]
     pub fn envelope(self, envelope: Envelope, credit: usize) -> Header {
         Header(
-            self as u64 | (credit as u64) << 8 | u64::from(envelope.context) << 32,
+            self as u64 | (credit as u64) << 8 | u64::from(envelope.context.0) << 32,
             u64::from(envelope.source as u32) << 32 | u64::from(envelope.tag as u32),
         )
     }
@@ -110,13 +123,13 @@ pub(crate) fn number(head: Header) -> u64 {
 #[inline(always)]
 pub(crate) fn envelope(head: Header) -> (Envelope, usize) {
     let (source, tag) = ((head.1 >> 32) as i32 & i32::MAX, head.1 as i32 & i32::MAX);
-    (Envelope { context: (head.0 >> 32) as u32, source, tag }, number(head) as usize & MAX_CREDIT)
+    (Envelope { context: ContextId((head.0 >> 32) as u32), source, tag }, number(head) as usize & MAX_CREDIT)
 }
 
-/// Announces a payload that stays with its sender until it is asked for.
+/// A request to send: it announces a payload that stays with its sender until it is asked for.
 #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub(crate) struct Offer {
+pub(crate) struct Rts {
     pub send: u64,
     pub len: u64,
     pub flags: u64,
@@ -124,15 +137,17 @@ pub(crate) struct Offer {
     pub key: u64,
 }
 
-impl Offer {
+impl Rts {
     /// The payload would have been eager, had there been credit.
     pub const STARVED: u64 = 1;
     /// The payload is one run of memory.
     pub const CONTIGUOUS: u64 = 2;
-    /// `address` and `key` allow a get on the lane that the offer came by.
+    /// `address` and `key` allow a get on the lane that the RTS came by.
     pub const REGISTERED: u64 = 4;
-    /// The payload follows as `Ahead` frames. If the receiver takes them, it answers with `Settle`.
+    /// The payload follows as `Ahead` frames. If the receiver takes them, it answers with `Fin`.
     pub const AHEAD: u64 = 8;
+    /// The sender may go back to computing before the send is complete.
+    pub const UNATTENDED: u64 = 16;
 
     pub fn has(&self, flag: u64) -> bool {
         self.flags & flag != 0
@@ -147,7 +162,7 @@ impl Offer {
 #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub(crate) struct Range {
-    /// The receive for `Pull`, the transfer for `Invite`.
+    /// The receive for `Cts`, the chunk for `CtsPut`.
     pub target: u64,
     pub offset: u64,
     pub len: u64,

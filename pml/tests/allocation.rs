@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use railmpi_btl_api::{Error, Process, Scope, Settings, Setup};
 use railmpi_datatype::Buffer;
-use railmpi_pml::{Context, Directory, Engine, Envelope, Identity, Mode, Outcome, PARAMS, PeerId, Selector, Started};
+use railmpi_pml::{
+    Context, ContextId, Directory, Engine, Envelope, Identity, Mode, Outcome, PARAMS, PeerId, Selector, Started,
+};
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
 
@@ -30,24 +32,24 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 #[derive(Clone, Default)]
-struct Cards(Arc<Mutex<Vec<Vec<u8>>>>);
+struct Modexes(Arc<Mutex<Vec<Vec<u8>>>>);
 
-impl Directory for Cards {
-    fn card(&mut self, rank: u32) -> Result<Vec<u8>, Error> {
+impl Directory for Modexes {
+    fn modex(&mut self, rank: u32) -> Result<Vec<u8>, Error> {
         Ok(self.0.lock().unwrap()[rank as usize].clone())
     }
 }
 
 fn pair(protocol: &str) -> [(Engine, Context); 2] {
-    let (cards, mut settings) = (Cards::default(), Settings::default());
+    let (modexes, mut settings) = (Modexes::default(), Settings::default());
     settings.set(PARAMS.iter().find(|param| param.name == "pml_rendezvous_protocol").unwrap(), protocol).unwrap();
     [0, 1].map(|rank| {
         let me = Process { job: 1, rank };
         let identity = Identity { me, job_size: 2, host: "here".into(), numa_node: None, warn: |_| {} };
-        let mut engine = Engine::new(identity, &settings, Box::new(cards.clone()));
+        let mut engine = Engine::new(identity, &settings, Box::new(modexes.clone()));
         engine.add_rail((railmpi_btl_sm::PLUGIN.open)(&Setup::new(me, &settings, Scope::Host)).unwrap().remove(0));
-        cards.0.lock().unwrap().push(engine.card().to_bytes());
-        let context = engine.open_context(0);
+        modexes.0.lock().unwrap().push(engine.modex().to_bytes());
+        let context = engine.open_context(ContextId(0));
         (engine, context)
     })
 }
@@ -64,10 +66,11 @@ fn assert_allocates_nothing(protocol: &str, len: usize, first: First) {
     let mut exchange = || {
         // SAFETY: both vectors outlive the requests, which end within this call.
         let [data, into] = [&mut data, &mut into].map(|bytes| unsafe { Buffer::bytes(bytes.as_mut_ptr(), len) });
-        let early = (first == First::Receive).then(|| receiver.recv(to, wanted, into.clone()));
-        let started = sender.send(from, PeerId(1), Envelope { context: 0, source: 0, tag: 0 }, data, Mode::BLOCKING);
+        let early = (first == First::Receive).then(|| receiver.recv(to, wanted, || into.clone()));
+        let started =
+            sender.send(from, PeerId(1), Envelope { context: ContextId(0), source: 0, tag: 0 }, data, Mode::BLOCKING);
         receiver.progress();
-        let receive = early.unwrap_or_else(|| receiver.recv(to, wanted, into));
+        let receive = early.unwrap_or_else(|| receiver.recv(to, wanted, || into));
         assert!((0..1000).any(|_| !(sender.progress() | receiver.progress())), "the engines never come to rest");
         assert_eq!(receiver.collect(receive).unwrap().outcome, Outcome::Done);
         if let Started::Pending(send) = started.unwrap() {

@@ -64,7 +64,8 @@ impl Builder {
 
     pub(crate) fn start(&self, mut options: Options) -> Result<Arc<Mpi>> {
         self.apply_params(&mut options.settings)?;
-        Mpi::start(options).map_err(Error::of)
+        // The closures of operators are `Send` and `Sync`.
+        Mpi::start(options).inspect(|mpi| mpi.allow_callbacks_anywhere()).map_err(Error::of)
     }
 
     fn apply_params(&self, settings: &mut Settings) -> Result<()> {

@@ -69,7 +69,6 @@ impl<'comm, O> Request<'comm, O> {
     /// gives `None`.
     pub fn wait_any(requests: &mut Vec<Self>) -> Option<(usize, Result<O>)> {
         let mpi = requests.first()?.mpi;
-        mpi.end_burst();
         let index = mpi.wait("MPI_Waitany", || requests.iter_mut().position(Self::is_complete));
         Some((index, requests.remove(index).wait()))
     }

@@ -142,7 +142,6 @@ impl<'env> Scope<'env> {
     /// Completes every request, and gives the first error.
     fn finish(&mut self) -> Result<()> {
         let (mpi, mut outcome) = (self.mpi(), Ok(()));
-        mpi.end_burst();
         for request in self.requests.get_mut().drain(..).flatten() {
             outcome = outcome.and(Status::of(request.wait(mpi, "MPI_Waitall")).map(drop));
         }

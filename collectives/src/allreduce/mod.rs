@@ -9,7 +9,6 @@ mod ring;
 use railmpi_datatype::Buffer;
 
 use crate::area::reducing;
-use crate::reduction::Dense;
 use crate::staging::Staging;
 use crate::table::{Algorithm, Operation};
 use crate::team::Team;
@@ -26,40 +25,6 @@ pub async fn allreduce<C: Channel>(channel: &C, operands: &Operands, reduction: 
     }
     staging.unpack();
     team.outcome()
-}
-
-/// An allreduce that starts all its messages at once, and only adds up when they have come. No other rank depends on
-/// its being polled again.
-pub struct OneRound {
-    dense: Dense,
-    /// Whether this rank gets the result, and not the other operands.
-    is_spoke: bool,
-}
-
-impl OneRound {
-    /// It, if that is what [`allreduce`] would do.
-    #[inline]
-    pub fn new<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction) -> Option<Self> {
-        let (team, dense) = (Team::new(channel), operands.dense(reduction)?);
-        match team.choose(Operation::Allreduce, dense.len(), Some(reduction)) {
-            Algorithm::RecursiveDoubling if team.size == 2 => Some(Self { dense, is_spoke: false }),
-            Algorithm::Star if team.rank != 0 => Some(Self { dense, is_spoke: true }),
-            _ => None,
-        }
-    }
-
-    /// Runs it on that channel.
-    pub async fn run<C: Channel>(&self, channel: &C) -> Result<(), Error> {
-        let (team, dense) = (&mut Team::new(channel), &self.dense);
-        if self.is_spoke {
-            team.exchange(0, dense.input(), 0, dense.output()).await;
-        } else {
-            let (me, theirs) = (team.rank, team.scratch(dense.len()));
-            team.exchange(me ^ 1, dense.input(), me ^ 1, theirs.all()).await;
-            dense.fold(2, |rank| if rank == me { dense.input() } else { theirs.all() });
-        }
-        team.outcome()
-    }
 }
 
 async fn two_level<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer, op: &Reduction) {

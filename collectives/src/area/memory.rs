@@ -1,12 +1,15 @@
-//! The layout of a host's shared area, and the memory ordering of its flags.
+//! The layout of a host's shared area.
 //!
 //! It holds a count of sleepers, a sleep flag for each rank, `DEPTH` posts for each rank, and a slot for each post.
 //! No address or length is ever read from it, so a faulty peer can corrupt only data.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence, fence};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use railmpi_datatype::Buffer;
+
+use super::flags;
+use super::sync::{AtomicU32, AtomicU64};
 
 /// The rounds after which a post and its slot are used again.
 const DEPTH: u64 = 4;
@@ -33,7 +36,6 @@ pub struct Area {
     pub(super) horizon: AtomicU64,
     /// For each of this rank's slots, the round that all ranks must have posted before it is used again.
     free_after: [AtomicU64; DEPTH as usize],
-    fences: AtomicBool,
     pub(crate) serves_long_blocks: bool,
 }
 
@@ -68,9 +70,9 @@ impl Area {
     pub unsafe fn new(base: *mut u8, local_rank: usize, local_ranks: usize) -> Self {
         assert!(local_rank < local_ranks, "the rank is one of the host's");
         let (posts, slots) = offsets(local_ranks);
-        let (round, horizon, free_after, fences, serves_long_blocks) = Default::default();
+        let (round, horizon, free_after, serves_long_blocks) = Default::default();
         let (rank, ranks) = (local_rank, local_ranks);
-        Self { base, posts, slots, rank, ranks, round, horizon, free_after, fences, serves_long_blocks }
+        Self { base, posts, slots, rank, ranks, round, horizon, free_after, serves_long_blocks }
     }
 
     /// Says whether two copies through the area beat messages for the long blocks of an alltoall. All ranks must agree.
@@ -83,18 +85,13 @@ impl Area {
         &self.free_after[(round % DEPTH) as usize]
     }
 
-    /// Makes this rank fence after each post. Every rank must, unless sleepers can call `membarrier`.
-    pub fn require_fences(&self) {
-        self.fences.store(true, Relaxed);
-    }
+    /// How long after [`Area::set_sleeping`] a sleeper must look once more, since a post may have passed its flag.
+    pub const SECOND_LOOK: Duration = Duration::from_millis(1);
 
-    /// Asks peers to wake this rank whenever they post. After setting it, call `membarrier` (unless fences are
-    /// required), and poll once more before sleeping.
+    /// Asks peers to wake this rank whenever they post. After setting it, poll once more before sleeping, and again after
+    /// [`Area::SECOND_LOOK`].
     pub fn set_sleeping(&self, sleeping: bool) {
-        if self.sleep_flag(self.rank).swap(sleeping.into(), SeqCst) != u32::from(sleeping) {
-            self.sleepers().fetch_add(if sleeping { 1 } else { u32::MAX }, SeqCst);
-        }
-        fence(SeqCst);
+        flags::set_sleeping(self.sleep_flag(self.rank), self.sleepers(), sleeping);
     }
 
     #[inline]
@@ -136,7 +133,7 @@ impl Area {
     /// Whether `rank` has posted `round`. If so, its payload and note are visible.
     #[inline]
     pub(super) fn has_posted(&self, rank: usize, round: u64) -> bool {
-        self.header(rank, round)[0].load(Acquire) >= round
+        flags::has_posted(self.header(rank, round), round)
     }
 
     #[inline]
@@ -147,23 +144,15 @@ impl Area {
     /// Publishes this rank's payload, and calls `wake` on each local rank that sleeps.
     #[inline(always)]
     pub(super) fn post(&self, round: u64, note: usize, wake: impl Fn(usize)) {
-        let header = self.header(self.rank, round);
-        header[1].store(note as u64, Relaxed);
-        header[0].store(round, Release);
+        let has_sleepers = flags::post(self.header(self.rank, round), round, note as u64, self.sleepers());
         railmpi_btl_api::host::prefetch_for_writing(self.header(self.rank, round + 1));
-        // Either this rank sees the sleeper's flag, or the sleeper's last poll sees the stamp.
-        if self.fences.load(Relaxed) {
-            fence(SeqCst)
-        } else {
-            compiler_fence(SeqCst)
-        }
-        if self.sleepers().load(Acquire) != 0 {
+        if has_sleepers {
             self.wake_sleepers(wake);
         }
     }
 
     #[cold]
     fn wake_sleepers(&self, wake: impl Fn(usize)) {
-        (0..self.ranks).filter(|&rank| rank != self.rank && self.sleep_flag(rank).load(Relaxed) != 0).for_each(wake);
+        (0..self.ranks).filter(|&rank| rank != self.rank && flags::is_sleeping(self.sleep_flag(rank))).for_each(wake);
     }
 }

@@ -5,11 +5,14 @@
 //! slot is free again once everybody has posted the round after its last use. No collective ends with a barrier, and a
 //! rank that only writes can run a few rounds ahead.
 
+mod flags;
+#[allow(unsafe_code, reason = "it lays the flags and the slots out in a mapping")]
 mod memory;
 pub(crate) mod movement;
 pub(crate) mod reducing;
 mod rounds;
 mod short;
+mod sync;
 
 pub use memory::Area;
 pub use short::ShortRound;

@@ -36,6 +36,7 @@ pub(crate) async fn bcast<C: Channel>(team: &mut Team<'_, C>, data: &Buffer, roo
         clipped(data, offset, len).copy_from(&rounds.inbox(root, len));
         offset += len;
         if offset >= total {
+            team.make_up(data, total);
             return team.note(if total > data.len() { Err(Error::Truncated) } else { Ok(()) });
         }
     }

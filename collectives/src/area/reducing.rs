@@ -35,8 +35,10 @@ pub(crate) async fn whole<C: Channel>(
         let agreement = rounds.agree(send.len());
         team.note(agreement);
         // A root must go on, as the others know nothing of it.
-        if agreement.is_err() && root.is_none() {
-            return;
+        match (agreement, root) {
+            (Ok(()), _) => {}
+            (Err(_), Some(_)) => continue,
+            (Err(_), None) => return,
         }
         let operand =
             |rank| if rank == team.rank && !in_place { send.slice(offset, len) } else { rounds.inbox(rank, len) };

@@ -7,7 +7,7 @@ use std::task::Poll;
 use railmpi_btl_api::host;
 use railmpi_datatype::Buffer;
 
-use crate::table::CROWDED_CHUNK;
+use crate::table::OVERSUBSCRIBED_CHUNK;
 use crate::team::Team;
 use crate::{Area, Channel, Error};
 
@@ -32,7 +32,7 @@ impl<'a, C: Channel> Rounds<'a, C> {
     /// The bytes per round, given the best number for ranks that have a core each.
     #[inline]
     pub fn chunk(&self, spacious: usize) -> usize {
-        (if self.channel.layout().is_crowded() { CROWDED_CHUNK } else { spacious }).min(Area::SLOT)
+        (if self.channel.placement().is_oversubscribed() { OVERSUBSCRIBED_CHUNK } else { spacious }).min(Area::SLOT)
     }
 
     #[inline]
@@ -43,7 +43,7 @@ impl<'a, C: Channel> Rounds<'a, C> {
     #[inline(always)]
     fn sees_post(&self, rank: usize, round: u64) -> bool {
         let has_posted = |_| self.area.has_posted(rank, round);
-        has_posted(0) || (!self.channel.layout().is_crowded() && (0..LOOKS).any(has_posted))
+        has_posted(0) || (!self.channel.placement().is_oversubscribed() && (0..LOOKS).any(has_posted))
     }
 
     /// Whether all ranks have posted `round`. Those below `next` are known to have.
@@ -116,7 +116,7 @@ impl<'a, C: Channel> Rounds<'a, C> {
         let round = self.current() + 1;
         self.area.round.store(round, Relaxed);
         self.area.free_after(round).store(round + 1, Relaxed);
-        self.area.post(round, note, |local| self.channel.wake(self.channel.layout().local(local)));
+        self.area.post(round, note, |local| self.channel.wake(self.channel.placement().local(local)));
     }
 
     /// Waits for one rank's post of the current round, and gives its note.

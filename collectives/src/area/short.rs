@@ -1,4 +1,4 @@
-//! The short way of the two most frequent collectives: one round, with no future around it.
+//! The fast path of the two most frequent collectives: one round, with no future around it.
 //!
 //! It is the very round that the `shared` algorithm makes, so each rank may take it or not.
 

@@ -23,7 +23,7 @@ pub fn worlds(operation: &'static str, sizes: impl IntoIterator<Item = usize>) -
             ranges.sort_unstable();
             for hosts in [vec![0; size], ranges, interleaved] {
                 let shared = forced.is_some_and(|(_, name)| name.starts_with("shared")) || random.bool();
-                worlds.push(World { hosts, forced, shared, crowded: random.bool(), seed: random.u64(..) });
+                worlds.push(World { hosts, forced, shared, oversubscribed: random.bool(), seed: random.u64(..) });
             }
         }
     }

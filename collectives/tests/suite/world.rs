@@ -8,9 +8,11 @@ use std::task::{Context, Poll, Waker};
 use memmap2::{MmapMut, MmapRaw};
 use railmpi_btl_api::testkit::fabric::{Config, Fabric};
 use railmpi_btl_api::{Process, Scope, Settings, Setup, loopback};
-use railmpi_collectives::{Area, Channel, Error, Layout, PARAMS, Tuning};
+use railmpi_collectives::{Area, Channel, Error, PARAMS, Placement, Tuning};
 use railmpi_datatype::Buffer;
-use railmpi_pml::{Counters, Directory, Engine, Envelope, Identity, Mode, Outcome, PeerId, Selector, Started};
+use railmpi_pml::{
+    Caller, ContextId, Counters, Directory, Engine, Envelope, Identity, Mode, Outcome, PeerId, Selector, Started,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct World {
@@ -19,7 +21,7 @@ pub struct World {
     /// An operation and its algorithm.
     pub forced: Option<(&'static str, &'static str)>,
     pub shared: bool,
-    pub crowded: bool,
+    pub oversubscribed: bool,
     pub seed: u64,
 }
 
@@ -31,10 +33,10 @@ pub struct Cost {
 }
 
 #[derive(Clone, Default)]
-struct Cards(Arc<Mutex<Vec<Vec<u8>>>>);
+struct Modexes(Arc<Mutex<Vec<Vec<u8>>>>);
 
-impl Directory for Cards {
-    fn card(&mut self, rank: u32) -> Result<Vec<u8>, railmpi_btl_api::Error> {
+impl Directory for Modexes {
+    fn modex(&mut self, rank: u32) -> Result<Vec<u8>, railmpi_btl_api::Error> {
         Ok(self.0.lock().unwrap()[rank as usize].clone())
     }
 }
@@ -48,13 +50,13 @@ struct Node {
 pub struct Request(Arc<Mutex<Node>>, Started);
 
 impl Future for Request {
-    type Output = Result<(), Error>;
+    type Output = Result<usize, Error>;
 
     fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
-        let Started::Pending(id) = self.1 else { return Poll::Ready(Ok(())) };
+        let Started::Pending(id) = self.1 else { return Poll::Ready(Ok(0)) };
         let Some(report) = self.0.lock().unwrap().engine.collect(id) else { return Poll::Pending };
         self.1 = Started::Done;
-        Poll::Ready(if report.outcome == Outcome::Done { Ok(()) } else { Err(Error::Truncated) })
+        Poll::Ready(if report.outcome == Outcome::Done { Ok(report.len) } else { Err(Error::Truncated) })
     }
 }
 
@@ -62,7 +64,7 @@ impl Future for Request {
 pub struct Rank {
     id: usize,
     peers: std::ops::Range<usize>,
-    layout: Layout,
+    placement: Placement,
     tuning: Arc<Tuning>,
     area: Option<(Area, Arc<MmapRaw>)>,
     node: Arc<Mutex<Node>>,
@@ -74,9 +76,9 @@ impl Rank {
     pub fn split(&self, boundary: usize) -> (Rank, Rank) {
         let (low, high) = (0..boundary, boundary..self.size());
         let side = |peers: std::ops::Range<usize>| {
-            let layout = Layout::one_host(peers.len(), self.id.saturating_sub(peers.start), false);
+            let placement = Placement::one_host(peers.len(), self.id.saturating_sub(peers.start), false);
             let (tuning, node, woken) = (self.tuning.clone(), self.node.clone(), self.woken.clone());
-            Rank { id: self.id, peers, layout, tuning, area: None, node, woken }
+            Rank { id: self.id, peers, placement, tuning, area: None, node, woken }
         };
         if self.id < boundary { (side(low), side(high)) } else { (side(high), side(low)) }
     }
@@ -104,20 +106,21 @@ impl Channel for Rank {
         let (peer, source) = (PeerId((self.peers.start + to) as u32), self.id as i32);
         *sent += 1;
         // No algorithm may count on buffering, so some sends wait for their receive.
-        let mode = Mode { synchronous: (*sent + self.id + to).is_multiple_of(3), attended: false };
-        let started = engine.send(*context, peer, Envelope { context: 0, source, tag: 0 }, data, mode).unwrap();
+        let mode = Mode { synchronous: (*sent + self.id + to).is_multiple_of(3), caller: Caller::Leaves };
+        let started =
+            engine.send(*context, peer, Envelope { context: ContextId(0), source, tag: 0 }, data, mode).unwrap();
         Request(self.node.clone(), started)
     }
 
     fn recv(&self, from: usize, into: Buffer) -> Request {
         assert!(from < self.size());
         let Node { engine, context, .. } = &mut *self.node.lock().unwrap();
-        let id = engine.recv(*context, Selector { source: (self.peers.start + from) as i32, tag: 0 }, into);
+        let id = engine.recv(*context, Selector { source: (self.peers.start + from) as i32, tag: 0 }, || into);
         Request(self.node.clone(), Started::Pending(id))
     }
 
-    fn layout(&self) -> &Layout {
-        &self.layout
+    fn placement(&self) -> &Placement {
+        &self.placement
     }
 
     fn tuning(&self) -> &Tuning {
@@ -138,20 +141,20 @@ impl World {
         Self { hosts: vec![0; size], ..Self::default() }
     }
 
-    fn node(&self, rank: u32, fabric: &Fabric, cards: &Cards) -> Node {
+    fn node(&self, rank: u32, fabric: &Fabric, modexes: &Modexes) -> Node {
         let (me, job_size, settings) = (Process { job: 1, rank }, self.hosts.len() as u32, Settings::default());
         let identity = Identity { me, job_size, host: "sim".into(), numa_node: None, warn: |_| {} };
-        let mut engine = Engine::new(identity, &settings, Box::new(cards.clone()));
+        let mut engine = Engine::new(identity, &settings, Box::new(modexes.clone()));
         let own = (loopback::PLUGIN.open)(&Setup::new(me, &settings, Scope::Process)).unwrap();
         own.into_iter().chain([fabric.rail(me, 0)]).for_each(|rail| _ = engine.add_rail(rail));
-        cards.0.lock().unwrap().push(engine.card().to_bytes());
-        Node { context: engine.open_context(0), engine, sent: 0 }
+        modexes.0.lock().unwrap().push(engine.modex().to_bytes());
+        Node { context: engine.open_context(ContextId(0)), engine, sent: 0 }
     }
 
     fn ranks(&self) -> Vec<Rank> {
         let limits = Config { max_frame: 32 << 10, eager_limit: 256, max_transfer: 128 << 10, ..Config::default() };
-        let (fabric, cards, woken) =
-            (Fabric::new(self.seed, Config { max_delay: 3, ..limits }), Cards::default(), Arc::default());
+        let (fabric, modexes, woken) =
+            (Fabric::new(self.seed, Config { max_delay: 3, ..limits }), Modexes::default(), Arc::default());
         let mut settings = Settings::default();
         if let Some((operation, algorithm)) = self.forced {
             let param = PARAMS.iter().find(|param| param.name == format!("coll_{operation}_algorithm"));
@@ -159,18 +162,18 @@ impl World {
         }
         let mut maps = HashMap::new();
         let rank = |(id, &host): (usize, &u64)| {
-            let layout = Layout::new(self.hosts.iter().copied(), id, self.crowded);
-            let locals = layout.local_ranks().len();
+            let placement = Placement::new(self.hosts.iter().copied(), id, self.oversubscribed);
+            let locals = placement.local_ranks().len();
             // Some hosts go without, as they do where memory cannot be shared.
             let area = (self.shared && host % 4 != 3).then(|| {
                 let map = || Arc::new(MmapRaw::from(MmapMut::map_anon(Area::bytes_needed(locals)).unwrap()));
                 let map = Arc::clone(maps.entry(host).or_insert_with(map));
                 // SAFETY: the mapping is fresh, large enough, and kept beside the area.
-                (unsafe { Area::new(map.as_mut_ptr(), layout.local_rank(), locals) }, map)
+                (unsafe { Area::new(map.as_mut_ptr(), placement.local_rank(), locals) }, map)
             });
             let tuning = Arc::new(Tuning::new(&settings));
-            let node = Arc::new(Mutex::new(self.node(id as u32, &fabric, &cards)));
-            Rank { id, peers: 0..self.hosts.len(), layout, tuning, area, node, woken: Arc::clone(&woken) }
+            let node = Arc::new(Mutex::new(self.node(id as u32, &fabric, &modexes)));
+            Rank { id, peers: 0..self.hosts.len(), placement, tuning, area, node, woken: Arc::clone(&woken) }
         };
         self.hosts.iter().enumerate().map(rank).collect()
     }

@@ -83,7 +83,7 @@ impl MaybeType for Result<TypeRef> {
     }
 }
 
-/// A buffer of the hot path. It is made only if the short way fails, and so stays in registers.
+/// A buffer of the hot path. It is made only if the fast path fails, and so stays in registers.
 pub struct Data(Address, usize, Result<TypeRef>);
 
 #[inline(always)]

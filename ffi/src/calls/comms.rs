@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use railmpi_mpi::{Class, Comm, Group, Info, Likeness, Rank, Result, SplitType, bail};
+use railmpi_mpi::{Class, Comm, ContextId, Group, Info, Likeness, Rank, Result, SplitType, bail};
 
 use super::attributes::{self, Attributes};
 use super::requests::Handle;
@@ -68,7 +68,7 @@ impl Communicator {
 
 /// The communicator of a request or message, unless the program has freed it.
 #[cold]
-pub fn subject_of_context(context: u32) -> Option<Subject> {
+pub fn subject_of_context(context: ContextId) -> Option<Subject> {
     let predefined = lifecycle::predefined_comms().into_iter().flatten().find(|comm| comm.owns_context(context));
     predefined
         .map(Subject::from)

@@ -1,8 +1,8 @@
 //! Waiting for, testing and inspecting one, any, some or all of an array of requests.
 
-use railmpi_mpi::{Class, Error, Mpi, Result};
+use railmpi_mpi::{Class, Error, Lookup, Mpi, Result};
 
-use super::requests::{Found, Handle};
+use super::requests::{Attempt, Found, Handle};
 use crate::kind::Ints;
 use crate::kind::status::StatusRef;
 use crate::raise::Failure;
@@ -22,7 +22,6 @@ enum Manner {
 impl Manner {
     fn until<T>(self, mpi: &Mpi, mut check: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
         let check = || check().transpose();
-        mpi.end_burst();
         if let Self::Wait(call) = self { Some(mpi.wait(call, check)) } else { mpi.test(check) }.transpose()
     }
 
@@ -87,15 +86,20 @@ fn some_settled(
 ) -> Result<Option<crate::kind::Few<usize>>> {
     manner.until(mpi, || {
         let (mut settled, mut any_active) = (crate::kind::Few::new(), false);
-        for (index, request) in requests.iter().enumerate() {
+        let mut rest = requests.iter().enumerate().filter(|(_, request)| !request.is_null());
+        while settled.len() < most {
+            // Plain requests that are under way, which most are, are passed over with one turn of the lock.
+            let next = mpi.messages(|messages| {
+                rest.find(|(_, request)| {
+                    let is_under_way = matches!(request.look_up(messages), Lookup::Pending(_));
+                    any_active |= is_under_way;
+                    !is_under_way
+                })
+            });
+            let Some((index, request)) = next else { break };
             let found: Found = request.find(mpi)?;
             any_active |= found.is_active();
-            if found.is_active() && found.is_settled(mpi) {
-                settled.push(index);
-                if settled.len() == most {
-                    break;
-                }
-            }
+            settled.extend((found.is_active() && found.is_settled(mpi)).then_some(index));
         }
         Ok((!settled.is_empty() || !any_active).then_some(settled))
     })
@@ -131,27 +135,40 @@ fn some(
     manner.conclude_each(mpi, requests, settled.into_iter(), statuses)
 }
 
+/// Ends the first of some requests, as far as they need nothing unusual, and says how many.
+#[inline(always)]
+fn wait_for_plain(mpi: &Mpi, call: &'static str, requests: &mut [Handle], statuses: StatusRef) -> usize {
+    let mut ended = 0;
+    mpi.wait_messages(
+        call,
+        #[inline(always)]
+        |messages| {
+            for request in &mut requests[ended..] {
+                match request.try_end(messages, statuses.at(ended)) {
+                    Attempt::Ended => ended += 1,
+                    Attempt::NotYet => return None,
+                    Attempt::Unusual => break,
+                }
+            }
+            Some(ended)
+        },
+    )
+}
+
 #[inline(always)]
 pub fn wait(request: &mut Handle, status: StatusRef) -> Outcome {
     let mpi = mpi()?;
-    let collected = request.collect(&mut mpi.collector(), status);
-    if collected { Ok(()) } else { Manner::Wait("MPI_Wait").conclude(mpi, request, status) }
+    let ended = !request.is_object() && wait_for_plain(mpi, "MPI_Wait", std::slice::from_mut(request), status) == 1;
+    if ended { Ok(()) } else { Manner::Wait("MPI_Wait").conclude(mpi, request, status) }
 }
 
 #[inline(always)]
 pub fn wait_all(requests: &mut [Handle], statuses: StatusRef) -> Outcome {
     let (mpi, mut first_failure, mut next) = (mpi()?, None, 0);
     loop {
-        let mut collector = mpi.collector();
-        if first_failure.is_none() {
-            next += Handle::collect_arrivals(&mut requests[next..], &mut collector, statuses.at(next));
+        if first_failure.is_none() && !requests.get(next).is_some_and(|request| request.is_object()) {
+            next += wait_for_plain(mpi, "MPI_Waitall", &mut requests[next..], statuses.at(next));
         }
-        while first_failure.is_none()
-            && requests.get_mut(next).is_some_and(|request| request.collect(&mut collector, statuses.at(next)))
-        {
-            next += 1;
-        }
-        drop(collector);
         let Some(request) = requests.get_mut(next) else { return first_failure.map_or(Ok(()), Err) };
         note(&mut first_failure, Manner::Wait("MPI_Waitall").conclude(mpi, request, statuses.at(next)), statuses, next);
         next += 1;

@@ -131,7 +131,7 @@ pub fn stage(request: Handle, start: Word, finish: Word, release: Word, Word(sta
     };
     let mut staged = Staged { start, finish, release, state, finished: false };
     if let Ok(pending) = request.pending() {
-        pending.staged.lock().push(staged);
+        pending.staged.get_or_init(Default::default).lock().push(staged);
     } else {
         // A collective without an object was complete at once.
         staged.finish();

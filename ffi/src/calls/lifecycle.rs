@@ -62,6 +62,9 @@ pub fn init<A: Abi>(argc: Word, argv: Word) -> Result<()> {
 pub fn init_thread<A: Abi>(_: Word, _: Word, level: ThreadLevel) -> Result<ThreadLevel> {
     ensure!(WORLD.get().is_none(), Other, "MPI_Init has been called already");
     let mpi = state::enter::<A>()?;
+    if level == ThreadLevel::Multiple {
+        mpi.allow_callbacks_anywhere();
+    }
     let comms = [(Comm::world(mpi), A::COMM_WORLD), (Comm::myself(mpi), A::COMM_SELF)];
     let comms = comms.map(|(comm, handle)| Object::predefined(Communicator::new(comm), handle));
     let [world, _] = &WORLD.get_or_init(|| World { comms, level, main_thread: std::thread::current().id() }).comms;

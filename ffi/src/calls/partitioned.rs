@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use railmpi_mpi::{Buffer, Info, Partitioned, Rank, Result, Tag, bail};
+use railmpi_mpi::{Buffer, Info, Partitioned, Persistent, Rank, Restartable, Result, Tag, bail};
 
 use super::CommRef;
 use super::requests::{Handle, Nature, Pending};
@@ -11,7 +11,9 @@ use crate::raise::Failure;
 use crate::state::mpi;
 
 fn prepared(operation: Arc<Partitioned>, comm: CommRef) -> Result<Handle> {
-    Ok(Pending::publish(Nature::Partitioned(operation), None, Some(comm.into())))
+    let partitions = Arc::clone(&operation);
+    let request = Restartable::new(Persistent::new(move || Ok(operation.start())));
+    Ok(Pending::publish(Nature::Operation(request, Some(partitions)), Some(comm.into())))
 }
 
 pub fn prepare_send((data, partitions): (Buffer, usize), to: Rank, tag: Tag, comm: CommRef, _: Info) -> Result<Handle> {
@@ -29,7 +31,7 @@ pub fn prepare_recv(
 }
 
 fn operation(pending: &Object<Pending>) -> Result<&Partitioned> {
-    let Nature::Partitioned(operation) = &pending.nature else {
+    let Nature::Operation(_, Some(operation)) = &pending.nature else {
         bail!(Request, "the request is not a partitioned one")
     };
     Ok(operation)

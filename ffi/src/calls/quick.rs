@@ -1,11 +1,11 @@
-//! The short ways of the hottest calls, which their entry points try on the raw arguments.
+//! The fast paths of the hottest calls, which their entry points try on the raw arguments.
 //!
 //! Each serves only valid and plain arguments. With `None` nothing has happened, and the general way, which also finds
 //! the errors, does the call. So they build no error and call next to nothing, and their values stay in registers.
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "each function passes the program's promise straight on")]
 
-use railmpi_mpi::{Rank, Result, Tag};
+use railmpi_mpi::{Buffer, Rank, Result, Tag};
 
 use super::requests::Handle;
 use super::{CommRef, datatypes, lifecycle};
@@ -70,6 +70,7 @@ pub unsafe fn irecv<A: Abi>(
     let (into, request) = (run::<A>(at, count.into(), ty)?, request.as_mut()?);
     let from = if from >= 0 { Rank(from) } else { (from == A::ANY_SOURCE).then_some(Rank::ANY)? };
     let tag = if tag >= 0 { Tag(tag) } else { (tag == A::ANY_TAG).then_some(Tag::ANY)? };
+    let into = || Buffer::bytes(into.cast(), into.len());
     *request = Bits::from_bits(Handle::plain(communicator::<A>(comm)?.post_recv(into, from, tag)?).raw());
     Some(Ok(()))
 }

@@ -3,12 +3,13 @@
 //! A send that is complete at once has a constant handle, and a plain send or receive that of its place in the engine,
 //! so neither allocates. Every other request is an object in a table.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use railmpi_mpi::{
-    Class, Collector, Error, Mpi, Partitioned, Persistent, Request, RequestId, Result, Status, bail, ensure,
+    Class, ContextId, Error, Lookup, Messages, Mpi, Outcome, PartialId, Partitioned, Persistent, Request,
 };
+use railmpi_mpi::{RequestId, Restartable, Result, Status, bail};
 
 use super::fortran::Staged;
 use super::generalized::Generalized;
@@ -21,25 +22,34 @@ use crate::state::mpi;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Handle(u32);
 
-/// The top bits of the handle of a plain send or receive.
-const PLAIN: u32 = 0b111 << 29;
+/// How many bits of its id the handle of a plain send or receive has. Those above them are all set.
+const ID_BITS: u32 = 29;
+const PLAIN: u32 = u32::MAX << ID_BITS;
 
-/// How a request lives.
+/// What a request is in the library.
 pub enum Nature {
-    /// It ends with its operation.
-    Once,
-    Persistent(Persistent),
-    Partitioned(Arc<Partitioned>),
+    /// With the partitions, if it has any.
+    Operation(Restartable, Option<Arc<Partitioned>>),
     Generalized(Generalized),
 }
 
 pub struct Pending {
     pub nature: Nature,
-    active: Mutex<Option<Request>>,
     subject: Option<Subject>,
-    pub staged: Mutex<Vec<Staged>>,
+    /// Only Fortran has any.
+    pub staged: OnceLock<Mutex<Vec<Staged>>>,
 }
 tabled!(Pending, 6);
+
+/// What an attempt to end a request on the fast path has come to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attempt {
+    Ended,
+    /// It is a plain one that is under way.
+    NotYet,
+    /// It is of another kind, or has not gone well.
+    Unusual,
+}
 
 /// A handle that has been checked.
 #[derive(Clone, Copy)]
@@ -47,13 +57,17 @@ pub enum Found {
     /// Null, or persistent and not started.
     Inactive,
     Complete(Handle),
-    Plain(RequestId, u32),
+    Plain(RequestId, ContextId),
     Object(&'static Object<Pending>),
 }
 
 impl Pending {
-    pub fn publish(nature: Nature, active: Option<Request>, subject: Option<Subject>) -> Handle {
-        Handle(Object::new(Self { nature, active: active.into(), subject, staged: Mutex::default() }).publish())
+    pub fn publish(nature: Nature, subject: Option<Subject>) -> Handle {
+        Handle(Object::new(Self { nature, subject, staged: OnceLock::new() }).publish())
+    }
+
+    fn each_staged(&self, act: fn(&mut Staged)) {
+        self.staged.get().into_iter().for_each(|staged| staged.lock().iter_mut().for_each(act));
     }
 
     pub fn blame(&self, error: Error) -> Failure {
@@ -64,7 +78,7 @@ impl Pending {
     pub fn is_settled(&self) -> bool {
         match (&self.nature, mpi()) {
             (Nature::Generalized(request), _) => request.is_complete(),
-            (_, Ok(mpi)) => self.active.lock().as_mut().is_none_or(|request| request.status(mpi).is_some()),
+            (Nature::Operation(request, _), Ok(mpi)) => request.status(mpi).is_some(),
             (_, Err(_)) => true,
         }
     }
@@ -97,6 +111,11 @@ impl Handle {
     }
 
     #[inline(always)]
+    pub fn is_object(self) -> bool {
+        handle::is_made(self.0)
+    }
+
+    #[inline(always)]
     pub fn with(request: Request, subject: impl FnOnce() -> Option<Subject>) -> Self {
         match request {
             Request::Message(id) => Self::plain(id),
@@ -107,40 +126,39 @@ impl Handle {
 
     #[inline(always)]
     pub fn plain(id: RequestId) -> Self {
-        Self(PLAIN | id.short())
+        Self(PLAIN | id.low_bits(ID_BITS) as u32)
     }
 
     #[inline(never)]
     fn of_other(request: Request, subject: impl FnOnce() -> Option<Subject>) -> Self {
         match request {
             Request::Complete(Status::NULL) => Self::FROM_NOBODY,
-            _ => Pending::publish(Nature::Once, Some(request), subject()),
+            _ => Pending::publish(Nature::Operation(Restartable::once(request), None), subject()),
         }
     }
 
-    /// Ends a request that is complete at once, or a plain one that has gone well, and says whether it was one.
+    /// What it names, if it is the handle of a plain send or receive.
     #[inline(always)]
-    pub fn collect(&mut self, collector: &mut Collector<'_>, status: StatusRef) -> bool {
-        let done = match *self {
-            Self::SENT => Some(Status::EMPTY),
-            Self(bits @ PLAIN..) => collector.collect(bits & !PLAIN),
-            _ => None,
-        };
-        done.map(|done| status.report(done)).inspect(|_| *self = Self::NULL).is_some()
+    pub fn look_up(self, messages: &Messages<'_>) -> Lookup {
+        // Any other handle gives bits beyond the width, which no request has.
+        messages.look_up(PartialId { bits: (self.0 ^ PLAIN).into(), width: ID_BITS })
     }
 
-    /// Ends the first of some requests, as far as they are receives whose messages arrive in order, and says how many.
+    /// Ends a request that was complete at once, or a plain one that has gone well.
     #[inline(always)]
-    pub fn collect_arrivals(requests: &mut [Self], collector: &mut Collector<'_>, statuses: StatusRef) -> usize {
-        // What is not a plain request gives a number that no request has.
-        let shorts = requests.iter().map(|request| request.0 ^ PLAIN);
-        let count = if statuses.is_ignored() {
-            collector.collect_arrivals(shorts, |_, _| {})
-        } else {
-            collector.collect_arrivals(shorts, move |index, done| drop(statuses.at(index).report(done)))
+    pub fn try_end(&mut self, messages: &mut Messages<'_>, status: StatusRef) -> Attempt {
+        let done = match *self {
+            Self::SENT => Some(Status::EMPTY),
+            _ => match self.look_up(messages) {
+                Lookup::Complete(id, Outcome::Done) => messages.collect(id),
+                Lookup::Pending(_) => return Attempt::NotYet,
+                _ => None,
+            },
         };
-        requests[..count].fill(Self::NULL);
-        count
+        done.map_or(Attempt::Unusual, |done| {
+            (_, *self) = (status.report(done), Self::NULL);
+            Attempt::Ended
+        })
     }
 
     #[inline(always)]
@@ -149,7 +167,7 @@ impl Handle {
     }
 
     pub fn persistent(operation: Persistent, comm: CommRef) -> Self {
-        Pending::publish(Nature::Persistent(operation), None, Some(comm.into()))
+        Pending::publish(Nature::Operation(Restartable::new(operation), None), Some(comm.into()))
     }
 
     #[cold]
@@ -172,12 +190,13 @@ impl Handle {
     #[inline(always)]
     pub fn find(self, mpi: &Mpi) -> Result<Found> {
         if self.0 >= PLAIN {
-            mpi.find_message(self.0 & !PLAIN)
-                .map(|(id, context)| Found::Plain(id, context))
-                .ok_or_else(|| self.invalid())
+            mpi.messages(|messages| match self.look_up(messages) {
+                Lookup::Pending(id) | Lookup::Complete(id, _) => Ok(Found::Plain(id, messages.context_of(id))),
+                Lookup::Unknown => Err(self.invalid()),
+            })
         } else if self == Self::SENT || self == Self::FROM_NOBODY {
             Ok(Found::Complete(self))
-        } else if handle::is_made(self.0) {
+        } else if self.is_object() {
             self.find_object()
         } else if self.is_null() {
             Ok(Found::Inactive)
@@ -188,7 +207,7 @@ impl Handle {
 
     fn find_object(self) -> Result<Found> {
         let pending = self.pending()?;
-        let active = matches!(pending.nature, Nature::Once | Nature::Generalized(_)) || pending.active.lock().is_some();
+        let active = !matches!(&pending.nature, Nature::Operation(it, _) if it.is_persistent() && !it.is_active());
         Ok(if active { Found::Object(pending) } else { Found::Inactive })
     }
 }
@@ -204,7 +223,7 @@ impl Found {
     pub fn is_settled(self, mpi: &Mpi) -> bool {
         match self {
             Self::Inactive | Self::Complete(_) => true,
-            Self::Plain(id, _) => mpi.is_complete(id),
+            Self::Plain(id, _) => mpi.messages(|messages| messages.peek(id).is_some()),
             Self::Object(pending) => pending.is_settled(),
         }
     }
@@ -222,12 +241,12 @@ impl Found {
         let known = match self {
             Self::Inactive => None,
             Self::Complete(handle) => Some(if handle == Handle::SENT { Status::EMPTY } else { Status::NULL }),
-            Self::Plain(id, _) => mpi.peek(id),
+            Self::Plain(id, _) => mpi.messages(|messages| messages.peek(id)),
             Self::Object(pending) => match &pending.nature {
-                Nature::Generalized(request) => return Ok(request.query(status)?),
-                _ => {
-                    pending.staged.lock().iter_mut().for_each(Staged::finish);
-                    pending.active.lock().as_mut().and_then(|request| request.status(mpi).cloned())
+                Nature::Generalized(request) => return Ok(request.callbacks.query(status)?),
+                Nature::Operation(request, _) => {
+                    pending.each_staged(Staged::finish);
+                    request.status(mpi).flatten()
                 }
             },
         };
@@ -263,41 +282,30 @@ impl Found {
         status: StatusRef,
     ) -> Result<(), Failure> {
         if let Self::Object(pending) = self
-            && let Nature::Once = pending.nature
+            && let Nature::Operation(request, _) = &pending.nature
         {
-            let done = mpi.wait(call, || pending.active.lock().as_mut().map(|request| request.status(mpi).cloned())?);
-            let pending = super::retract(pending, Class::Request)?;
-            *handle = Handle::NULL;
-            pending.staged.lock().iter_mut().for_each(Staged::finish);
-            return status.report(done).map_err(|error| pending.blame(error));
+            let done = request.finish(mpi, call).unwrap_or(Status::EMPTY);
+            pending.each_staged(Staged::finish);
+            let outcome = status.report(done).map_err(|error| pending.blame(error));
+            if !request.is_persistent() {
+                super::retract(pending, Class::Request)?;
+                *handle = Handle::NULL;
+            }
+            return outcome;
         }
         mpi.wait(call, || self.is_settled(mpi).then_some(()));
         let outcome = self.inspect(mpi, status);
-        match self {
-            Self::Inactive => outcome,
-            Self::Object(pending) if matches!(pending.nature, Nature::Persistent(_) | Nature::Partitioned(_)) => {
-                *pending.active.lock() = None;
-                outcome
-            }
-            _ => outcome.and(free(handle).map_err(Failure::from)),
-        }
+        if self.is_active() { outcome.and(free(handle).map_err(Failure::from)) } else { outcome }
     }
 }
 
 pub fn start(request: &mut Handle) -> Result<(), Failure> {
     let pending = request.pending()?;
-    let start = || {
-        ensure!(pending.active.lock().is_none(), Request, "the request is active already");
-        pending.staged.lock().iter_mut().for_each(Staged::start);
-        match &pending.nature {
-            Nature::Persistent(operation) => operation.start(),
-            Nature::Partitioned(operation) => Ok(operation.start()),
-            Nature::Once | Nature::Generalized(_) => bail!(Request, "the request is not a persistent one"),
-        }
+    let start = || match &pending.nature {
+        Nature::Operation(request, _) => request.start(|| pending.each_staged(Staged::start)),
+        Nature::Generalized(_) => bail!(Request, "the request is not a persistent one"),
     };
-    let started = start().map_err(|error| pending.blame(error))?;
-    *pending.active.lock() = Some(started);
-    Ok(())
+    start().map_err(|error| pending.blame(error))
 }
 
 pub fn start_all(requests: &mut [Handle]) -> Result<(), Failure> {
@@ -312,7 +320,7 @@ pub fn cancel(request: &mut Handle) -> Result<()> {
         Found::Plain(id, _) => Request::Message(id).cancel(mpi),
         Found::Object(pending) => match &pending.nature {
             Nature::Generalized(request) => request.cancel()?,
-            _ => pending.active.lock().iter().for_each(|request| request.cancel(mpi)),
+            Nature::Operation(request, _) => request.cancel(mpi),
         },
     }
     Ok(())
@@ -327,11 +335,10 @@ pub fn free(request: &mut Handle) -> Result<()> {
         Found::Plain(id, _) => Request::Message(id).release(mpi),
         Found::Inactive | Found::Object(_) => {
             let pending = super::retract(handle.pending()?, Class::Request)?;
-            if let Nature::Generalized(generalized) = &pending.nature {
-                return generalized.release(&pending);
+            match &pending.nature {
+                Nature::Generalized(request) => request.release(Arc::clone(&pending))?,
+                Nature::Operation(request, _) => request.release(mpi),
             }
-            let active = pending.active.lock().take();
-            active.into_iter().for_each(|request| request.release(mpi));
         }
     }
     Ok(())

@@ -7,28 +7,28 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use railmpi_btl_api::host::{self, SharedMemory, Ticket, processor};
-use railmpi_collectives::{Area, Channel, Layout};
+use railmpi_btl_api::host::{SharedMemory, Ticket, processor};
+use railmpi_collectives::{Area, Channel, Placement};
 
-use super::{Comm, Form, Lane, Team, Teams};
+use super::{Channels, Comm, CommChannel, Form, TrafficClass};
 use crate::Result;
-use crate::progress::Rouser;
+use crate::driver::Rouser;
 
 /// How many blocking collectives a communicator runs with messages first.
 const TRIAL: u32 = 8;
 
 struct Agreed {
-    layout: Layout,
+    placement: Placement,
     area: Option<(Area, SharedMemory)>,
 }
 
 #[derive(Default)]
-pub(super) struct Sharing {
+pub(super) struct LateArea {
     calls: AtomicU32,
     agreed: OnceLock<Box<Agreed>>,
 }
 
-impl Team<'_> {
+impl CommChannel<'_> {
     /// Maps `len` bytes that `leader` makes for all ranks of its host. If any rank fails or is not `willing`, none has
     /// them.
     pub(crate) async fn share_memory(&self, leader: usize, len: usize, willing: bool) -> Result<Option<SharedMemory>> {
@@ -49,51 +49,49 @@ impl Comm {
     pub(crate) fn collectively<T>(
         &self,
         call: &'static str,
-        run: impl AsyncFnOnce(&Teams<'_>) -> Result<T>,
+        run: impl AsyncFnOnce(&Channels<'_>) -> Result<T>,
     ) -> Result<T> {
-        let agreed = match self.sharing.agreed.get() {
+        let agreed = match self.area.agreed.get() {
             None => self.consider_area(call)?,
             Some(agreed) => Some(&**agreed),
         };
-        let mut teams = self.teams(self.next_tag(Form::Blocking));
+        let mut channels = self.channels(self.next_tag(Form::Blocking));
         if let Some(agreed) = agreed {
-            (teams.local.layout, teams.local.area) = (&agreed.layout, agreed.area.as_ref().map(|(area, _)| area));
+            (channels.local.placement, channels.local.area) =
+                (&agreed.placement, agreed.area.as_ref().map(|(area, _)| area));
         }
-        self.mpi().block_on(call, teams.local.area.map_or(Rouser::Engine, Rouser::Area), run(&teams))
+        self.mpi().block_on(call, channels.local.area.map_or(Rouser::Engine, Rouser::Area), run(&channels))
     }
 
     /// The channel of a blocking collective that sends no message, once there is an area.
     #[inline(always)]
-    pub(crate) fn team_in_area(&self) -> Option<(Team<'_>, &Area)> {
-        let Agreed { layout, area: Some((area, _)) } = &**self.sharing.agreed.get()? else { return None };
-        Some((Team { area: Some(area), ..self.team_with(layout, Lane::PEERS, 0) }, area))
+    pub(crate) fn channel_in_area(&self) -> Option<(CommChannel<'_>, &Area)> {
+        let Agreed { placement, area: Some((area, _)) } = &**self.area.agreed.get()? else { return None };
+        Some((CommChannel { area: Some(area), ..self.channel_with(placement, TrafficClass::PEERS, 0) }, area))
     }
 
     #[inline(never)]
     fn consider_area(&self, call: &'static str) -> Result<Option<&Agreed>> {
-        if self.is_inter() || self.size() == 1 || self.sharing.calls.fetch_add(1, Relaxed) != TRIAL {
+        if self.is_inter() || self.size() == 1 || self.area.calls.fetch_add(1, Relaxed) != TRIAL {
             return Ok(None);
         }
-        let (mpi, team) = (self.mpi(), self.teams(self.next_tag(Form::Blocking)).local);
+        let (mpi, channel) = (self.mpi(), self.channels(self.next_tag(Form::Blocking)).local);
         let agreed = mpi.block_on(call, Rouser::Engine, async {
-            let local_ranks = team.layout().local_ranks().len();
-            let leader = team.layout().local_ranks().next().expect("this rank is on its host");
+            let local_ranks = channel.placement().local_ranks().len();
+            let leader = channel.placement().local_ranks().next().expect("this rank is on its host");
             let willing = mpi.shares_memory() || local_ranks == 1;
-            let memory = team.share_memory(leader, Area::bytes_needed(local_ranks), willing).await?;
-            let long_blocks = processor::attaches_slowly() && (mpi.is_crowded() || !processor::invalidates_slowly());
-            let traits = team.gather_all([mpi.is_crowded(), !host::join_fences(), long_blocks].map(u8::from)).await?;
-            let [crowded, needs_fences, long_blocks] =
-                [0, 1, 2].map(|which| traits.iter().any(|rank| rank[which] != 0));
+            let memory = channel.share_memory(leader, Area::bytes_needed(local_ranks), willing).await?;
+            let long_blocks =
+                processor::attaches_slowly() && (mpi.driver.is_oversubscribed() || !processor::invalidates_slowly());
+            let traits = channel.gather_all([mpi.driver.is_oversubscribed(), long_blocks].map(u8::from)).await?;
+            let [oversubscribed, long_blocks] = [0, 1].map(|which| traits.iter().any(|rank| rank[which] != 0));
             let area = memory.filter(|_| local_ranks > 1).map(|memory| {
                 // SAFETY: the mapping is new, has the size that was asked for, and is kept beside the area.
-                let area = unsafe { Area::new(memory.base(), team.layout().local_rank(), local_ranks) };
-                if needs_fences {
-                    area.require_fences();
-                }
+                let area = unsafe { Area::new(memory.base(), channel.placement().local_rank(), local_ranks) };
                 (area.serving_long_blocks(long_blocks), memory)
             });
-            Result::<_>::Ok(Agreed { layout: mpi.layout_of(self.group(), self.rank, crowded), area })
+            Result::<_>::Ok(Agreed { placement: mpi.placement_of(self.group(), self.rank, oversubscribed), area })
         })?;
-        Ok(Some(self.sharing.agreed.get_or_init(|| Box::new(agreed))))
+        Ok(Some(self.area.agreed.get_or_init(|| Box::new(agreed))))
     }
 }

@@ -1,20 +1,20 @@
 //! Making an intercommunicator of two groups whose leaders can trade bytes, by whatever means.
 //!
 //! The groups first learn each other's members. If those are of several jobs, all open the rails that they now need,
-//! and the groups trade cards, since no launcher knows them all.
+//! and the groups trade modexes, since no launcher knows them all.
 
 use std::sync::Arc;
 
 use railmpi_btl_api::{Process, Scope, host};
 use railmpi_collectives::Channel;
-use railmpi_pml::Card;
+use railmpi_pml::Modex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::create::Gathering;
-use super::registry::Reservation;
-use super::{Comm, Form, Lane, Side, Team};
-use crate::progress::Rouser;
+use super::registry::{CommId, Reservation};
+use super::{Comm, CommChannel, Form, Side, TrafficClass};
+use crate::driver::Rouser;
 use crate::{Class, Error, Group, Mpi, Rank, Result, bail, ensure};
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable, serde::Serialize, serde::Deserialize)]
@@ -23,7 +23,7 @@ struct Member {
     job: u64,
     host: u64,
     rank: u32,
-    id: u32,
+    id: CommId,
 }
 
 impl Member {
@@ -46,54 +46,54 @@ pub(crate) type Trade<'a> = dyn FnMut(Vec<u8>) -> Result<Vec<u8>> + 'a;
 
 struct Bridge<'a, 'b> {
     call: &'static str,
-    team: Team<'a>,
+    channel: CommChannel<'a>,
     leader: usize,
     trade: &'a mut Trade<'b>,
 }
 
 impl Bridge<'_, '_> {
     fn run<F: Future>(&self, future: F) -> F::Output {
-        self.team.mpi.block_on(self.call, Rouser::Engine, future)
+        self.channel.mpi.block_on(self.call, Rouser::Engine, future)
     }
 
     /// Gives all ranks what the other group has for `ours`, or the leader's error.
     fn swap<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
-        let theirs = (self.team.rank() == self.leader).then(|| {
+        let theirs = (self.channel.rank() == self.leader).then(|| {
             let bytes = (self.trade)(postcard::to_allocvec(ours).expect("a vector takes any length"))?;
             postcard::from_bytes(&bytes).map_err(|_| Error::new(Class::Other, "the other leader is in some other call"))
         });
-        self.run(self.team.announce::<Result<T>>(theirs.as_ref(), self.leader))?
+        self.run(self.channel.announce::<Result<T>>(theirs.as_ref(), self.leader))?
     }
 
     fn build(&mut self, mpi: &Arc<Mpi>) -> Result<Arc<Comm>> {
         let (own, me) = (Reservation::new(mpi), mpi.job.me);
         let myself = Member { job: me.job, host: host::identity(), rank: me.rank, id: own.id };
-        let near = self.run(self.team.gather_all(myself))?;
+        let near = self.run(self.channel.gather_all(myself))?;
         let far = self.swap(&near)?;
         ensure!(!far.is_empty(), Comm, "the other group is empty");
-        let local: Group = self.team.side.group.clone();
+        let local: Group = self.channel.side.group.clone();
         let remote: Group = far.iter().map(|member| mpi.engine().peer(member.process())).collect();
         ensure!(local.intersection(&remote).size() == 0, Comm, "the two groups of an intercommunicator overlap");
         let mut neighbours = None;
         if near.iter().chain(&far).any(|member| member.job != me.job) {
             let one_host = near.iter().chain(&far).all(|member| member.host == myself.host);
             self.run(
-                self.team
+                self.channel
                     .agree(mpi.open_rails(if one_host { Scope::Host } else { Scope::Network }).map_err(Error::from)),
             )?;
-            let card = mpi.engine().card().to_bytes();
-            let cards = self.run(self.team.share(&card))?;
-            for (member, card) in far.iter().zip(self.swap(&cards)?) {
-                let card = Card::parse(&card).map_err(|cause| {
+            let modex = mpi.engine().modex().to_bytes();
+            let modexes = self.run(self.channel.share(&modex))?;
+            for (member, modex) in far.iter().zip(self.swap(&modexes)?) {
+                let modex = Modex::parse(&modex).map_err(|cause| {
                     Error::new(
                         Class::Other,
                         format_args!("cannot join {} of the other group: {cause}", member.process()),
                     )
                 })?;
-                mpi.engine().introduce(member.process(), card);
+                mpi.engine().introduce(member.process(), modex);
             }
             // Nobody may send before the other side can answer.
-            self.run(railmpi_collectives::barrier(&self.team))?;
+            self.run(railmpi_collectives::barrier(&self.channel))?;
             self.swap(&())?;
             let count = far.iter().filter(|member| member.job != me.job && member.host == myself.host).count() as i32;
             mpi.count_neighbours(count);
@@ -122,7 +122,7 @@ impl Comm {
     /// Joins this group to the one with whose leader `leader` can trade.
     pub(crate) fn bridge(&self, call: &'static str, leader: usize, trade: &mut Trade<'_>) -> Result<Arc<Self>> {
         self.require_intra()?;
-        Bridge { call, team: self.teams(self.next_tag(Form::Blocking)).local, leader, trade }.build(self.mpi())
+        Bridge { call, channel: self.channels(self.next_tag(Form::Blocking)).local, leader, trade }.build(self.mpi())
     }
 
     /// Joins this group to another. Only the leader looks at `through`, a communicator with the other leader's rank.
@@ -134,7 +134,7 @@ impl Comm {
             ensure!(tag >= 0, Tag, "tag {tag} is negative");
             let Some(other) = peers.checked(other)? else { bail!(Rank, "the remote leader is MPI_PROC_NULL") };
             ensure!(peers.peers.group.peer(other) != self.mpi().me(), Rank, "the two leaders are the same process");
-            self.mpi().block_on(CALL, Rouser::Engine, peers.team(Lane::BRIDGE, tag).trade(other, bytes))
+            self.mpi().block_on(CALL, Rouser::Engine, peers.channel(TrafficClass::BRIDGE, tag).trade(other, bytes))
         })
     }
 
@@ -155,8 +155,8 @@ impl Comm {
             ensure!(leaders[0] != leaders[1], Rank, "the two leaders are the same process");
             leaders.sort_by_key(|&leader| mpi.engine().process(leader));
             let pair = Gathering::new(mpi, leaders.into_iter().collect(), (label, CALL));
-            mpi.block_on(CALL, Rouser::Engine, pair.team().trade(1 - pair.team().rank(), bytes))
+            mpi.block_on(CALL, Rouser::Engine, pair.channel().trade(1 - pair.channel().rank(), bytes))
         };
-        Bridge { call: CALL, team: gathering.team(), leader: local.1.0 as usize, trade }.build(mpi)
+        Bridge { call: CALL, channel: gathering.channel(), leader: local.1.0 as usize, trade }.build(mpi)
     }
 }

@@ -4,11 +4,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use railmpi_btl_api::host;
-use railmpi_collectives::Layout;
+use railmpi_collectives::Placement;
+use railmpi_pml::Caller;
 
-use super::registry::{BOOTSTRAP, Reservation};
-use super::{Comm, Form, Lane, Side, Team, Teams, Traffic};
-use crate::progress::Rouser;
+use super::registry::{BOOTSTRAP, CommId, Reservation};
+use super::{Channels, Comm, CommChannel, Form, Owner, Side, TrafficClass};
+use crate::driver::Rouser;
 use crate::{Group, Info, Mpi, Request, Result, Status, ensure};
 
 /// What ranks must share in order to land in one communicator.
@@ -29,7 +30,7 @@ struct Wish {
     color: u64,
     key: i32,
     /// [`BOOTSTRAP`] for a rank that joins nothing.
-    id: u32,
+    id: CommId,
 }
 
 impl Side {
@@ -38,7 +39,7 @@ impl Side {
         let mut ranks: Vec<usize> =
             (0..wishes.len()).filter(|&rank| wishes[rank].id != BOOTSTRAP && wishes[rank].color == color).collect();
         ranks.sort_by_key(|&rank| wishes[rank].key);
-        let ids: Vec<u32> = ranks.iter().map(|&rank| wishes[rank].id).collect();
+        let ids: Vec<CommId> = ranks.iter().map(|&rank| wishes[rank].id).collect();
         (!ids.is_empty()).then(|| Self::with_ids(ranks.iter().map(|&rank| self.group.peer(rank)).collect(), &ids))
     }
 }
@@ -63,8 +64,8 @@ impl Comm {
         twin
     }
 
-    async fn learn_ids(&self, teams: &Teams<'_>) -> Result<()> {
-        let (near, far) = teams.gather_all(self.own.id).await?;
+    async fn learn_ids(&self, channels: &Channels<'_>) -> Result<()> {
+        let (near, far) = channels.gather_all(self.own.id).await?;
         self.local().set_ids(&near);
         far.into_iter().for_each(|far| self.peers.set_ids(&far));
         Ok(())
@@ -73,7 +74,7 @@ impl Comm {
     /// A communicator of the same processes and topology.
     pub fn duplicate(&self) -> Result<Arc<Self>> {
         let twin = self.twin();
-        self.collectively("MPI_Comm_dup", async |teams| twin.learn_ids(teams).await)?;
+        self.collectively("MPI_Comm_dup", async |channels| twin.learn_ids(channels).await)?;
         Ok(twin)
     }
 
@@ -82,7 +83,7 @@ impl Comm {
         let (parent, twin, tag) = (Arc::clone(self), self.twin(), self.next_tag(Form::Nonblocking));
         (
             Arc::clone(&twin),
-            self.mpi().request(async move { Status::of(twin.learn_ids(&parent.teams(tag)).await.map(|()| 0)) }),
+            self.mpi().request(async move { Status::of(twin.learn_ids(&parent.channels(tag)).await.map(|()| 0)) }),
         )
     }
 
@@ -90,7 +91,7 @@ impl Comm {
     pub fn split(&self, color: Option<u64>, key: i32) -> Result<Option<Arc<Self>>> {
         let own = color.map(|_| Reservation::new(self.mpi()));
         let wish = Wish { color: color.unwrap_or(0), key, id: own.as_ref().map_or(BOOTSTRAP, |own| own.id) };
-        let (near, far) = self.collectively("MPI_Comm_split", async |teams| teams.gather_all(wish).await)?;
+        let (near, far) = self.collectively("MPI_Comm_split", async |channels| channels.gather_all(wish).await)?;
         let assemble = |own| {
             let remote = far.map_or(Some(None), |far| self.peers.part(&far, wish.color).map(Some))?;
             Some(Self::assemble(own, self.local().part(&near, wish.color)?, remote, self.neighbours.clone()))
@@ -145,18 +146,18 @@ impl Comm {
         }
         let comm = Self::assemble(Reservation::new(mpi), Side::new(group.clone()), None, None);
         let gathering = Gathering::new(mpi, group.clone(), key);
-        mpi.block_on(call, Rouser::Engine, comm.learn_ids(&Teams { local: gathering.team(), remote: None }))?;
+        mpi.block_on(call, Rouser::Engine, comm.learn_ids(&Channels { local: gathering.channel(), remote: None }))?;
         Ok(Some(comm))
     }
 
     /// The intracommunicator of both groups. The one that says `high` while the other does not comes second.
     pub fn merge(&self, high: bool) -> Result<Arc<Self>> {
         let (remote, own) = (self.remote_group()?, Reservation::new(self.mpi()));
-        let (near, far) =
-            self.collectively("MPI_Intercomm_merge", async |teams| teams.gather_all([own.id, high.into()]).await)?;
+        let (near, far) = self
+            .collectively("MPI_Intercomm_merge", async |channels| channels.gather_all([own.id.0, high.into()]).await)?;
         let mut sides = [(self.group(), near), (remote, far.unwrap_or_default())];
         sides.sort_by_key(|(group, words)| (words[0][1], self.mpi().engine().process(group.peer(0))));
-        let ids: Vec<u32> = sides.iter().flat_map(|(_, words)| words).map(|[id, _]| *id).collect();
+        let ids: Vec<CommId> = sides.iter().flat_map(|(_, words)| words).map(|[id, _]| CommId(*id)).collect();
         let group = sides.iter().flat_map(|(group, _)| group.peers()).collect();
         Ok(Self::assemble(own, Side::with_ids(group, &ids), None, self.neighbours.clone()))
     }
@@ -167,7 +168,7 @@ pub(super) struct Gathering {
     own: Reservation,
     side: Side,
     rank: usize,
-    layout: Layout,
+    placement: Placement,
     tag: i32,
 }
 
@@ -178,16 +179,26 @@ impl Gathering {
         let rank = mpi.rank_in(&group).expect("the caller is a member");
         Self {
             own: Reservation::predefined(mpi, BOOTSTRAP),
-            layout: mpi.layout_of(&group, rank, false),
+            placement: mpi.placement_of(&group, rank, false),
             side: Side::with_ids(group, &[BOOTSTRAP]),
             tag: hash_of((key, members)) as i32 & i32::MAX,
             rank,
         }
     }
 
-    pub fn team(&self) -> Team<'_> {
-        let Self { own, side, layout, .. } = self;
-        let context = own.contexts[Traffic::Library as usize];
-        Team { mpi: &own.mpi, side, rank: self.rank, lane: Lane::BRIDGE, context, tag: self.tag, layout, area: None }
+    pub fn channel(&self) -> CommChannel<'_> {
+        let Self { own, side, placement, .. } = self;
+        let context = own.contexts[Owner::Library as usize];
+        CommChannel {
+            mpi: &own.mpi,
+            side,
+            rank: self.rank,
+            class: TrafficClass::BRIDGE,
+            context,
+            tag: self.tag,
+            placement,
+            area: None,
+            caller: Caller::WaitsSoon,
+        }
     }
 }

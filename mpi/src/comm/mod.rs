@@ -1,25 +1,29 @@
 //! Communicators: one or two groups, and the context id that each member has picked.
 
+#[allow(unsafe_code, reason = "it places an area in the mapping that it keeps")]
 mod area;
 mod bridge;
+mod channel;
 mod create;
+#[allow(unsafe_code, reason = "it lends its own values to transfers that it awaits")]
+mod exchange;
+mod quiesce;
 mod registry;
-mod team;
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use railmpi_collectives::Layout;
-use railmpi_pml::{Context, Envelope, PeerId};
+use railmpi_collectives::Placement;
+use railmpi_pml::{Context, ContextId, Envelope, PeerId};
 
 pub(crate) use bridge::Neighbours;
+pub(crate) use channel::{Channels, CommChannel, Form, TrafficClass};
 pub use create::SplitType;
-pub(crate) use registry::{Registry, Traffic};
-pub(crate) use team::{Form, Lane, Team, Teams};
+pub(crate) use registry::{Owner, Registry};
 
-use self::registry::Reservation;
+use self::registry::{CommId, Reservation};
 use crate::{Group, Info, Likeness, Mpi, Rank, Result, SendBuffer, Topology, bail, ensure};
 
 /// The hints that a communicator keeps, and their defaults.
@@ -36,7 +40,7 @@ pub(crate) struct Side {
     pub group: Group,
     common_id: AtomicU32,
     /// Only where they differ.
-    ids: OnceLock<Box<[u32]>>,
+    ids: OnceLock<Box<[CommId]>>,
 }
 
 impl Side {
@@ -46,34 +50,34 @@ impl Side {
         Self { group, common_id: AtomicU32::new(Self::DIFFERENT), ids: OnceLock::new() }
     }
 
-    fn with_ids(group: Group, ids: &[u32]) -> Self {
+    fn with_ids(group: Group, ids: &[CommId]) -> Self {
         let side = Self::new(group);
         side.set_ids(ids);
         side
     }
 
-    fn set_ids(&self, ids: &[u32]) {
+    fn set_ids(&self, ids: &[CommId]) {
         if ids.iter().all(|id| *id == ids[0]) {
-            self.common_id.store(ids[0], Relaxed);
+            self.common_id.store(ids[0].0, Relaxed);
         } else {
             self.ids.get_or_init(|| ids.into());
         }
     }
 
     #[inline(always)]
-    fn id_of(&self, rank: usize) -> u32 {
+    fn id_of(&self, rank: usize) -> CommId {
         match self.common_id.load(Relaxed) {
             Self::DIFFERENT => {
                 self.ids.get().expect("the communicator is used before MPI_Comm_idup has completed")[rank]
             }
-            id => id,
+            id => CommId(id),
         }
     }
 
     /// Where a message to a member goes.
     #[inline(always)]
-    fn address(&self, rank: usize, traffic: Traffic, source: i32, tag: i32) -> (PeerId, Envelope) {
-        (self.group.peer(rank), Envelope { context: traffic.context_number(self.id_of(rank)), source, tag })
+    fn address(&self, rank: usize, owner: Owner, source: i32, tag: i32) -> (PeerId, Envelope) {
+        (self.group.peer(rank), Envelope { context: self.id_of(rank).context(owner), source, tag })
     }
 }
 
@@ -97,8 +101,8 @@ pub struct Comm {
     rank: usize,
     /// How many collectives there have been of each form.
     sequence: [AtomicU32; 3],
-    layout: OnceLock<Layout>,
-    sharing: area::Sharing,
+    placement: OnceLock<Placement>,
+    area: area::LateArea,
     topology: OnceLock<Arc<Topology>>,
     extras: Mutex<Extras>,
     neighbours: Option<Arc<Neighbours>>,
@@ -118,8 +122,8 @@ impl Comm {
             near,
             rank,
             sequence: Default::default(),
-            layout: OnceLock::new(),
-            sharing: area::Sharing::default(),
+            placement: OnceLock::new(),
+            area: area::LateArea::default(),
             topology: OnceLock::new(),
             extras: Mutex::default(),
             neighbours,
@@ -128,7 +132,7 @@ impl Comm {
         comm
     }
 
-    fn predefined(mpi: &Arc<Mpi>, id: u32, group: Group, name: &str) -> Arc<Self> {
+    fn predefined(mpi: &Arc<Mpi>, id: CommId, group: Group, name: &str) -> Arc<Self> {
         let comm = Self::assemble(Reservation::predefined(mpi, id), Side::with_ids(group, &[id]), None, None);
         comm.set_name(name);
         comm
@@ -210,13 +214,13 @@ impl Comm {
     }
 
     /// Whether a request or message with this context is on this communicator.
-    pub fn owns_context(&self, context: u32) -> bool {
-        context >> 1 == self.own.id
+    pub fn owns_context(&self, context: ContextId) -> bool {
+        CommId::of(context).0 == self.own.id
     }
 
     #[inline(always)]
-    pub(crate) fn context(&self, traffic: Traffic) -> Context {
-        self.own.contexts[traffic as usize]
+    pub(crate) fn context(&self, owner: Owner) -> Context {
+        self.own.contexts[owner as usize]
     }
 
     /// Checks a rank, which may be [`Rank::NULL`].
@@ -240,7 +244,7 @@ impl Comm {
     /// Where a message of the program goes.
     #[inline(always)]
     pub(crate) fn address(&self, to: usize, tag: i32) -> (PeerId, Envelope) {
-        self.peers.address(to, Traffic::Program, self.rank as i32, tag)
+        self.peers.address(to, Owner::Program, self.rank as i32, tag)
     }
 
     /// The process that the source field of an envelope names.

@@ -5,30 +5,40 @@
 
 use std::sync::{Arc, Weak};
 
-use railmpi_pml::{Context, Engine};
+use railmpi_pml::{Context, ContextId, Engine};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Comm;
 use crate::Mpi;
 
+/// One process's number for a communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable, Serialize, Deserialize)]
+#[repr(transparent)]
+pub(super) struct CommId(pub u32);
+
 /// The id on which constructors with no parent exchange theirs.
-pub(super) const BOOTSTRAP: u32 = 0;
-pub(super) const WORLD: u32 = 1;
-pub(super) const SELF: u32 = 2;
+pub(super) const BOOTSTRAP: CommId = CommId(0);
+pub(super) const WORLD: CommId = CommId(1);
+pub(super) const SELF: CommId = CommId(2);
 const FIRST_FREE: u32 = 3;
 const IDS: u32 = 1 << 31;
 
 /// Whose messages a context carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Traffic {
+pub(crate) enum Owner {
     Program,
     Library,
 }
 
-impl Traffic {
+impl CommId {
     #[inline(always)]
-    pub(super) fn context_number(self, id: u32) -> u32 {
-        id << 1 | self as u32
+    pub fn context(self, owner: Owner) -> ContextId {
+        ContextId(self.0 << 1 | owner as u32)
+    }
+
+    pub fn of(context: ContextId) -> (Self, Owner) {
+        (Self(context.0 >> 1), if context.0 & 1 == 0 { Owner::Program } else { Owner::Library })
     }
 }
 
@@ -36,11 +46,11 @@ pub(crate) struct Registry {
     next: u32,
     /// The contexts that exist from the start, since a peer may send before this process has asked for them.
     predefined: [[Context; 2]; FIRST_FREE as usize],
-    live: FxHashMap<u32, Weak<Comm>>,
+    live: FxHashMap<CommId, Weak<Comm>>,
 }
 
-fn open(engine: &mut Engine, id: u32) -> [Context; 2] {
-    [Traffic::Program, Traffic::Library].map(|traffic| engine.open_context(traffic.context_number(id)))
+fn open(engine: &mut Engine, id: CommId) -> [Context; 2] {
+    [Owner::Program, Owner::Library].map(|owner| engine.open_context(id.context(owner)))
 }
 
 impl Registry {
@@ -56,7 +66,7 @@ impl Registry {
 /// An id and its contexts, which last until this is dropped.
 pub(super) struct Reservation {
     pub mpi: Arc<Mpi>,
-    pub id: u32,
+    pub id: CommId,
     pub contexts: [Context; 2],
 }
 
@@ -64,19 +74,16 @@ impl Reservation {
     pub fn new(mpi: &Arc<Mpi>) -> Self {
         let (mut registry, mut engine) = (mpi.comms.lock(), mpi.engine());
         loop {
-            let id = registry.next;
-            registry.next = if id + 1 == IDS { FIRST_FREE } else { id + 1 };
-            if [Traffic::Program, Traffic::Library]
-                .iter()
-                .all(|traffic| !engine.has_context(traffic.context_number(id)))
-            {
+            let id = CommId(registry.next);
+            registry.next = if id.0 + 1 == IDS { FIRST_FREE } else { id.0 + 1 };
+            if [Owner::Program, Owner::Library].into_iter().all(|owner| !engine.has_context(id.context(owner))) {
                 return Self { mpi: Arc::clone(mpi), id, contexts: open(&mut engine, id) };
             }
         }
     }
 
-    pub fn predefined(mpi: &Arc<Mpi>, id: u32) -> Self {
-        Self { mpi: Arc::clone(mpi), id, contexts: mpi.comms.lock().predefined[id as usize] }
+    pub fn predefined(mpi: &Arc<Mpi>, id: CommId) -> Self {
+        Self { mpi: Arc::clone(mpi), id, contexts: mpi.comms.lock().predefined[id.0 as usize] }
     }
 
     pub fn register(&self, comm: &Arc<Comm>) {
@@ -86,7 +93,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if self.id >= FIRST_FREE {
+        if self.id.0 >= FIRST_FREE {
             self.mpi.comms.lock().live.remove(&self.id);
             let mut engine = self.mpi.engine();
             self.contexts.into_iter().for_each(|context| engine.retire_context(context));
@@ -96,8 +103,8 @@ impl Drop for Reservation {
 
 impl Mpi {
     /// The communicator that a context belongs to, unless it has been freed.
-    pub(crate) fn comm_of(&self, context: u32) -> Option<(Arc<Comm>, Traffic)> {
-        let comm = self.comms.lock().live.get(&(context >> 1))?.upgrade()?;
-        Some((comm, if context & 1 == 0 { Traffic::Program } else { Traffic::Library }))
+    pub(crate) fn comm_of(&self, context: ContextId) -> Option<(Arc<Comm>, Owner)> {
+        let (id, owner) = CommId::of(context);
+        Some((self.comms.lock().live.get(&id)?.upgrade()?, owner))
     }
 }

@@ -16,7 +16,7 @@ pub(crate) use port::Ports;
 
 use self::port::Reach;
 use self::stream::Stream;
-use crate::progress::Rouser;
+use crate::driver::Rouser;
 use crate::{Class, Comm, Error, Info, Mpi, Rank, Result, bail, ensure};
 
 /// How long a caller waits to be accepted, unless a hint says otherwise.

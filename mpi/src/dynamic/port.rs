@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use railmpi_btl_api::host;
 
 use super::stream::Stream;
-use crate::progress::Rouser;
+use crate::driver::Rouser;
 use crate::{Class, Comm, Error, Mpi, Result, bail, ensure};
 
 /// How many callers may be waiting to show the token. Beyond that the oldest is dropped.

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 
-use crate::progress::Rouser;
+use crate::driver::Rouser;
 use crate::{Class, Error, Mpi, Result, bail, ensure};
 
 /// The longest record that is believed.

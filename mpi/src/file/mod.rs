@@ -307,12 +307,12 @@ impl File {
 /// Succeeds on all ranks, or on none.
 fn agree<T>(comm: &Comm, call: &'static str, outcome: Result<T>) -> Result<T> {
     let verdict = outcome.as_ref().map(drop).map_err(Error::clone);
-    let agreed = comm.collectively(call, async |teams| teams.local.agree(verdict).await);
+    let agreed = comm.collectively(call, async |channels| channels.local.agree(verdict).await);
     outcome.and_then(|value| agreed.map(|()| value))
 }
 
 fn same_everywhere(comm: &Comm, call: &'static str, value: i64, what: &str) -> Result<()> {
-    let values = comm.collectively(call, async |teams| teams.local.gather_all(value).await)?;
+    let values = comm.collectively(call, async |channels| channels.local.gather_all(value).await)?;
     ensure!(values.iter().all(|other| *other == value), NotSame, "the {what} differs between the ranks");
     Ok(())
 }

@@ -168,11 +168,12 @@ impl File {
             }
             (Place::Shared, Sharing::Alone) => self.update_shared(|before| Ok(before + len)),
             (Place::Shared, Sharing::Together) => {
-                let lens = self.comm.collectively(TOGETHER, async |teams| teams.local.gather_all(len).await)?;
+                let lens = self.comm.collectively(TOGETHER, async |channels| channels.local.gather_all(len).await)?;
                 let start =
                     (self.comm.rank() == 0).then(|| self.update_shared(|before| Ok(before + lens.iter().sum::<u64>())));
-                let start: Result<u64> =
-                    self.comm.collectively(TOGETHER, async |teams| teams.local.announce(start.as_ref(), 0).await)?;
+                let start: Result<u64> = self
+                    .comm
+                    .collectively(TOGETHER, async |channels| channels.local.announce(start.as_ref(), 0).await)?;
                 Ok(start? + lens[..self.comm.rank()].iter().sum::<u64>())
             }
         }
@@ -192,8 +193,8 @@ impl File {
         }
         match sharing {
             Sharing::Alone => self.transfer_alone(view, direction, position, bytes),
-            Sharing::Together => self.comm.collectively(TOGETHER, async |teams| {
-                self.transfer_together(&teams.local, view, direction, position, bytes).await
+            Sharing::Together => self.comm.collectively(TOGETHER, async |channels| {
+                self.transfer_together(&channels.local, view, direction, position, bytes).await
             }),
         }
     }
@@ -209,7 +210,9 @@ impl File {
         let position = self.claim(direction, place, Sharing::Alone, memory.len() as u64)?;
         let (file, view, tag) = (Arc::clone(self), self.view(), self.comm.next_tag(Form::Nonblocking));
         Ok(self.comm.mpi().request(async move {
-            Status::of(file.transfer_together(&file.comm.teams(tag).local, &view, direction, position, &memory).await)
+            Status::of(
+                file.transfer_together(&file.comm.channels(tag).local, &view, direction, position, &memory).await,
+            )
         }))
     }
 

@@ -12,7 +12,7 @@ use railmpi_datatype::{Buffer, Datatype};
 
 use super::view::View;
 use super::{Direction, File};
-use crate::comm::Team;
+use crate::comm::CommChannel;
 use crate::{Blocks, Result, ensure};
 
 /// A rank whose runs are this long on average gains nothing from the detour.
@@ -117,31 +117,31 @@ impl File {
 
     pub(super) async fn transfer_together(
         &self,
-        team: &Team<'_>,
+        channel: &CommChannel<'_>,
         view: &View,
         direction: Direction,
         position: u64,
         memory: &Buffer,
     ) -> Result<usize> {
         let mine = self.reach(view, direction, position, memory.len());
-        let all = team.gather_all(mine).await?;
+        let all = channel.gather_all(mine).await?;
         let mut spans: Vec<[u64; 2]> =
             all.iter().map(|reach| reach.offsets).filter(|[first, end]| first < end).collect();
         spans.sort_unstable();
         let interleaved = spans.windows(2).any(|pair| pair[1][0] < pair[0][1]);
         let moved =
             if interleaved && all.iter().all(|reach| reach.able != 0) && all.iter().any(|reach| reach.eager != 0) {
-                self.transfer_in_chunks(team, view, direction, memory, &all).await
+                self.transfer_in_chunks(channel, view, direction, memory, &all).await
             } else {
                 self.transfer_alone(view, direction, position, memory)
             };
-        let agreed = team.agree(moved.clone().map(drop)).await;
+        let agreed = channel.agree(moved.clone().map(drop)).await;
         moved.and_then(|moved| agreed.map(|()| moved))
     }
 
     async fn transfer_in_chunks(
         &self,
-        team: &Team<'_>,
+        channel: &CommChannel<'_>,
         view: &View,
         direction: Direction,
         memory: &Buffer,
@@ -149,7 +149,7 @@ impl File {
     ) -> Result<usize> {
         let mut encoded = Vec::new();
         view.filetype.encode(&mut encoded);
-        let views = team.share(&(view.displacement, encoded)).await?;
+        let views = channel.share(&(view.displacement, encoded)).await?;
         let size = all.iter().map(|reach| reach.size).min().unwrap_or(0);
         let part = |((displacement, encoded), reach): ((u64, Vec<u8>), &Reach)| {
             let view = View { displacement, filetype: Datatype::decode(&encoded)?, ..View::default() };
@@ -183,7 +183,7 @@ impl File {
             let (places, pieces) = (Blocks::each(places), Blocks::each((0..ranks).map(piece).collect()));
             // After a failure the rounds go on, since the other ranks are in them.
             if direction == Direction::Write {
-                alltoallv(team, Some(&pieces), &places).await?;
+                alltoallv(channel, Some(&pieces), &places).await?;
                 let written = coverage
                     .runs()
                     .try_for_each(|run| self.file.write_all_at(&chunk[run.clone()], offset + run.start as u64));
@@ -195,7 +195,7 @@ impl File {
                         .map(drop)
                         .map_err(self.failure("read")),
                 );
-                alltoallv(team, Some(&places), &pieces).await?;
+                alltoallv(channel, Some(&places), &pieces).await?;
             }
             from = offset_of(ranks);
         }

@@ -1,8 +1,11 @@
 //! One process's part in a job, from start-up to shutdown.
 
+mod hang;
 mod params;
+mod progress_thread;
 mod shutdown;
 mod transports;
+mod waiting;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,12 +26,12 @@ pub use params::all_params;
 pub use transports::{Transport, survey};
 
 use crate::comm::Registry;
+use crate::driver::{Driver, EngineGuard, Rouser};
 use crate::dynamic::Ports;
-use crate::progress::{Lock, Rouser, Sleepers, Tasks};
 use crate::{Group, Result};
 
-/// The key under which each rank publishes its card.
-const CARD: &str = "railmpi";
+/// The key under which each rank publishes its entry of the modex.
+const MODEX: &str = "railmpi";
 
 /// What an [`Mpi`] is made from.
 #[non_exhaustive]
@@ -74,24 +77,21 @@ fn warn(message: &str) {
     railmpi_runtime::tell(format_args!("warning: {message}"));
 }
 
-struct Cards(Arc<Mutex<Box<dyn Launcher>>>);
+struct Modexes(Arc<Mutex<Box<dyn Launcher>>>);
 
-impl Directory for Cards {
-    fn card(&mut self, rank: u32) -> Result<Vec<u8>, btl::Error> {
-        self.0.lock().lookup(rank, CARD)
+impl Directory for Modexes {
+    fn modex(&mut self, rank: u32) -> Result<Vec<u8>, btl::Error> {
+        self.0.lock().lookup(rank, MODEX)
     }
 }
 
 /// One process's part in a job. All its methods may be called from any thread.
 pub struct Mpi {
-    pub(crate) engine: Lock<Engine>,
-    pub(crate) tasks: Tasks,
-    pub(crate) sleepers: Sleepers,
-    crowded: AtomicBool,
-    /// Whether all ranks of the job know, without asking each other, that they outnumber their cores.
-    pub(crate) launched_crowded: bool,
-    /// How long a wait yields before it sleeps.
-    pub(crate) patience: Duration,
+    pub(crate) driver: Arc<Driver>,
+    /// Whether all ranks of the host know, without asking each other, that they outnumber their cores.
+    pub(crate) launched_oversubscribed: bool,
+    /// Whether the progress thread may call the program.
+    calls_back_anywhere: AtomicBool,
     pub(crate) hang_report_after: Option<Duration>,
     pub(crate) tuning: Tuning,
     pub(crate) comms: Mutex<Registry>,
@@ -109,7 +109,6 @@ pub struct Mpi {
     /// How far the open rails reach.
     opened: Mutex<Option<Scope>>,
     fatal: fn(&str) -> !,
-    stopping: AtomicBool,
     progress_thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -121,23 +120,20 @@ impl Mpi {
         let launcher = Arc::new(Mutex::new(launcher));
         let numa_node = (job.hosts.count() > 1).then(host::numa_node).flatten();
         let identity = Identity { me: job.me, job_size: job.size, host: host.clone(), numa_node, warn };
-        let mut engine = Engine::new(identity, &settings, Box::new(Cards(Arc::clone(&launcher))));
+        let mut engine = Engine::new(identity, &settings, Box::new(Modexes(Arc::clone(&launcher))));
         let hang_report_after = Some(settings.number(&params::HANG_REPORT)).filter(|&seconds| seconds != 0);
+        let ranks_here = job.hosts.ranks_on(job.hosts.host_of(job.me.rank));
         let mpi = Arc::new(Self {
             comms: Mutex::new(Registry::new(&mut engine)),
-            engine: Lock::new(engine),
-            tasks: Tasks::default(),
-            sleepers: Sleepers::new()?,
-            crowded: AtomicBool::new(false),
-            launched_crowded: host::cores_at_launch().is_some_and(|cores| job.size > cores),
-            patience: Duration::from_micros(settings.number(&params::SLEEP_AFTER)),
+            driver: Arc::new(Driver::new(engine, Duration::from_micros(settings.number(&params::SLEEP_AFTER)))?),
+            launched_oversubscribed: host::cores_at_launch().is_some_and(|cores| ranks_here > cores),
+            calls_back_anywhere: AtomicBool::new(false),
             hang_report_after: hang_report_after.map(Duration::from_secs),
             tuning: Tuning::new(&settings),
             neighbours: AtomicU32::new(0),
             reporter: Reporter::open(&job).map(Mutex::new),
             ports: Ports::default(),
             opened: Mutex::new(None),
-            stopping: AtomicBool::new(false),
             progress_thread: Mutex::new(None),
             job,
             host,
@@ -160,18 +156,11 @@ impl Mpi {
             _ => Scope::Network,
         })?;
         if *size > 1 {
-            let card = self.engine().card().to_bytes();
-            self.launcher.lock().publish(CARD, &card)?;
+            let modex = self.engine().modex().to_bytes();
+            self.launcher.lock().publish(MODEX, &modex)?;
             self.fence("MPI_Init", Polling::LauncherOnly)?;
         }
-        if self.settings.switch(&params::PROGRESS_THREAD) {
-            let mpi = Arc::clone(self);
-            let serve = move || mpi.wait_for("", Rouser::Background, || mpi.stopping.load(Relaxed).then_some(()));
-            let thread = std::thread::Builder::new().name("railmpi-progress".into()).spawn(serve);
-            *self.progress_thread.lock() =
-                Some(thread.map_err(|cause| btl::Error::os("start the progress thread", cause))?);
-        }
-        Ok(())
+        Ok(self.start_progress_thread()?)
     }
 
     /// The launcher's barrier.
@@ -185,7 +174,7 @@ impl Mpi {
         let done = || self.launcher.lock().fence_done().map(|done| done.then_some(())).transpose();
         match (doorbell, polling) {
             (None, _) => self.wait_for(call, Rouser::Clock, done),
-            // A peer that is through already may send, but its card cannot be fetched for the answer yet.
+            // A peer that is through already may send, but its modex cannot be fetched for the answer yet.
             (Some(doorbell), Polling::LauncherOnly) => loop {
                 if let Some(result) = done() {
                     return result;
@@ -197,9 +186,9 @@ impl Mpi {
             },
             (Some(doorbell), Polling::RailsToo) => {
                 let doorbell = std::os::fd::AsFd::as_fd(&doorbell);
-                self.sleepers.watch(doorbell)?;
+                self.driver.doorbells().watch(doorbell)?;
                 let result = self.wait_for(call, Rouser::Background, done);
-                self.sleepers.unwatch(doorbell);
+                self.driver.doorbells().unwatch(doorbell);
                 result
             }
         }
@@ -208,14 +197,16 @@ impl Mpi {
     /// Notes that processes have come to this host or have left, and decides anew whether to yield.
     pub(crate) fn count_neighbours(&self, change: i32) {
         let ranks = self.neighbours.fetch_add(change as u32, Relaxed).wrapping_add(change as u32);
-        let outnumbered = || ranks > 1 && host::usable_cores().is_none_or(|cores| ranks > cores);
-        self.crowded.store(self.settings.tristate(&params::YIELD).unwrap_or_else(outnumbered), Relaxed);
-        self.engine().set_crowded(self.is_crowded());
+        let ranks_per_core =
+            if ranks > 1 { host::usable_cores().map_or(2, |cores| ranks.div_ceil(cores.max(1))) } else { 1 };
+        self.driver
+            .set_oversubscribed(self.settings.tristate(&params::YIELD).unwrap_or(ranks_per_core > 1), ranks_per_core);
     }
 
+    /// The engine, for setting up and for reports. Requests and progress are the driver's.
     #[inline(always)]
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.crowded.load(Relaxed)
+    pub(crate) fn engine(&self) -> EngineGuard<'_> {
+        self.driver.engine()
     }
 
     /// Whether processes of one host may share memory, which the choice of transports decides.

@@ -26,9 +26,11 @@ pub(super) static SLEEP_AFTER: Param = Param::new(
 
 pub(super) static PROGRESS_THREAD: Param = Param::new(
     "mpi_progress_thread",
-    Kind::Switch,
-    "false",
-    "Whether a thread advances transfers, nonblocking collectives and windows while the program computes.",
+    Kind::Tristate,
+    "auto",
+    "Whether a thread advances transfers, nonblocking collectives, windows and new connections while the program \
+     computes. With auto it steps in once the program has been outside MPI for a millisecond. With true it always \
+     works, and the program pays for a lock in every call.",
 );
 
 pub(super) static HANG_REPORT: Param = Param::new(

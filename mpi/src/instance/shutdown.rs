@@ -3,8 +3,6 @@
 //! A rank first lets its sends leave, and then keeps polling until all ranks have come as far. After that nobody needs
 //! anything from anybody, so the rails may close in any order.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use railmpi_runtime::tell;
 
 use super::{Polling, params};
@@ -13,17 +11,13 @@ use crate::{Mpi, Result};
 impl Mpi {
     /// Waits until all that has been sent has left this process.
     pub fn drain(&self, call: &'static str) {
-        self.wait_for(call, crate::progress::Rouser::Clock, || self.engine().is_drained().then_some(()));
+        self.wait_for(call, crate::driver::Rouser::Clock, || self.engine().is_drained().then_some(()));
     }
 
     /// Ends this process's part in the job. It returns once all ranks have called it.
     pub fn shut_down(&self) -> Result<()> {
         const CALL: &str = "MPI_Finalize";
-        self.stopping.store(true, Relaxed);
-        self.stir();
-        if let Some(thread) = self.progress_thread.lock().take() {
-            thread.join().expect("the progress thread does not panic");
-        }
+        self.stop_progress_thread();
         if self.settings.switch(&params::SHOW_UNMATCHED) {
             self.progress();
             for message in self.wait_state(CALL, usize::MAX).unmatched {

@@ -114,7 +114,7 @@ impl Mpi {
         };
         for rail in rails {
             if !known.contains(&(plugin.name, rail.caps().port.clone())) {
-                self.engine().add_rail(rail).map_or(Ok(()), |doorbell| self.sleepers.watch(doorbell))?;
+                self.engine().add_rail(rail).map_or(Ok(()), |doorbell| self.driver.doorbells().watch(doorbell))?;
             }
         }
         Ok(true)

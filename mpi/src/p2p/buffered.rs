@@ -5,8 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use railmpi_datatype::Buffer;
 
-use crate::progress::{InFlight, Rouser};
-use crate::{Comm, Mpi, Rank, Request, Result, SendMode, Status, Tag, bail, ensure};
+use crate::driver::{InFlight, Rouser};
+use crate::owned::Owned;
+use crate::{Comm, Mpi, Rank, Request, Result, Status, Tag, bail, ensure};
 
 #[derive(Default)]
 struct Space {
@@ -70,18 +71,14 @@ impl SendBuffer {
         if comm.destination(to, tag)?.is_none() {
             return Ok(());
         }
-        let (buffer, mpi, len) = (Arc::clone(self), Arc::clone(comm.mpi()), data.len());
+        let (buffer, len) = (Arc::clone(self), data.len());
         let serial = self.reserve(len).or_else(|_| {
-            mpi.progress();
+            comm.mpi().progress();
             self.reserve(len)
         })?;
-        let mut copy = data.to_vec();
-        // SAFETY: the task keeps the copy until the send is complete.
-        let sending = comm.start_send(unsafe { Buffer::bytes(copy.as_mut_ptr(), len) }, to, tag, SendMode::Standard);
-        let sending = sending.inspect_err(|_| self.free(serial, len))?;
+        let sending = Owned::send(comm, data.to_vec(), to, tag).inspect_err(|_| self.free(serial, len))?;
         let finish = async move {
-            sending.completion(&mpi).await;
-            drop(copy);
+            sending.await;
             buffer.free(serial, len);
         };
         comm.mpi().spawn(finish).detach();

@@ -4,15 +4,16 @@ mod buffered;
 mod partitioned;
 
 use std::sync::Arc;
-use std::task::Poll;
 
 use railmpi_datatype::Buffer;
-use railmpi_pml::{ANY, Mode, RequestId, Selector, Started};
+use railmpi_pml::{ANY, Caller, ContextId, Engine, Mode, RequestId, Selector, Started};
 
 pub use buffered::SendBuffer;
 pub use partitioned::Partitioned;
 
-use crate::comm::Traffic;
+use crate::comm::Owner;
+use crate::driver::InEngine;
+use crate::owned::Owned;
 use crate::{Comm, Mpi, Persistent, Rank, Request, Result, Status, Tag, ensure};
 
 /// When a send is complete. A ready send is a standard one.
@@ -37,16 +38,15 @@ impl Message {
         self.0.as_ref().map_or(Status::NULL, |message| message.summary().into())
     }
 
-    /// The number of its context, unless it is [`Message::NULL`].
-    pub fn context(&self) -> Option<u32> {
+    /// Its context, unless it is [`Message::NULL`].
+    pub fn context(&self) -> Option<ContextId> {
         self.0.as_ref().map(railmpi_pml::Message::context)
     }
 
     /// Starts its receive.
     pub fn start_recv(self, mpi: &Mpi, into: Buffer) -> Request {
-        self.0.map_or(Request::Complete(Status::NULL), |message| {
-            Request::Message(mpi.engine().recv_message(message, into))
-        })
+        self.0
+            .map_or(Request::Complete(Status::NULL), |message| Request::Message(mpi.driver.recv_message(message, into)))
     }
 }
 
@@ -64,141 +64,118 @@ impl Comm {
         Ok((from == Rank::ANY || self.checked(from)?.is_some()).then_some(Selector { source: from.0, tag: tag.0 }))
     }
 
+    /// The fast path of a standard eager send of one run of bytes. With `None` nothing has happened.
     #[inline(always)]
-    fn try_run(&self, bytes: &[u8], to: Rank, tag: Tag, mode: Mode) -> Option<Option<RequestId>> {
+    fn try_run(&self, bytes: &[u8], to: Rank, tag: Tag, caller: Caller) -> Option<Started> {
         let to = Some(to.0 as u32 as usize).filter(|&to| to < self.peer_count() && tag.0 >= 0)?;
-        let ((peer, envelope), mut engine) = (self.address(to, tag.0), self.mpi().unshared_engine()?);
-        let started = engine.send_run(self.context(Traffic::Program), peer, envelope, bytes, mode)?;
-        if mode.attended {
-            engine.end_burst();
-        }
-        Some(if let Started::Pending(id) = started { Some(id) } else { None })
+        self.mpi().driver.send_run(self.context(Owner::Program), self.address(to, tag.0), bytes, caller)
     }
 
-    /// The short way of [`Comm::send`], for a standard eager send of one run of bytes. With `None` nothing has happened.
+    /// The fast path of [`Comm::send`]. With `None` nothing has happened.
     #[inline(always)]
     pub fn send_run(&self, bytes: &[u8], to: Rank, tag: Tag) -> Option<Result<()>> {
-        Some(self.try_run(bytes, to, tag, Mode::BLOCKING)?.map_or(Ok(()), |id| self.finish_send(id, "MPI_Send")))
+        Some(self.finish_send(self.try_run(bytes, to, tag, Caller::Waits)?, "MPI_Send"))
     }
 
     /// The same for [`Comm::start_send`]. A send that is not complete at once gives its request.
     #[inline(always)]
     pub fn start_send_run(&self, bytes: &[u8], to: Rank, tag: Tag) -> Option<Option<RequestId>> {
-        self.try_run(bytes, to, tag, Mode::NONBLOCKING)
+        Some(if let Started::Pending(id) = self.try_run(bytes, to, tag, Caller::Leaves)? { Some(id) } else { None })
     }
 
-    /// The short way of [`Comm::start_recv`], for one run of bytes when no message waits. With `None` nothing has happened.
-    ///
-    /// # Safety
-    /// The bytes must stay valid until the receive is complete.
+    /// The fast path of [`Comm::start_recv`], in which `into` makes the buffer. With `None` nothing has happened.
     #[inline(always)]
-    pub unsafe fn post_recv(&self, into: *mut [u8], from: Rank, tag: Tag) -> Option<RequestId> {
+    pub fn post_recv(&self, into: impl FnOnce() -> Buffer, from: Rank, tag: Tag) -> Option<RequestId> {
         let valid = tag.0 >= ANY && (from == Rank::ANY || (from.0 as u32 as usize) < self.peer_count());
         let wanted = valid.then_some(Selector { source: from.0, tag: tag.0 })?;
-        // SAFETY: the caller vouches for the bytes.
-        let into = || unsafe { Buffer::bytes(into.cast(), into.len()) };
-        self.mpi().unshared_engine()?.post(self.context(Traffic::Program), wanted, into)
+        Some(self.mpi().driver.recv(self.context(Owner::Program), wanted, into))
+    }
+
+    #[inline(always)]
+    fn begin_send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode, caller: Caller) -> Result<Started> {
+        let bytes = data.as_bytes().filter(|_| mode == SendMode::Standard);
+        let mode = Mode { synchronous: mode == SendMode::Synchronous, caller };
+        bytes
+            .and_then(|bytes| self.try_run(bytes, to, tag, caller))
+            .map_or_else(|| self.begin_any(data, to, tag, mode), Ok)
+    }
+
+    fn begin_any(&self, data: Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<Started> {
+        let Some(to) = self.destination(to, tag)? else { return Ok(Started::Done) };
+        Ok(self.mpi().driver.send(self.context(Owner::Program), self.address(to, tag.0), data, mode)?)
+    }
+
+    #[inline(always)]
+    fn finish_send(&self, started: Started, call: &'static str) -> Result<()> {
+        if let Started::Pending(id) = started { self.await_send(id, call) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn await_send(&self, id: RequestId, call: &'static str) -> Result<()> {
+        self.mpi().wait_message(call, id).checked().map(drop)
     }
 
     /// Sends a message.
     #[inline(always)]
     pub fn send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<()> {
-        let base = data.contiguous().filter(|_| !data.is_empty() && mode == SendMode::Standard);
-        // SAFETY: the buffer vouches for its bytes.
-        let bytes = base.map(|base| unsafe { std::slice::from_raw_parts(base, data.len()) });
-        bytes.and_then(|bytes| self.send_run(bytes, to, tag)).unwrap_or_else(|| self.send_any(data, to, tag, mode))
-    }
-
-    fn send_any(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<()> {
-        let Some(to) = self.destination(to, tag)? else { return Ok(()) };
-        let (mpi, (peer, envelope)) = (self.mpi(), self.address(to, tag.0));
-        let mode = Mode { synchronous: mode == SendMode::Synchronous, attended: true };
-        let mut engine = mpi.engine();
-        match engine.send(self.context(Traffic::Program), peer, envelope, data, mode)? {
-            Started::Done => {
-                engine.end_burst();
-                Ok(())
-            }
-            Started::Pending(id) => {
-                drop(engine);
-                self.finish_send(id, if mode.synchronous { "MPI_Ssend" } else { "MPI_Send" })
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn finish_send(&self, id: RequestId, call: &'static str) -> Result<()> {
-        self.mpi().wait_message(call, id).checked().map(drop)
+        let call = if mode == SendMode::Synchronous { "MPI_Ssend" } else { "MPI_Send" };
+        self.finish_send(self.begin_send(data, to, tag, mode, Caller::Waits)?, call)
     }
 
     /// Starts a send.
     #[inline(always)]
     pub fn start_send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<Request> {
-        let Some(to) = self.destination(to, tag)? else { return Ok(Started::Done.into()) };
-        let (peer, envelope) = self.address(to, tag.0);
-        let mode = Mode { synchronous: mode == SendMode::Synchronous, attended: false };
-        Ok(self.mpi().engine().send(self.context(Traffic::Program), peer, envelope, data, mode)?.into())
+        self.begin_send(data, to, tag, mode, Caller::Leaves).map(Request::from)
     }
 
     /// Receives a message. A failure after the match is in the status.
     #[inline(always)]
     pub fn recv(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Status> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Status::NULL) };
-        Ok(match into.contiguous().map(|base| (base, into.len())) {
-            Some((base, len)) => {
-                // SAFETY: the buffer vouches for its bytes.
-                self.mpi().receive(self.context(Traffic::Program), wanted, || unsafe { Buffer::bytes(base, len) })
-            }
-            None => self.recv_scattered(into, wanted),
-        })
-    }
-
-    #[inline(never)]
-    fn recv_scattered(&self, into: Buffer, wanted: Selector) -> Status {
-        let mut engine = self.mpi().engine();
-        let id = engine.recv(self.context(Traffic::Program), wanted, into);
-        self.mpi().finish("MPI_Recv", engine, id).into()
+        Ok(self.mpi().wait_message("MPI_Recv", self.mpi().driver.recv(self.context(Owner::Program), wanted, || into)))
     }
 
     /// Starts a receive.
     #[inline(always)]
     pub fn start_recv(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Request> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Request::Complete(Status::NULL)) };
-        Ok(Request::Message(self.mpi().engine().recv(self.context(Traffic::Program), wanted, into)))
+        Ok(Request::Message(self.mpi().driver.recv(self.context(Owner::Program), wanted, || into)))
     }
 
-    /// Starts a send and a receive. Neither is started unless both can be.
-    fn start_both(&self, send: (Buffer, Rank, Tag), recv: (Buffer, Rank, Tag)) -> Result<[Request; 2]> {
-        self.selector(recv.1, recv.2)?;
-        Ok([self.start_send(send.0, send.1, send.2, SendMode::Standard)?, self.start_recv(recv.0, recv.1, recv.2)?])
-    }
-
-    /// Sends and receives at the same time.
+    /// Sends and receives at the same time. Neither is started unless both can be.
     pub fn exchange(&self, send: (Buffer, Rank, Tag), recv: (Buffer, Rank, Tag)) -> Result<Status> {
-        let [sent, received] = self.start_both(send, recv)?.map(|request| request.wait(self.mpi(), "MPI_Sendrecv"));
-        sent.checked().map(|_| received)
+        const CALL: &str = "MPI_Sendrecv";
+        self.selector(recv.1, recv.2)?;
+        let sending = self.begin_send(send.0, send.1, send.2, SendMode::Standard, Caller::Waits)?;
+        let received = self.start_recv(recv.0, recv.1, recv.2)?.wait(self.mpi(), CALL);
+        self.finish_send(sending, CALL).map(|()| received)
     }
 
     /// Starts that.
     pub fn start_exchange(&self, send: (Buffer, Rank, Tag), recv: (Buffer, Rank, Tag)) -> Result<Request> {
-        Ok(self.both_of(self.start_both(send, recv)?, Vec::new()))
+        self.selector(recv.1, recv.2)?;
+        let (sending, mpi) = (self.start_send(send.0, send.1, send.2, SendMode::Standard)?, Arc::clone(self.mpi()));
+        self.along_with(async move { sending.completion(&mpi).await }, recv)
     }
 
     /// Starts sending what a buffer holds now, and receiving into it.
     pub fn start_replace(&self, (data, to, send_tag): (Buffer, Rank, Tag), from: Rank, tag: Tag) -> Result<Request> {
-        let mut copy = data.to_vec();
-        // SAFETY: the request keeps the copy until the send is complete.
-        let copied = unsafe { Buffer::bytes(copy.as_mut_ptr(), copy.len()) };
-        Ok(self.both_of(self.start_both((copied, to, send_tag), (data, from, tag))?, copy))
+        self.selector(from, tag)?;
+        let sending = Owned::send(self, data.to_vec(), to, send_tag)?;
+        self.along_with(async move { sending.await.0 }, (data, from, tag))
     }
 
-    fn both_of(&self, [sending, receiving]: [Request; 2], kept: Vec<u8>) -> Request {
-        let mpi = Arc::clone(self.mpi());
-        self.mpi().request(async move {
-            let (sent, received) = (sending.completion(&mpi).await, receiving.completion(&mpi).await);
-            drop(kept);
+    /// Starts a receive whose request also waits for a send.
+    fn along_with(
+        &self,
+        sending: impl Future<Output = Status> + Send + 'static,
+        recv: (Buffer, Rank, Tag),
+    ) -> Result<Request> {
+        let (receiving, mpi) = (self.start_recv(recv.0, recv.1, recv.2)?, Arc::clone(self.mpi()));
+        Ok(self.mpi().request(async move {
+            let (sent, received) = (sending.await, receiving.completion(&mpi).await);
             if sent.error.is_some() { sent } else { received }
-        })
+        }))
     }
 
     /// Prepares a send that can be started again and again.
@@ -216,23 +193,17 @@ impl Comm {
     }
 
     /// Looks for a message, and waits for one if `call` names the wait.
-    fn search<T>(&self, call: Option<&'static str>, look: impl FnMut() -> Option<T>) -> Option<T> {
-        self.mpi().end_burst();
-        match call {
-            Some(call) => Some(self.mpi().wait(call, look)),
-            None => self.mpi().test(look),
-        }
-    }
-
+    #[inline(always)]
     fn find(&self, from: Rank, tag: Tag, call: Option<&'static str>) -> Result<Option<Status>> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Some(Status::NULL)) };
-        Ok(self.search(call, || self.mpi().engine().probe(self.context(Traffic::Program), wanted)).map(Status::from))
+        let goal = InEngine::<_>(|engine: &mut Engine| engine.probe(self.context(Owner::Program), wanted));
+        Ok(self.mpi().drive(self.mpi().persistence(call), goal).map(Status::from))
     }
 
     fn take(&self, from: Rank, tag: Tag, call: Option<&'static str>) -> Result<Option<Message>> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Some(Message::NULL)) };
-        let claimed = self.search(call, || self.mpi().engine().claim(self.context(Traffic::Program), wanted));
-        Ok(claimed.map(|message| Message(Some(message))))
+        let goal = InEngine::<_>(|engine: &mut Engine| engine.claim(self.context(Owner::Program), wanted));
+        Ok(self.mpi().drive(self.mpi().persistence(call), goal).map(|message| Message(Some(message))))
     }
 
     /// Waits for a message that a receive would get.
@@ -252,16 +223,8 @@ impl Comm {
 
     /// The same within a task, for a message from any rank.
     pub(crate) async fn next_message(&self, tag: Tag) -> Message {
-        let (context, wanted) = (self.context(Traffic::Program), Selector { source: ANY, tag: tag.0 });
-        let claim = |task: &mut std::task::Context<'_>| {
-            let mut engine = self.mpi().engine();
-            let claimed = engine.claim(context, wanted);
-            if claimed.is_none() {
-                engine.wake_on_arrival(context, task.waker());
-            }
-            claimed.map_or(Poll::Pending, Poll::Ready)
-        };
-        Message(Some(std::future::poll_fn(claim).await))
+        let (context, wanted) = (self.context(Owner::Program), Selector { source: ANY, tag: tag.0 });
+        Message(Some(std::future::poll_fn(|task| self.mpi().driver.poll_claim(context, wanted, task)).await))
     }
 
     /// The same, if there is one now.

@@ -10,8 +10,9 @@ use std::sync::Arc;
 
 use railmpi_datatype::Buffer;
 
-use crate::comm::Lane;
-use crate::progress::Signal;
+use crate::comm::TrafficClass;
+use crate::driver::Signal;
+use crate::owned::Owned;
 use crate::{Comm, Rank, Request, Result, Status, Tag, ensure};
 
 /// Partitions are grouped until a piece has this many bytes, and there are no more pieces than this.
@@ -96,15 +97,14 @@ impl Partitioned {
     fn share_plan(&self, peer: usize, own: Option<Plan>) {
         let (comm, tag, shared) = (Arc::clone(&self.comm), self.tag.0, Arc::clone(&self.plan));
         let share = async move {
-            let (team, mut plan) = (comm.team(Lane::PLANS, tag), own.unwrap_or_default());
-            // SAFETY: the plan outlives the message, which is awaited.
-            let bytes = unsafe { Buffer::bytes((&raw mut plan).cast(), size_of::<Plan>()) };
-            let message = match own {
-                Some(_) => team.start_send(peer, bytes).into(),
-                None => Request::Message(team.start_recv(peer, bytes)),
+            let (channel, bytes) =
+                (comm.channel(TrafficClass::PLANS, tag), bytemuck::bytes_of(&own.unwrap_or_default()).into());
+            let start = |bytes| match own {
+                Some(_) => Ok(channel.start_send(peer, bytes).into()),
+                None => Ok(Request::Message(channel.start_recv(peer, bytes))),
             };
-            message.completion(team.mpi).await;
-            shared.update(|shared| *shared = Some(plan));
+            let (_, bytes) = Owned::start(comm.mpi(), bytes, start).expect("it always starts").await;
+            shared.update(|shared| *shared = Some(bytemuck::pod_read_unaligned(&bytes)));
         };
         self.comm.mpi().spawn(share).detach();
     }
@@ -120,11 +120,12 @@ impl Partitioned {
     }
 
     fn start_piece(&self, plan: Plan, piece: usize, round: &mut Round) {
-        let team = self.comm.team(Lane::PIECES, plan.first_tag.wrapping_add(piece as u32) as i32 & i32::MAX);
+        let channel =
+            self.comm.channel(TrafficClass::PIECES, plan.first_tag.wrapping_add(piece as u32) as i32 & i32::MAX);
         round.messages[piece] = Some(match (self.peer, self.role) {
             (None, _) => Request::Done,
-            (Some(peer), Role::Sender) => team.start_send(peer, plan.cut(&self.buffer, piece)).into(),
-            (Some(peer), Role::Receiver) => Request::Message(team.start_recv(peer, plan.cut(&self.buffer, piece))),
+            (Some(peer), Role::Sender) => channel.start_send(peer, plan.cut(&self.buffer, piece)).into(),
+            (Some(peer), Role::Receiver) => Request::Message(channel.start_recv(peer, plan.cut(&self.buffer, piece))),
         });
         round.unstarted -= 1;
     }

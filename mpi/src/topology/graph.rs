@@ -91,7 +91,8 @@ impl Comm {
                 list.push([other, weight, outgoing]);
             }
         }
-        let mine = self.collectively("MPI_Dist_graph_create", async |teams| teams.local.deal(lists).await)?.concat();
+        let mine =
+            self.collectively("MPI_Dist_graph_create", async |channels| channels.local.deal(lists).await)?.concat();
         let column =
             |outgoing, field: usize| mine.iter().filter(|edge| edge[2] == outgoing).map(|edge| edge[field]).collect();
         self.create_adjacent_graph(DistGraph {

@@ -104,7 +104,7 @@ impl Operation {
 
 impl Window {
     /// Where a run of a target's bytes is, if it is mapped here and may be accessed now. This and
-    /// [`Window::fetch_mapped`] are short ways; with `None`, [`Window::start`] does the work or finds the error.
+    /// [`Window::fetch_mapped`] are fast paths; with `None`, [`Window::start`] does the work or finds the error.
     #[inline(always)]
     pub fn mapped_run(&self, rank: Rank, displacement: i64, len: usize) -> Option<*mut u8> {
         let target = self.core.targets.get(rank.0 as usize)?;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Window;
 use super::order::{COMPLETED, GRANT, Order, POSTED};
-use crate::progress::Rouser;
+use crate::driver::Rouser;
 use crate::{Group, Rank, Request, Result, Tag, bail, ensure};
 
 /// Who may hold a target's lock at the same time.

@@ -28,7 +28,7 @@ pub use epoch::{Assertions, LockKind};
 use self::epoch::Epochs;
 use self::memory::{Control, Memory, Span};
 use self::remote::Link;
-use crate::progress::Task;
+use crate::driver::Task;
 use crate::{Class, Comm, Error, Info, Rank, Result, bail, ensure};
 
 const HINTS: [(&str, &str); 7] = [
@@ -57,7 +57,7 @@ pub enum Flavor {
 /// What each rank tells the others when a window is made.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable, Serialize, Deserialize)]
 #[repr(C)]
-struct Offer {
+struct Description {
     host: u64,
     size: u64,
     unit: u64,
@@ -97,16 +97,16 @@ pub struct Window {
 }
 
 /// Where each rank of a host lies in its mapping, after the control words, and the size of it all.
-fn lay_out(offers: &[Offer], host: u64, packed: bool) -> (Vec<Option<usize>>, usize) {
-    let mut end = (offers.len() * size_of::<Control>()).next_multiple_of(4096);
-    let place = |offer: &Offer| {
-        (offer.host == host).then(|| {
-            let start = if packed { end } else { end.next_multiple_of(offer.alignment as usize) };
-            end = start.saturating_add(offer.size as usize).min(1 << 60);
+fn lay_out(parts: &[Description], host: u64, packed: bool) -> (Vec<Option<usize>>, usize) {
+    let mut end = (parts.len() * size_of::<Control>()).next_multiple_of(4096);
+    let place = |part: &Description| {
+        (part.host == host).then(|| {
+            let start = if packed { end } else { end.next_multiple_of(part.alignment as usize) };
+            end = start.saturating_add(part.size as usize).min(1 << 60);
             start
         })
     };
-    (offers.iter().map(place).collect(), end)
+    (parts.iter().map(place).collect(), end)
 }
 
 impl Window {
@@ -132,19 +132,19 @@ impl Window {
         comm.set_name("a window");
         let asked = hints.get("mpi_minimum_memory_alignment").and_then(|bytes| bytes.parse().ok());
         let alignment = asked.filter(|bytes: &u64| bytes.is_power_of_two()).unwrap_or(0).clamp(128, 4096);
-        let mine = Offer { host: host::identity(), size: given.len() as u64, unit: unit as u64, alignment };
-        let offers = comm.collectively(CALL, async |teams| teams.local.gather_all(mine).await)?;
-        let (mut places, mut storage) = (vec![None; offers.len()], None);
+        let mine = Description { host: host::identity(), size: given.len() as u64, unit: unit as u64, alignment };
+        let parts = comm.collectively(CALL, async |channels| channels.local.gather_all(mine).await)?;
+        let (mut places, mut storage) = (vec![None; parts.len()], None);
         if let Flavor::Allocate | Flavor::Shared = flavor {
             (places, storage) =
-                Self::allocate_storage(&comm, flavor, &offers).map(|(places, storage)| (places, Some(storage)))?;
+                Self::allocate_storage(&comm, flavor, &parts).map(|(places, storage)| (places, Some(storage)))?;
         }
         let private = Box::<Control>::default();
         // SAFETY: the core keeps the mapping and the private words as long as the targets, and zero is their start.
         let locate = |rank: usize| unsafe {
             match storage.as_ref().zip(places[rank]) {
                 Some((storage, place)) => Some((
-                    Span::new(storage.base().add(place), offers[rank].size as usize),
+                    Span::new(storage.base().add(place), parts[rank].size as usize),
                     &*storage.base().cast::<Control>().add(rank),
                 )),
                 None => (rank == me).then(|| (given, &*std::ptr::from_ref(&*private))),
@@ -154,8 +154,8 @@ impl Window {
         let (exposed, links) = Link::establish(&comm, own, all_mapped || flavor == Flavor::Dynamic)?;
         let target = |(rank, link)| Target {
             mapped: locate(rank),
-            size: offers[rank].size as usize,
-            unit: offers[rank].unit as usize,
+            size: parts[rank].size as usize,
+            unit: parts[rank].unit as usize,
             link,
         };
         let core = Arc::new(Core {
@@ -167,7 +167,7 @@ impl Window {
         });
         Ok(Self {
             server: Mutex::new((!all_mapped).then(|| core.comm.mpi().spawn(Arc::clone(&core).serve()))),
-            epochs: Epochs::new(offers.len()),
+            epochs: Epochs::new(parts.len()),
             exposed: exposed.into(),
             hints: hints.clone().into(),
             core,
@@ -177,25 +177,31 @@ impl Window {
     }
 
     /// One mapping for the ranks of each host, or else one for each rank.
-    fn allocate_storage(comm: &Comm, flavor: Flavor, offers: &[Offer]) -> Result<(Vec<Option<usize>>, SharedMemory)> {
+    fn allocate_storage(
+        comm: &Comm,
+        flavor: Flavor,
+        parts: &[Description],
+    ) -> Result<(Vec<Option<usize>>, SharedMemory)> {
         let (me, shared) = (comm.rank(), flavor == Flavor::Shared);
-        let (mut places, len) = lay_out(offers, offers[me].host, shared);
+        let (mut places, len) = lay_out(parts, parts[me].host, shared);
         let leader = places.iter().position(Option::is_some).expect("this rank is on its host");
         ensure!(
             !shared || places.iter().all(Option::is_some),
             RmaShared,
             "the ranks of a shared window are on different hosts"
         );
-        comm.collectively("MPI_Win_allocate", async |teams| {
-            if let Some(storage) = teams.local.share_memory(leader, len, shared || comm.mpi().shares_memory()).await? {
+        comm.collectively("MPI_Win_allocate", async |channels| {
+            if let Some(storage) =
+                channels.local.share_memory(leader, len, shared || comm.mpi().shares_memory()).await?
+            {
                 return Ok((places, storage));
             }
-            let mut alone = offers.to_vec();
+            let mut alone = parts.to_vec();
             alone[me].host = !alone[me].host;
             let len;
             (places, len) = lay_out(&alone, alone[me].host, false);
             let storage = SharedMemory::create(len).map_err(|cause| Error::new(Class::NoMem, cause));
-            teams.local.agree(storage.as_ref().map(drop).map_err(Error::clone)).await?;
+            channels.local.agree(storage.as_ref().map(drop).map_err(Error::clone)).await?;
             ensure!(!shared, RmaShared, "the ranks cannot map each other's memory; they may be in separate containers");
             let mut storage = storage?;
             storage.stop_sharing();

@@ -11,8 +11,8 @@ use railmpi_pml::{Exposed, OneSided};
 use super::memory::Span;
 use super::order::{Action, DATA, Elements, MOST_INLINE, ORDER, Order, REPLY};
 use super::{Core, Operation};
-use crate::comm::Traffic;
-use crate::progress::InFlight;
+use crate::comm::Owner;
+use crate::driver::InFlight;
 use crate::{Comm, Rank, Request, Result, SendMode, Status, Tag, ensure};
 
 /// What is under way to one target.
@@ -37,7 +37,7 @@ impl Link {
         }
         // SAFETY: the memory is valid until the window is freed, which conceals it.
         let exposed = comm.mpi().engine().expose(&unsafe { Buffer::bytes(own.base(), own.len()) });
-        let keys = comm.collectively("MPI_Win_create", async |teams| teams.local.share(&exposed.keys()).await)?;
+        let keys = comm.collectively("MPI_Win_create", async |channels| channels.local.share(&exposed.keys()).await)?;
         Ok((exposed, keys.into_iter().map(|keys| Self { keys, ..Self::default() }).collect()))
     }
 }
@@ -100,7 +100,7 @@ impl Core {
         };
         let remote = Remote { address: address + offset, key };
         Ok(Some(Request::Message(engine.one_sided(
-            self.comm.context(Traffic::Library),
+            self.comm.context(Owner::Library),
             peer,
             kind,
             local.clone(),
@@ -168,7 +168,7 @@ impl Core {
         let answer = unsafe { Buffer::bytes(byte.as_mut_ptr(), 1) };
         self.flush_locally(rank).await;
         // With threads, another flush that has taken the mark may not have finished yet.
-        let threaded = self.comm.mpi().engine.is_shared();
+        let threaded = self.comm.mpi().driver.is_shared();
         let take = |mark: &AtomicBool| if threaded { mark.load(Relaxed) } else { mark.swap(false, Relaxed) };
         if take(&link.has_written)
             && let Some(read) = self.start_rdma(rank, OneSided::Get, &answer, 0)?

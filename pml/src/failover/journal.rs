@@ -56,9 +56,7 @@ impl Journal {
     ) -> Sent {
         self.record(head, |bodies| {
             btl.send_packed(to, head, len, &mut |room| {
-                pack(room);
-                // SAFETY: `pack` has written every byte.
-                bodies.extend_from_slice(unsafe { room.assume_init_ref() });
+                bodies.extend_from_slice(crate::rdma::packed(room, pack));
             })
         })
     }

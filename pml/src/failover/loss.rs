@@ -61,13 +61,13 @@ impl Engine {
             let lanes = &mut self.state.lanes;
             let traffic = std::mem::take(&mut lanes[id].traffic);
             lanes[dead].traffic.absorb(&traffic);
-            lanes[id].has_queued = true;
+            lanes[id].backlog.has_had_frames = true;
             (lanes[id].rail, lanes[id].endpoint) = (lanes[heir].rail, lanes[heir].endpoint);
             // What the old carrier held is in the journal.
             self.state.drained(id);
         }
         self.close_lane(dead);
         self.state.lanes.call_for_upkeep(id);
-        self.state.redo_transfers(dead, heir);
+        self.state.redo_chunks(dead, heir);
     }
 }

@@ -128,7 +128,7 @@ impl State {
             }
             (Some(Kind::Receipt), _) => bond.journal.acknowledge(number)?,
             (Some(Kind::Lost), _) => return Ok(Verdict::Lost { rail: number as usize, far_rail: head.1 as u16 }),
-            (Some(Kind::Landed), _) if number == wire::BY_PUT => return self.on_frame(id, head, body),
+            (Some(Kind::PutDone), _) if number == wire::BY_PUT => return self.on_frame(id, head, body),
             (_, None) => return self.on_frame(id, head, body),
             (_, Some(next)) => {
                 *next += 1;

@@ -38,12 +38,6 @@ impl<T> List<T> {
     }
 
     #[inline(always)]
-    pub fn oldest(&self) -> Option<(Selector, &T)> {
-        let node = self.nodes.get(self.oldest as usize)?;
-        Some((node.selector, node.value.as_ref()?))
-    }
-
-    #[inline(always)]
     pub fn push(&mut self, selector: Selector, value: T) -> u32 {
         let node = Node { older: self.youngest, younger: NONE, selector, value: Some(value) };
         let mut place = self.free;

@@ -57,23 +57,27 @@ impl Selector {
     }
 }
 
+/// What senders call a [`Context`] of a receiver.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ContextId(pub u32);
+
 /// A space of messages that match only each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Context {
-    number: u32,
+    id: ContextId,
     slot: u32,
 }
 
 impl Context {
     /// What senders must put into their envelopes.
-    pub fn number(self) -> u32 {
-        self.number
+    pub fn id(self) -> ContextId {
+        self.id
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Queues {
-    pub number: u32,
+    pub id: ContextId,
     pub posted: Posted<RequestId>,
     pub unexpected: Unexpected<Message>,
     /// Whether the context only lives on until its posted receives are matched.
@@ -83,25 +87,25 @@ pub(crate) struct Queues {
 #[derive(Default)]
 pub(crate) struct Contexts {
     queues: Slab<Queues>,
-    slots: FxHashMap<u32, u32>,
+    slots: FxHashMap<ContextId, u32>,
     /// The context of the last arrival.
     recent: Option<Context>,
 }
 
 impl Contexts {
-    pub fn open(&mut self, number: u32) -> Context {
-        let slot = self.queues.insert(Queues { number, ..Queues::default() }) as u32;
-        assert!(self.slots.insert(number, slot).is_none(), "the context is open already");
-        Context { number, slot }
+    pub fn open(&mut self, id: ContextId) -> Context {
+        let slot = self.queues.insert(Queues { id, ..Queues::default() }) as u32;
+        assert!(self.slots.insert(id, slot).is_none(), "the context is open already");
+        Context { id, slot }
     }
 
-    pub fn is_open(&self, number: u32) -> bool {
-        self.slots.contains_key(&number)
+    pub fn is_open(&self, id: ContextId) -> bool {
+        self.slots.contains_key(&id)
     }
 
-    pub fn remove(&mut self, number: u32) {
+    pub fn remove(&mut self, id: ContextId) {
         self.recent = None;
-        if let Some(slot) = self.slots.remove(&number) {
+        if let Some(slot) = self.slots.remove(&id) {
             self.queues.remove(slot as usize);
         }
     }
@@ -112,10 +116,10 @@ impl Contexts {
     }
 
     #[inline(always)]
-    pub fn find(&mut self, number: u32) -> Option<&mut Queues> {
+    pub fn find(&mut self, id: ContextId) -> Option<&mut Queues> {
         let context = match self.recent {
-            Some(recent) if recent.number == number => recent,
-            _ => *self.recent.insert(Context { number, slot: *self.slots.get(&number)? }),
+            Some(recent) if recent.id == id => recent,
+            _ => *self.recent.insert(Context { id, slot: *self.slots.get(&id)? }),
         };
         Some(self.of(context))
     }

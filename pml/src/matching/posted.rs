@@ -53,17 +53,6 @@ impl<T> Posted<T> {
         !self.indexed && self.list.has_room()
     }
 
-    /// The oldest receive, unless there is an index.
-    #[inline(always)]
-    pub(crate) fn next_in_line(&self) -> Option<(Selector, &T)> {
-        self.list.oldest().filter(|_| !self.indexed)
-    }
-
-    #[inline(always)]
-    pub(crate) fn remove_next_in_line(&mut self) {
-        self.list.pop_if(|_| true);
-    }
-
     #[inline(never)]
     fn file(&mut self, wanted: Selector, place: u32) {
         let filing = self.filing.get_or_insert_default();

@@ -45,8 +45,13 @@ impl<T> Unexpected<T> {
     }
 
     /// The place of the message that a receive would take.
+    #[inline(always)]
+    fn find(&mut self, wanted: Selector) -> Option<u32> {
+        if self.count() == 0 { None } else { self.search(wanted) }
+    }
+
     #[inline(never)]
-    pub(crate) fn find(&mut self, wanted: Selector) -> Option<u32> {
+    fn search(&mut self, wanted: Selector) -> Option<u32> {
         let class = wanted.class();
         if self.indexed & 1 << class == 0 {
             let found = self.list.scan(|label| wanted.accepts(label));
@@ -60,12 +65,7 @@ impl<T> Unexpected<T> {
     }
 
     #[inline(always)]
-    pub(crate) fn value(&self, place: u32) -> &T {
-        self.list.value(place)
-    }
-
-    #[inline(always)]
-    pub(crate) fn remove(&mut self, place: u32) -> T {
+    fn remove(&mut self, place: u32) -> T {
         let (label, message) = self.list.remove(place);
         self.each_index(|index, _| index.remove(label, place));
         if self.list.len() == 0 {
@@ -75,12 +75,13 @@ impl<T> Unexpected<T> {
     }
 
     /// The message that a receive would take.
+    #[inline(always)]
     pub fn peek(&mut self, wanted: Selector) -> Option<&T> {
         self.find(wanted).map(|place| self.list.value(place))
     }
 
     /// Removes the message that a receive takes.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, wanted: Selector) -> Option<T> {
         self.find(wanted).map(|place| self.remove(place))
     }

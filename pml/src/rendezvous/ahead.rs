@@ -1,16 +1,17 @@
-//! Sending a payload right behind its offer, which saves the round trip of asking for it.
+//! Sending a payload right behind its RTS, which saves the round trip of asking for it.
 //!
-//! A receiver that keeps having its receives posted in time, and would pull the payload through frames anyway, says so.
+//! A receiver that keeps having its receives posted in time, and would ask for the payload as frames anyway, says so.
 //! Where it then turns out not to be ready, it drops those frames and asks as usual, so nothing is ever buffered.
 
 use crate::RequestId;
 use crate::engine::State;
-use crate::lane::{Debt, LaneId, Op};
-use crate::wire::{Kind, Malformed, Offer};
+use crate::lane::{LaneId, Op};
+use crate::request::Debt;
+use crate::wire::{Kind, Malformed, Rts};
 
 /// Beyond this length the round trip hardly counts, and a dropped payload costs much.
-const LONGEST: usize = 128 << 10;
-/// How many offers in a row must have found their receive.
+pub(super) const LONGEST: usize = 128 << 10;
+/// How many RTS frames in a row must have found their receive.
 const STREAK: u8 = 4;
 
 /// What a lane knows about it, in both directions.
@@ -18,7 +19,7 @@ const STREAK: u8 = 4;
 pub(crate) struct Ahead {
     /// One bit for each power of two of the lengths that the peer wants ahead.
     wanted: u32,
-    /// How many of the peer's offers in a row have found their receive.
+    /// How many of the peer's RTS frames in a row have found their receive.
     streak: u8,
     /// The peer's send whose frames are being taken, and their receive.
     pub taking: Option<(u64, RequestId)>,
@@ -35,35 +36,34 @@ impl Ahead {
     }
 }
 
-/// The frames that follow an offer with [`Offer::AHEAD`].
+/// The frames that follow an RTS with [`Rts::AHEAD`].
 pub(crate) fn frames(send: RequestId, len: usize) -> Op {
     Op::Stream { send, kind: Kind::Ahead, target: send.0, bytes: 0..len }
 }
 
 impl State {
-    /// Decides about the frames behind an offer that has just arrived, and leaves its flag set only if they are taken.
-    pub(crate) fn screen_offer(&mut self, lane: LaneId, offer: &mut Offer, receive: Option<RequestId>) {
+    /// Decides about the frames behind an RTS that has just arrived, and leaves its flag set only if they are taken.
+    pub(crate) fn screen_rts(&mut self, lane: LaneId, rts: &mut Rts, receive: Option<RequestId>) {
         let ahead = &mut self.lanes[lane].ahead;
         ahead.streak = receive.map_or(0, |_| STREAK.min(ahead.streak + 1));
-        if !offer.has(Offer::AHEAD) {
+        if !rts.has(Rts::AHEAD) {
             return;
         }
         if let Some(request) = receive.map(|id| self.requests.get(id))
-            && (1..=request.buffer.len() as u64).contains(&offer.len)
+            && (1..=request.buffer.len() as u64).contains(&rts.len)
         {
-            // One more for the answer, which may come only after the frames.
-            (request.owed, ahead.taking) = (offer.len + 1, Some((offer.send, request.id)));
+            ahead.taking = Some((rts.send, request.id));
         } else {
-            self.tell_wish(lane, offer, false);
-            offer.flags &= !Offer::AHEAD;
+            self.tell_wish(lane, rts, false);
+            rts.flags &= !Rts::AHEAD;
         }
     }
 
-    /// Tells the sender of an offer if it should do otherwise next time.
-    pub(super) fn tell_wish(&mut self, id: LaneId, offer: &Offer, by_frames: bool) {
-        let (lane, len) = (&self.lanes[id], offer.len as usize);
+    /// Tells the sender of an RTS if it should do otherwise next time.
+    pub(super) fn tell_wish(&mut self, id: LaneId, rts: &Rts, by_frames: bool) {
+        let (lane, len) = (&self.lanes[id], rts.len as usize);
         let wanted = by_frames && lane.ahead.streak == STREAK && (lane.eager_limit + 1..=LONGEST).contains(&len);
-        if wanted != offer.has(Offer::AHEAD) {
+        if wanted != rts.has(Rts::AHEAD) && !rts.has(Rts::UNATTENDED) {
             self.lanes.control(id, Kind::Wish, len.checked_ilog2().unwrap_or(0).into(), wanted.into());
         }
     }
@@ -72,7 +72,7 @@ impl State {
         if let Some((_, receive)) = self.lanes[lane].ahead.taking.filter(|taking| taking.0 == send)
             && self.store(lane, receive, offset, bytes)?
         {
-            self.pay(Debt { request: receive, amount: bytes.len() as u64 });
+            self.pay(Debt::bytes(receive, bytes.len()));
         }
         Ok(())
     }

@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use railmpi_btl_api::Features;
 
+use super::ahead;
 use crate::Engine;
 use crate::lane::LaneId;
 use crate::params::Protocol;
-use crate::wire::Offer;
+use crate::wire::Rts;
 
 /// The first needs nothing of the sender, and so is the one to begin with.
 const CANDIDATES: [Protocol; 4] = [Protocol::Get, Protocol::Copy, Protocol::Split, Protocol::Uncached];
@@ -102,7 +103,7 @@ pub(crate) struct Chooser {
     /// One for each power of two.
     contests: Vec<Contest>,
     /// Whether a sender cannot be expected to run at the same time.
-    pub crowded: bool,
+    pub oversubscribed: bool,
 }
 
 impl Chooser {
@@ -115,19 +116,31 @@ impl Chooser {
 
 impl Engine {
     /// Says whether ranks outnumber cores on this host.
-    pub fn set_crowded(&mut self, crowded: bool) {
-        self.chooser.crowded = crowded;
+    pub fn set_oversubscribed(&mut self, oversubscribed: bool) {
+        self.chooser.oversubscribed = oversubscribed;
     }
 
-    pub(super) fn choose(&mut self, lane: LaneId, offer: &Offer) -> Protocol {
+    pub(super) fn choose(&mut self, lane: LaneId, rts: &Rts) -> Protocol {
         let features = self.state.lanes[lane].features;
-        let get = offer.has(Offer::REGISTERED) && features.contains(Features::GET);
+        let get = rts.has(Rts::REGISTERED) && features.contains(Features::GET);
         let (put, by_processor) = (features.contains(Features::PUT), features.contains(Features::CPU_COPY));
         match self.state.config.protocol {
             Some(copy @ (Protocol::Copy | Protocol::Uncached)) => copy,
             Some(Protocol::Split) if get && put => Protocol::Split,
             Some(Protocol::Put) if put => Protocol::Put,
-            None if get && put && by_processor && !self.chooser.crowded => self.chooser.race(offer.len as usize),
+            None if get && put && by_processor && !self.chooser.oversubscribed => {
+                let unattended = rts.has(Rts::UNATTENDED);
+                if unattended && !self.state.takeover.trusts() {
+                    return Protocol::Get;
+                }
+                match self.chooser.race(rts.len as usize) {
+                    // A put that has been asked for cannot be taken back.
+                    Protocol::Split if unattended => Protocol::Get,
+                    protocol => protocol,
+                }
+            }
+            // A put that both processors must work for saves a copy, but frames can follow their RTS at once.
+            None if features.contains(Features::EMULATED_RDMA) && rts.len <= ahead::LONGEST as u64 => Protocol::Copy,
             _ if get => Protocol::Get,
             _ if put && !by_processor => Protocol::Put,
             _ => Protocol::Copy,

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use railmpi_btl_api::testkit::fabric::{Config, Fabric};
 use railmpi_btl_api::{Error, Features, Process, Scope, Settings, Setup, loopback};
-use railmpi_pml::{Completion, Context, Counters, Directory, Engine, Envelope, Identity, Mode, PARAMS};
+use railmpi_pml::{Completion, Context, ContextId, Counters, Directory, Engine, Envelope, Identity, Mode, PARAMS};
 use railmpi_pml::{PeerId, RequestId, Selector, Started};
 
 use crate::memory::Memory;
@@ -30,10 +30,10 @@ pub fn each_seed(test: fn(u64)) {
 }
 
 #[derive(Clone, Default)]
-struct Cards(Arc<Mutex<Vec<Vec<u8>>>>);
+struct Modexes(Arc<Mutex<Vec<Vec<u8>>>>);
 
-impl Directory for Cards {
-    fn card(&mut self, rank: u32) -> Result<Vec<u8>, Error> {
+impl Directory for Modexes {
+    fn modex(&mut self, rank: u32) -> Result<Vec<u8>, Error> {
         Ok(self.0.lock().unwrap()[rank as usize].clone())
     }
 }
@@ -52,27 +52,32 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(seed: u64, size: usize, rails: usize, config: Config, params: &[(&str, &str)]) -> Self {
-        let (fabric, cards, mut settings) = (Fabric::new(seed, config), Cards::default(), Settings::default());
+        let (fabric, modexes, mut settings) = (Fabric::new(seed, config), Modexes::default(), Settings::default());
         for (name, value) in params {
             settings.set(PARAMS.iter().find(|param| param.name == *name).unwrap(), value).unwrap();
         }
         let open = |rank| {
             let (me, controls) = (Process { job: 1, rank }, Arc::default());
             let identity = Identity { me, job_size: size as u32, host: "sim".into(), numa_node: None, warn: |_| {} };
-            let mut engine = Engine::new(identity, &settings, Box::new(cards.clone()));
+            let mut engine = Engine::new(identity, &settings, Box::new(modexes.clone()));
             let own = (loopback::PLUGIN.open)(&Setup::new(me, &settings, Scope::Process)).unwrap();
             for rail in (0..rails).map(|index| fabric.rail(me, index)).chain(own) {
                 engine.add_rail(Box::new(Tap::new(rail, &controls)));
             }
-            cards.0.lock().unwrap().push(engine.card().to_bytes());
-            Rank { contexts: std::array::from_fn(|number| engine.open_context(number as u32)), engine, controls }
+            modexes.0.lock().unwrap().push(engine.modex().to_bytes());
+            Rank {
+                contexts: std::array::from_fn(|number| engine.open_context(ContextId(number as u32))),
+                engine,
+                controls,
+            }
         };
         Self { ranks: (0..size as u32).map(open).collect(), fabric }
     }
 
     /// Starts a send from rank 0 to rank 1.
     pub fn send(&mut self, tag: i32, data: &mut Memory, mode: Mode) -> Option<RequestId> {
-        let (Rank { engine, contexts, .. }, envelope) = (&mut self.ranks[0], Envelope { context: 0, source: 0, tag });
+        let (Rank { engine, contexts, .. }, envelope) =
+            (&mut self.ranks[0], Envelope { context: ContextId(0), source: 0, tag });
         match engine.send(contexts[0], PeerId(1), envelope, data.buffer(), mode).unwrap() {
             Started::Done => None,
             Started::Pending(id) => Some(id),
@@ -82,7 +87,7 @@ impl Cluster {
     /// Starts a receive at rank 1.
     pub fn recv(&mut self, tag: i32, into: &mut Memory) -> RequestId {
         let Rank { engine, contexts, .. } = &mut self.ranks[1];
-        engine.recv(contexts[0], Selector { source: 0, tag }, into.buffer())
+        engine.recv(contexts[0], Selector { source: 0, tag }, || into.buffer())
     }
 
     pub fn step(&mut self) {

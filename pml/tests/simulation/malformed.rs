@@ -2,7 +2,7 @@
 
 use railmpi_btl_api::testkit::fabric::Config;
 use railmpi_btl_api::{Features, Header};
-use railmpi_pml::{Envelope, Mode, Outcome, PeerId};
+use railmpi_pml::{Caller, ContextId, Envelope, Mode, Outcome, PeerId};
 
 use crate::cluster::{Cluster, PROTOCOLS, each_seed};
 use crate::memory::Memory;
@@ -30,7 +30,7 @@ fn a_malformed_frame_fails_its_peer_and_says_why() {
 fn damage(rng: &mut fastrand::Rng, head: &mut Header, body: &mut Vec<u8>) {
     let len = body.len();
     match rng.u8(..40) {
-        0 => head.0 = head.0 & !0xff | rng.u64(..23),
+        0 => head.0 = head.0 & !0xff | rng.u64(..27),
         1 => head.0 ^= 1 << rng.u32(8..64),
         2 => head.0 ^= 1 << rng.u32(8..20),
         3 => head.1 ^= 1 << rng.u32(..3),
@@ -58,8 +58,8 @@ fn damaged_frames_never_panic_or_write_out_of_bounds() {
         for _ in 0..40 {
             let mut memory = Memory::blank(rng.usize(..2000) >> rng.u32(..6), rng.usize(1..3));
             if rng.bool() {
-                let (mode, sender) = (Mode { synchronous: rng.bool(), attended: true }, &mut cluster.ranks[0]);
-                let envelope = Envelope { context: 0, source: 0, tag: 0 };
+                let (mode, sender) = (Mode { synchronous: rng.bool(), caller: Caller::Waits }, &mut cluster.ranks[0]);
+                let envelope = Envelope { context: ContextId(0), source: 0, tag: 0 };
                 // Once the peer has failed, a send may be refused.
                 _ = sender.engine.send(sender.contexts[0], PeerId(1), envelope, memory.buffer(), mode);
             } else {

@@ -4,10 +4,13 @@
 
 use std::collections::VecDeque;
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use railmpi_btl_api::Header;
 use railmpi_btl_api::testkit::fabric::Config;
-use railmpi_pml::{ANY, Envelope, Message, Mode, Outcome, PeerId, Received, RequestId, Selector, Started, Summary};
+use railmpi_pml::{
+    ANY, Caller, ContextId, Effort, Envelope, Message, Mode, Outcome, PeerId, RequestId, Selector, Started, Summary,
+};
 
 use crate::cluster::{CONTEXTS, Cluster, PROTOCOLS, Rank, STEP_LIMIT, any_features, each_seed};
 use crate::memory::{Memory, payload};
@@ -15,7 +18,7 @@ use crate::model::{Entry, Matcher};
 
 // The frames that matching depends on, by the low byte of their header.
 const EAGER: u8 = 0;
-const OFFER: u8 = 2;
+const RTS: u8 = 2;
 const CANCEL: u8 = 12;
 
 struct Send {
@@ -47,6 +50,7 @@ struct Program {
     claimed: VecDeque<(usize, Message)>,
     /// The sends whose `Cancel` frame may be on its way. Each receiver gets at most one, so it needs no id.
     cancelling: Vec<usize>,
+    clock: Instant,
     tags: i32,
     /// The rails that are to die, each after so many steps.
     doomed: Vec<(usize, usize)>,
@@ -82,7 +86,19 @@ impl Program {
         }
         let (matchers, tags) = (cluster.ranks.iter().map(|_| Matcher::default()).collect(), rng.i32(1..8));
         let (sends, receives, claimed, cancelling) = Default::default();
-        Self { rng, cluster, matchers, arrivals, sends, receives, claimed, cancelling, tags, doomed }
+        Self {
+            rng,
+            cluster,
+            matchers,
+            arrivals,
+            sends,
+            receives,
+            claimed,
+            cancelling,
+            tags,
+            doomed,
+            clock: Instant::now(),
+        }
     }
 
     fn any_shape(&mut self) -> (usize, usize) {
@@ -111,13 +127,17 @@ impl Program {
         let (to, (len, stride), number) = (self.rng.usize(..self.matchers.len()), self.any_shape(), self.sends.len());
         let (context, source, tag) = (self.any_context(), from as i32, self.rng.i32(0..self.tags));
         let mut memory = Memory::holding(&payload(number, len), stride);
-        let mode = Mode { synchronous: self.rng.u8(..4) == 0, attended: self.rng.bool() };
+        let mode = Mode {
+            synchronous: self.rng.u8(..4) == 0,
+            caller: [Caller::Waits, Caller::WaitsSoon, Caller::Leaves][self.rng.usize(..3)],
+        };
         let (Rank { engine, contexts, .. }, envelope) =
-            (&mut self.cluster.ranks[from], Envelope { context: context as u32, source, tag });
+            (&mut self.cluster.ranks[from], Envelope { context: ContextId(context as u32), source, tag });
         let mut request = None;
         let (peer, bytes) = (PeerId(to as u32), payload(number, len));
-        let short = self.rng.bool().then(|| engine.send_run(contexts[0], peer, envelope, &bytes, mode)).flatten();
-        match short.unwrap_or_else(|| engine.send(contexts[0], peer, envelope, memory.buffer(), mode).unwrap()) {
+        let is_plain = !mode.synchronous && self.rng.bool();
+        let fast = is_plain.then(|| engine.send_run(contexts[0], peer, envelope, &bytes, mode.caller)).flatten();
+        match fast.unwrap_or_else(|| engine.send(contexts[0], peer, envelope, memory.buffer(), mode).unwrap()) {
             Started::Done => memory.wipe(),
             Started::Pending(id) if self.rng.u8(..10) == 0 => engine.detach(id),
             Started::Pending(id) => request = Some(id),
@@ -145,47 +165,20 @@ impl Program {
         let message = self.matchers[rank].claim(wish);
         self.matchers[rank].posted.extend(message.is_none().then_some(wish));
         self.receive(rank, message, |Rank { engine, contexts, .. }, into| {
-            let (context, into) = (contexts[wish.context], into.buffer());
-            engine
-                .post(context, wish.selector, || into.clone())
-                .unwrap_or_else(|| engine.recv(context, wish.selector, into))
+            engine.recv(contexts[wish.context], wish.selector, || into.buffer())
         });
     }
 
-    /// The short way of a wait for a rank's receives, from one of its oldest on.
-    fn collect_arrivals(&mut self, rank: usize) {
-        let pending = self.receives.iter().enumerate().filter(|(_, receive)| receive.rank == rank);
-        let pending = pending.filter_map(|(number, receive)| Some((number, receive.request?.short())));
-        let (awaited, mut done): (Vec<_>, _) = (pending.skip(self.rng.usize(..4) / 3).collect(), Vec::new());
-        let (shorts, polls) = (awaited.iter().map(|(_, short)| *short), self.rng.u32(1..20));
+    /// Polls as a wait does, which may take over from a sender that is not being stepped.
+    fn advance(&mut self, rank: usize) {
         let engine = &mut self.cluster.ranks[rank].engine;
-        let count = engine.collect_arrivals(shorts, polls, |index, summary| done.push((awaited[index].0, summary)));
-        assert_eq!(count, done.len());
-        done.iter().for_each(|(number, _)| self.receives[*number].request = None);
-        self.hear(rank);
-        done.into_iter().for_each(|(number, summary)| self.check_received(number, summary));
-    }
-
-    fn check_received(&mut self, receive: usize, summary: Summary) {
-        let number = self.receives[receive].message.expect("the matcher has a message for it too");
-        assert_eq!(summary, self.summary(number));
-        assert!(self.receives[receive].memory.holds(&payload(number, summary.len)));
-        self.receives[receive].memory.wipe();
-    }
-
-    /// The short way of a blocking receive, whose polls the matcher hears of only after the receive.
-    fn post_and_poll(&mut self, rank: usize, wish: Entry) {
-        let (message, polls) = (self.matchers[rank].claim(wish), self.rng.u32(..20));
-        self.matchers[rank].posted.extend(message.is_none().then_some(wish));
-        let mut memory = Memory::blank([self.any_shape().0, 3001][self.rng.usize(..2)], 1);
-        let (Rank { engine, contexts, .. }, into) = (&mut self.cluster.ranks[rank], memory.buffer());
-        let received = engine.recv_now(contexts[wish.context], wish.selector, || into.clone(), polls);
-        let request = if let Received::Pending(id) = received { Some(id) } else { None };
-        self.receives.push(Receive { rank, memory, request, detached: false, message });
-        self.hear(rank);
-        if let Received::Done(summary) = received {
-            self.check_received(wish.number, summary);
+        self.clock += Duration::from_micros(self.rng.u64(..100));
+        // The matcher can tell the outcome of only one cancellation at a time.
+        let events = if self.cancelling.is_empty() { self.rng.u32(1..5) } else { 1 };
+        if !engine.advance(Effort { polls: self.rng.u32(1..20), events }) {
+            engine.take_over(|| self.clock);
         }
+        self.hear(rank);
     }
 
     fn probe(&mut self, rank: usize) {
@@ -239,7 +232,7 @@ impl Program {
     fn hear(&mut self, rank: usize) {
         let (matcher, mut withdrawn) = (&mut self.matchers[rank], None);
         for head in self.arrivals.try_iter() {
-            if let EAGER..=OFFER = head.0 as u8 {
+            if let EAGER..=RTS = head.0 as u8 {
                 let is_next = |send: &&mut Send| {
                     (send.from, send.to) == ((head.1 >> 32) as usize, rank) && !send.arrived && !send.cancelled
                 };
@@ -297,7 +290,7 @@ impl Program {
                 roll if roll < sending => self.send(rank),
                 roll if roll < sending + receiving => {
                     let wish = self.any_wish(rank);
-                    if back > 2 { self.post(rank, wish) } else { self.post_and_poll(rank, wish) }
+                    self.post(rank, wish);
                 }
                 60..66 => self.probe(rank),
                 66..68 => self.receive_claimed(),
@@ -308,7 +301,7 @@ impl Program {
                     engine.retire_context(contexts[back]);
                     self.matchers[rank].retire(back);
                 }
-                73..80 => self.collect_arrivals(rank),
+                73..80 => self.advance(rank),
                 _ => (0..back).for_each(|_| self.step(rank)),
             }
         }

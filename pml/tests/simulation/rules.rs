@@ -1,8 +1,10 @@
 //! Single promises of the engine, each on the smallest cluster that shows it.
 
+use std::time::{Duration, Instant};
+
 use railmpi_btl_api::Features;
 use railmpi_btl_api::testkit::fabric::Config;
-use railmpi_pml::{ANY, Mode, Outcome, Selector};
+use railmpi_pml::{ANY, ContextId, Envelope, Mode, Outcome, PeerId, Selector, Started};
 
 use crate::cluster::{Cluster, PROTOCOLS};
 use crate::memory::{Memory, payload};
@@ -133,4 +135,54 @@ fn a_flood_stays_within_the_budget() {
     }
     sends.into_iter().for_each(|send| _ = cluster.wait(0, send));
     cluster.assert_nothing_is_left();
+}
+
+#[test]
+fn a_receive_finishes_while_the_nonblocking_sender_is_away() {
+    let features = Features::PUT | Features::GET | Features::CPU_COPY;
+    let (mut cluster, mut clock) =
+        (Cluster::new(1, 2, 1, Config { features, ..Config::default() }, &[]), Instant::now());
+    // So many that the contest tries every protocol.
+    for serial in 0..2000 {
+        let (mut data, mut into) = (Memory::holding(&payload(serial, 900), 1), Memory::blank(900, 1));
+        let (send, receive) = (cluster.send(0, &mut data, Mode::NONBLOCKING), cluster.recv(0, &mut into));
+        // The first message makes the connection, and later senders leave at any point.
+        (0..if serial == 0 { 1000 } else { serial % 7 }).for_each(|_| cluster.step());
+        let receiver = &mut cluster.ranks[1].engine;
+        let finishes = (0..10_000).any(|_| {
+            clock += Duration::from_micros(1);
+            _ = receiver.step() || receiver.take_over(|| clock);
+            receiver.collect(receive).is_some()
+        });
+        assert!(finishes && into.holds(&payload(serial, 900)), "message {serial}");
+        cluster.wait(0, send.unwrap());
+        cluster.until(|cluster| cluster.is_quiet());
+    }
+    cluster.assert_nothing_is_left();
+}
+
+#[test]
+fn eager_credit_follows_the_senders_that_are_busy_now() {
+    // Each of the 32 ranks begins with 64 bytes, and the reserve is enough for two busy ones.
+    let params = [("pml_eager_budget", "16K"), ("pml_eager_allowance", "1K")];
+    let mut cluster = Cluster::new(1, 32, 1, Config::default(), &params);
+    for source in (1..32).chain(1..4) {
+        let mut exchange = || {
+            let (mut data, mut into) = (Memory::holding(&payload(source, 100), 1), Memory::blank(100, 1));
+            let (sender, label) = (&mut cluster.ranks[source], Selector { source: source as i32, tag: 0 });
+            let envelope = Envelope { context: ContextId(0), source: label.source, tag: 0 };
+            let started = sender.engine.send(sender.contexts[0], PeerId(0), envelope, data.buffer(), Mode::BLOCKING);
+            let receiver = &mut cluster.ranks[0];
+            let receive = receiver.engine.recv(receiver.contexts[0], label, || into.buffer());
+            cluster.wait(0, receive);
+            if let Ok(Started::Pending(send)) = started {
+                cluster.wait(source, send);
+            }
+            cluster.until(|cluster| cluster.is_quiet());
+            assert!(into.holds(&payload(source, 100)));
+            cluster.ranks[source].engine.rail_use().map(|lane| lane.traffic.eager.count).sum::<u64>()
+        };
+        let eager: Vec<u64> = (0..25).map(|_| exchange()).collect();
+        assert_eq!(eager[24] - eager[4], 20, "rank {source} sent eagerly only {eager:?}");
+    }
 }

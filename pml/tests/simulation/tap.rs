@@ -10,7 +10,7 @@ use railmpi_btl_api::{Access, Btl, Caps, Endpoint, Error, Event, Frame, Header, 
 use railmpi_btl_api::{Rdma, Region, Sent, Sleep, Transfer};
 
 // The frames of a bond that have no number, by the low byte of their header.
-const LANDED: u8 = 7;
+const PUT_DONE: u8 = 7;
 const RESUME: u8 = 15;
 const LOST: u8 = 17;
 
@@ -42,7 +42,7 @@ pub struct Tap {
 fn is_repeat(head: Header, next: &mut Option<u64>, received: &mut u64) -> bool {
     match (head.0 as u8, head.0 >> 8, &mut *next) {
         (RESUME, first, _) => *next = Some(first),
-        (RESUME..=LOST, ..) | (LANDED, 0, _) | (.., None) => {}
+        (RESUME..=LOST, ..) | (PUT_DONE, 0, _) | (.., None) => {}
         (.., Some(next)) => {
             *next += 1;
             return std::mem::replace(received, (*received).max(*next)) >= *next;

@@ -1,4 +1,4 @@
-//! An engine with sends and receives under way, whose peers publish any card and send any frames.
+//! An engine with sends and receives under way, whose peers publish any modex and send any frames.
 
 #![no_main]
 
@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use railmpi_btl_api::{Endpoint, Error, Event, Features, Header, Process, Settings};
 use railmpi_fuzz::Guarded;
-use railmpi_pml::{ANY, Card, Directory, Engine, Envelope, Identity, Mode, PARAMS, PeerId, Selector, Started};
+use railmpi_pml::{Caller, ContextId, ANY, Modex, Directory, Engine, Envelope, Identity, Mode, PARAMS, PeerId, Selector, Started};
 use script::{Script, ScriptedRail};
 
 const PEERS: u32 = 2;
@@ -20,7 +20,7 @@ struct Input<'a> {
     two_rails: bool,
     steps: Vec<Step<'a>>,
     /// That of the second peer. The first has one like ours.
-    card: &'a [u8],
+    modex: &'a [u8],
 }
 
 #[derive(Debug, arbitrary::Arbitrary)]
@@ -50,31 +50,31 @@ impl Word {
     }
 }
 
-struct Cards(Arc<Mutex<Vec<Vec<u8>>>>);
+struct Modexes(Arc<Mutex<Vec<Vec<u8>>>>);
 
-impl Directory for Cards {
-    fn card(&mut self, rank: u32) -> Result<Vec<u8>, Error> {
+impl Directory for Modexes {
+    fn modex(&mut self, rank: u32) -> Result<Vec<u8>, Error> {
         Ok(self.0.lock().unwrap()[rank as usize].clone())
     }
 }
 
 fn engine(input: &Input<'_>, scripts: &[Arc<Mutex<Script>>]) -> Engine {
-    let (mut settings, cards) = (Settings::default(), Arc::default());
+    let (mut settings, modexes) = (Settings::default(), Arc::default());
     let protocol = ["auto", "copy", "uncached", "put", "get", "split"][usize::from(input.protocol) % 6];
     for (name, value) in [("pml_rendezvous_protocol", protocol), ("pml_eager_allowance", "100")] {
         settings.set(PARAMS.iter().find(|param| param.name == name).unwrap(), value).unwrap();
     }
     let me = Process { job: 1, rank: 0 };
     let identity = Identity { me, job_size: PEERS + 1, host: "here".into(), numa_node: None, warn: |_| {} };
-    let mut engine = Engine::new(identity, &settings, Box::new(Cards(Arc::clone(&cards))));
+    let mut engine = Engine::new(identity, &settings, Box::new(Modexes(Arc::clone(&modexes))));
     for script in scripts {
         engine.add_rail(Box::new(ScriptedRail::new(script, Features::from_bits_truncate(input.features.into()))));
     }
-    let ours = engine.card().to_bytes();
-    if let Ok(card) = Card::parse(input.card) {
-        assert_eq!(Card::parse(&card.to_bytes()).unwrap().to_bytes(), card.to_bytes());
+    let ours = engine.modex().to_bytes();
+    if let Ok(modex) = Modex::parse(input.modex) {
+        assert_eq!(Modex::parse(&modex.to_bytes()).unwrap().to_bytes(), modex.to_bytes());
     }
-    *cards.lock().unwrap() = vec![ours.clone(), ours, input.card.to_vec()];
+    *modexes.lock().unwrap() = vec![ours.clone(), ours, input.modex.to_vec()];
     engine
 }
 
@@ -83,7 +83,7 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     let script = |rail: bool| scripts[usize::from(rail) % scripts.len()].lock().unwrap();
     let (mut memories, mut requests) = (Vec::new(), Vec::new());
     let mut engine = engine(&input, &scripts);
-    let context = engine.open_context(0);
+    let context = engine.open_context(ContextId(0));
     let mut buffer = |len: u16| {
         // SAFETY: the engine is dropped before the memory.
         unsafe { memories.push_mut(Guarded::new(usize::from(len) % 5000)).buffer() }
@@ -97,14 +97,14 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
                 script(rail).deliver(Endpoint(peer.into()), head, body.collect());
             }
             Step::Send { peer, len, synchronous } => {
-                let (to, envelope) = (PeerId(1 + u32::from(peer)), Envelope { context: 0, source: 0, tag: 0 });
-                let started = engine.send(context, to, envelope, buffer(len), Mode { synchronous, attended: true });
+                let (to, envelope) = (PeerId(1 + u32::from(peer)), Envelope { context: ContextId(0), source: 0, tag: 0 });
+                let started = engine.send(context, to, envelope, buffer(len), Mode { synchronous, caller: Caller::Waits });
                 if let Ok(Started::Pending(id)) = started {
                     requests.push(id);
                 }
             }
             Step::Receive { len } => {
-                requests.push(engine.recv(context, Selector { source: ANY, tag: ANY }, buffer(len)))
+                requests.push(engine.recv(context, Selector { source: ANY, tag: ANY }, || buffer(len)))
             }
             Step::Cancel(which) => requests.get(usize::from(which)).into_iter().for_each(|id| engine.cancel(*id)),
             Step::Down { rail, peer } => {

@@ -3,11 +3,8 @@
 //! In a round each rank flushes its lanes with markers, and after a barrier looks whether it has taken on any work
 //! meanwhile. When no rank has, all that was sent has been handled, and has caused nothing more.
 
-use railmpi_collectives::{self as coll, Operands, Reduction};
-use railmpi_datatype::{Basic, Datatype, Op};
-
-use super::Rouser;
-use crate::comm::Form;
+use super::Form;
+use crate::driver::Rouser;
 use crate::{Comm, Mpi, Result};
 
 const CALL: &str = "MPIX_Quiesce";
@@ -16,7 +13,7 @@ impl Mpi {
     /// A mark that stays the same for as long as nothing happens, unless something is happening now.
     fn activity(&self) -> Option<(u64, u64)> {
         let engine = self.engine();
-        engine.is_drained().then(|| engine.activity()).zip(self.tasks.activity())
+        engine.is_drained().then(|| engine.activity()).zip(self.driver.task_activity())
     }
 }
 
@@ -41,12 +38,7 @@ impl Comm {
 
     /// Whether the flag is set on any rank. Its messages are too short to need credit, and so cause no other frame.
     fn anywhere(&self, flag: bool) -> Result<bool> {
-        let (mut flag, byte) = (u8::from(flag), Datatype::basic(Basic::Byte));
-        let any = Reduction::builtin(Op::Bor, byte).expect("bytes have a bitwise or");
-        // SAFETY: the flag outlives the collective.
-        let operands = unsafe { Operands::new(None, &raw mut flag, 1) };
-        let teams = self.teams(self.next_tag(Form::Blocking));
-        self.mpi().block_on(CALL, Rouser::Engine, coll::allreduce(&teams.local, &operands, &any))?;
-        Ok(flag != 0)
+        let channels = self.channels(self.next_tag(Form::Blocking));
+        self.mpi().block_on(CALL, Rouser::Engine, channels.local.is_anywhere(flag))
     }
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 /// The placement of a communicator's ranks, as seen from one of them.
 #[derive(Clone, Debug)]
-pub struct Layout {
-    crowded: bool,
+pub struct Placement {
+    oversubscribed: bool,
     /// The places of this host's ranks, when all ranks are sorted by host.
     local: Range<usize>,
     local_rank: usize,
@@ -23,9 +23,9 @@ struct Hosts {
     consecutive: bool,
 }
 
-impl Layout {
-    /// `hosts` names the host of each rank. `crowded` says whether any host has more ranks than cores.
-    pub fn new(hosts: impl Iterator<Item = u64>, rank: usize, crowded: bool) -> Self {
+impl Placement {
+    /// `hosts` names the host of each rank. `oversubscribed` says whether any host has more ranks than cores.
+    pub fn new(hosts: impl Iterator<Item = u64>, rank: usize, oversubscribed: bool) -> Self {
         let mut numbers = HashMap::new();
         let number = |host| {
             let next = numbers.len() as u32;
@@ -33,7 +33,7 @@ impl Layout {
         };
         let of_rank: Vec<u32> = hosts.map(number).collect();
         if numbers.len() <= 1 {
-            return Self::one_host(of_rank.len(), rank, crowded);
+            return Self::one_host(of_rank.len(), rank, oversubscribed);
         }
         let mut sorted: Vec<u32> = (0..of_rank.len() as u32).collect();
         sorted.sort_by_key(|&rank| of_rank[rank as usize]);
@@ -43,12 +43,12 @@ impl Layout {
         let local = starts[host]..starts[host + 1];
         let local_rank = sorted[local.clone()].partition_point(|&other| (other as usize) < rank);
         let hosts = Hosts { consecutive: of_rank.is_sorted(), of_rank, sorted, starts };
-        Self { crowded, local, local_rank, hosts: Some(Box::new(hosts)) }
+        Self { oversubscribed, local, local_rank, hosts: Some(Box::new(hosts)) }
     }
 
     /// All ranks on one host, in constant memory.
-    pub fn one_host(size: usize, rank: usize, crowded: bool) -> Self {
-        Self { crowded, local: 0..size, local_rank: rank, hosts: None }
+    pub fn one_host(size: usize, rank: usize, oversubscribed: bool) -> Self {
+        Self { oversubscribed, local: 0..size, local_rank: rank, hosts: None }
     }
 
     /// The ranks of this host, in rising order.
@@ -64,8 +64,8 @@ impl Layout {
 
     /// Whether any host has more ranks than cores.
     #[inline]
-    pub fn is_crowded(&self) -> bool {
-        self.crowded
+    pub fn is_oversubscribed(&self) -> bool {
+        self.oversubscribed
     }
 
     /// The number of hosts.

@@ -1,4 +1,4 @@
-//! The card that a process publishes: its host, and the address of each of its rails.
+//! A process's entry in the modex: its host, and the address of each of its rails.
 
 use railmpi_btl_api::{Btl, Error, Features};
 use serde::{Deserialize, Serialize};
@@ -19,12 +19,12 @@ pub(crate) struct Port {
 
 /// How to reach one process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Card {
+pub struct Modex {
     pub(crate) host: String,
     pub(crate) ports: Vec<Port>,
 }
 
-impl Card {
+impl Modex {
     pub(crate) fn new<'a>(host: &str, rails: impl Iterator<Item = &'a dyn Btl>) -> Self {
         let port = |rail: &dyn Btl| {
             let caps = rail.caps();
@@ -39,23 +39,23 @@ impl Card {
         Self { host: host.into(), ports: rails.map(port).collect() }
     }
 
-    /// The card as it is published.
+    /// The modex as it is published.
     pub fn to_bytes(&self) -> Vec<u8> {
         postcard::to_extend(self, DIALECT.to_vec()).expect("a vector takes any length")
     }
 
-    /// Reads a peer's card.
+    /// Reads a peer's modex.
     ///
     /// # Errors
     /// It is malformed, or comes from a process that cannot exchange frames with this one.
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
         let malformed = || Error::new("its address is malformed");
-        let (dialect, card) = bytes.split_first_chunk::<3>().ok_or_else(malformed)?;
+        let (dialect, modex) = bytes.split_first_chunk::<3>().ok_or_else(malformed)?;
         let differences = ["wire version (install one version of railmpi everywhere)", "byte order", "word size"];
         if let Some(which) = (0..DIALECT.len()).find(|&which| dialect[which] != DIALECT[which]) {
             return Err(Error::new(format!("it has another {}", differences[which])));
         }
-        postcard::from_bytes(card).map_err(|_| malformed())
+        postcard::from_bytes(modex).map_err(|_| malformed())
     }
 
     fn ports_of<'a>(&'a self, plugin: &'a str) -> impl Iterator<Item = (usize, &'a Port)> + Clone {
@@ -63,7 +63,7 @@ impl Card {
     }
 
     /// Which of our ports talks to which of the peer's. The peer arrives at the same pairs.
-    pub(crate) fn pairs<'a>(&'a self, peer: &'a Card, plugin: &'a str, reach: Reach) -> Vec<(usize, usize)> {
+    pub(crate) fn pairs<'a>(&'a self, peer: &'a Modex, plugin: &'a str, reach: Reach) -> Vec<(usize, usize)> {
         let (mine, theirs) = (self.ports_of(plugin), peer.ports_of(plugin));
         let together = |a: &Port, b: &Port| match reach {
             Reach::Subnet => a.subnet == b.subnet,
@@ -77,8 +77,8 @@ impl Card {
         mine.clone().filter_map(partner).collect()
     }
 
-    fn shares(&self, peer: &Card, port: &Port) -> bool {
-        [self, peer].iter().all(|card| card.ports_of(&port.plugin).any(|(_, other)| other.subnet == port.subnet))
+    fn shares(&self, peer: &Modex, port: &Port) -> bool {
+        [self, peer].iter().all(|modex| modex.ports_of(&port.plugin).any(|(_, other)| other.subnet == port.subnet))
     }
 
     pub(crate) fn port_names(&self) -> String {
@@ -102,7 +102,7 @@ pub(crate) enum Reach {
 mod tests {
     use super::*;
 
-    fn card(subnets: &[u128]) -> Card {
+    fn modex(subnets: &[u128]) -> Modex {
         let port = |&subnet| Port {
             plugin: "net".into(),
             name: String::new(),
@@ -110,11 +110,11 @@ mod tests {
             routed: subnet >= 100,
             address: Vec::new(),
         };
-        Card { host: String::new(), ports: subnets.iter().map(port).collect() }
+        Modex { host: String::new(), ports: subnets.iter().map(port).collect() }
     }
 
     fn pairs(mine: &[u128], theirs: &[u128], reach: Reach) -> Vec<(usize, usize)> {
-        card(mine).pairs(&card(theirs), "net", reach)
+        modex(mine).pairs(&modex(theirs), "net", reach)
     }
 
     #[test]
@@ -132,9 +132,9 @@ mod tests {
 
     #[test]
     fn another_byte_order_is_refused_by_name() {
-        let mut bytes = card(&[1]).to_bytes();
-        assert_eq!(Card::parse(&bytes).unwrap().ports.len(), 1);
+        let mut bytes = modex(&[1]).to_bytes();
+        assert_eq!(Modex::parse(&bytes).unwrap().ports.len(), 1);
         bytes[1] ^= 1;
-        assert_eq!(Card::parse(&bytes).unwrap_err().to_string(), "it has another byte order");
+        assert_eq!(Modex::parse(&bytes).unwrap_err().to_string(), "it has another byte order");
     }
 }

@@ -1,0 +1,9 @@
+//! The primitives that the flags are built from. The loom tests put loom's in their place.
+
+pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+/// A fence as far as a sleeper's second look is concerned. It costs nothing.
+#[inline(always)]
+pub fn light_fence() {
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+}

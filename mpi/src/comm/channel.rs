@@ -1,0 +1,195 @@
+//! The channel of one collective call: some ranks, a context of the library, and one tag.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use railmpi_collectives::{self as coll, Area, Channel, Placement, Tuning};
+use railmpi_datatype::Buffer;
+use railmpi_pml::{Caller, Context, Mode, RequestId, Selector, Started};
+
+use super::{Comm, Owner, Side};
+use crate::request::Awaited;
+use crate::{Class, Error, Group, Mpi};
+
+/// The forms of collective. Each has its own range of tags, since programs in wide use start a blocking and a
+/// nonblocking one in different orders on different ranks.
+#[derive(Clone, Copy)]
+pub(crate) enum Form {
+    Blocking,
+    Nonblocking,
+    Persistent,
+}
+
+const TAGS_PER_FORM: u32 = 1 << 29;
+
+/// Keeps kinds of library traffic on one context apart. It is added to the source field of an envelope.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TrafficClass(i32);
+
+impl TrafficClass {
+    /// Collectives among the ranks that the communicator's ranks refer to.
+    pub const PEERS: Self = Self(0);
+    /// Collectives within the local group of an intercommunicator.
+    const NEAR: Self = Self(1 << 29);
+    /// Between the leaders that make an intercommunicator.
+    pub const BRIDGE: Self = Self(2 << 29);
+    /// The plans of partitioned sends, and their pieces.
+    pub const PLANS: Self = Self(6 << 28);
+    pub const PIECES: Self = Self(7 << 28);
+}
+
+impl From<coll::Error> for Error {
+    fn from(cause: coll::Error) -> Self {
+        Self::new(if cause == coll::Error::Unreachable { Class::ProcAborted } else { Class::Truncate }, cause)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct CommChannel<'a> {
+    pub mpi: &'a Mpi,
+    pub(super) side: &'a Side,
+    pub(super) rank: usize,
+    pub(super) class: TrafficClass,
+    pub(super) context: Context,
+    pub(super) tag: i32,
+    pub(super) placement: &'a Placement,
+    pub(super) area: Option<&'a Area>,
+    pub(super) caller: Caller,
+}
+
+/// The channels of one collective call on any communicator.
+pub(crate) struct Channels<'a> {
+    pub local: CommChannel<'a>,
+    pub remote: Option<CommChannel<'a>>,
+}
+
+impl<'a> CommChannel<'a> {
+    #[inline]
+    pub fn start_send(&self, to: usize, data: Buffer) -> Started {
+        let address = self.side.address(to, Owner::Library, self.rank as i32 | self.class.0, self.tag);
+        let mode = Mode { synchronous: false, caller: self.caller };
+        let fast =
+            data.as_bytes().and_then(|bytes| self.mpi.driver.send_run(self.context, address, bytes, self.caller));
+        let started = fast.map_or_else(|| self.mpi.driver.send(self.context, address, data, mode), Ok);
+        // The other ranks would wait for ever, so this cannot be left to an error handler.
+        started.unwrap_or_else(|cause| self.mpi.fail(&cause))
+    }
+
+    #[inline]
+    pub fn start_recv(&self, from: usize, into: Buffer) -> RequestId {
+        self.mpi.driver.recv(self.context, Selector { source: from as i32 | self.class.0, tag: self.tag }, || into)
+    }
+}
+
+impl<'a> Channel for CommChannel<'a> {
+    type Request = Awaited<'a>;
+
+    #[inline]
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    #[inline]
+    fn size(&self) -> usize {
+        self.side.group.size()
+    }
+
+    #[inline(never)]
+    fn send(&self, to: usize, data: Buffer) -> Awaited<'a> {
+        Awaited::new(self.mpi, self.start_send(to, data))
+    }
+
+    #[inline(never)]
+    fn recv(&self, from: usize, into: Buffer) -> Awaited<'a> {
+        Awaited::new(self.mpi, Started::Pending(self.start_recv(from, into)))
+    }
+
+    #[inline]
+    fn placement(&self) -> &Placement {
+        self.placement
+    }
+
+    #[inline]
+    fn tuning(&self) -> &Tuning {
+        &self.mpi.tuning
+    }
+
+    #[inline]
+    fn area(&self) -> Option<&Area> {
+        self.area
+    }
+
+    fn wake(&self, rank: usize) {
+        let roused = self.mpi.engine().rouse(self.side.group.peer(rank));
+        roused.unwrap_or_else(|cause| self.mpi.fail(&cause));
+    }
+}
+
+impl Mpi {
+    /// Which members share a host, as far as each of them knows without asking.
+    pub(super) fn placement_of(&self, group: &Group, rank: usize, oversubscribed: bool) -> Placement {
+        let hosts = &self.job.hosts;
+        if *group != self.world_group() && group.peers().any(|peer| peer.0 >= self.job.size) {
+            Placement::new(0..group.size() as u64, rank, oversubscribed)
+        } else if hosts.count() == 1 {
+            Placement::one_host(group.size(), rank, oversubscribed || self.launched_oversubscribed)
+        } else {
+            Placement::new(group.peers().map(|peer| hosts.host_of(peer.0).into()), rank, oversubscribed)
+        }
+    }
+}
+
+impl Comm {
+    /// Ranks start collectives in one order, so counting them gives all the same tag.
+    #[inline(always)]
+    pub(crate) fn next_tag(&self, form: Form) -> i32 {
+        // No atomic addition is needed: a program must not start two collectives on one communicator at once.
+        let count = self.sequence[form as usize].load(Relaxed);
+        self.sequence[form as usize].store((count + 1) % TAGS_PER_FORM, Relaxed);
+        (form as u32 * TAGS_PER_FORM + count) as i32
+    }
+
+    /// A channel to the ranks that this communicator's ranks refer to.
+    #[inline(always)]
+    pub(crate) fn channel(&self, class: TrafficClass, tag: i32) -> CommChannel<'_> {
+        self.channel_with(
+            self.placement.get_or_init(|| self.mpi().placement_of(self.group(), self.rank, false)),
+            class,
+            tag,
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn channel_with<'a>(
+        &'a self,
+        placement: &'a Placement,
+        class: TrafficClass,
+        tag: i32,
+    ) -> CommChannel<'a> {
+        let context = self.context(Owner::Library);
+        let blocks = class == TrafficClass::BRIDGE || (class == TrafficClass::PEERS && (tag as u32) < TAGS_PER_FORM);
+        let caller = if blocks { Caller::WaitsSoon } else { Caller::Leaves };
+        CommChannel {
+            mpi: self.mpi(),
+            side: &self.peers,
+            rank: self.rank,
+            class,
+            context,
+            tag,
+            placement,
+            area: None,
+            caller,
+        }
+    }
+
+    /// The channels of a collective that uses messages alone.
+    #[inline(always)]
+    pub(crate) fn channels(&self, tag: i32) -> Channels<'_> {
+        let peers = self.channel(TrafficClass::PEERS, tag);
+        match &self.near {
+            None => Channels { local: peers, remote: None },
+            Some(side) => {
+                Channels { local: CommChannel { side, class: TrafficClass::NEAR, ..peers }, remote: Some(peers) }
+            }
+        }
+    }
+}

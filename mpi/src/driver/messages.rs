@@ -1,0 +1,121 @@
+//! The requests of single sends and receives: starting them, and asking about them.
+
+use std::task::{Context as TaskContext, Poll};
+
+use railmpi_btl_api::Error;
+use railmpi_datatype::Buffer;
+use railmpi_pml::{Caller, Completion, Context, ContextId, Engine, Envelope, Lookup, Message, Mode, PartialId};
+use railmpi_pml::{PeerId, RequestId, Selector, Started};
+
+use super::{Driver, EngineGuard, NO_WAKER};
+use crate::Status;
+
+/// The sends and receives of a process, for a caller that asks about many. No other call may be made while it exists.
+pub struct Messages<'a>(pub(crate) &'a mut Engine);
+
+impl Messages<'_> {
+    /// Finds one by a part of its id.
+    #[inline(always)]
+    pub fn look_up(&self, partial: PartialId) -> Lookup {
+        self.0.look_up(partial)
+    }
+
+    /// The context that it was started in.
+    #[inline(always)]
+    pub fn context_of(&self, id: RequestId) -> ContextId {
+        self.0.context_of(id)
+    }
+
+    /// Its status, if it is complete.
+    #[inline(always)]
+    pub fn peek(&self, id: RequestId) -> Option<Status> {
+        self.0.peek(id).map(Status::from)
+    }
+
+    /// The same, and its end.
+    #[inline(always)]
+    pub fn collect(&mut self, id: RequestId) -> Option<Status> {
+        self.0.collect(id).map(Status::from)
+    }
+}
+
+impl Driver {
+    /// The fast path of a standard send of one run of bytes. With `None` nothing has happened.
+    #[inline(always)]
+    pub fn send_run(
+        &self,
+        context: Context,
+        (to, envelope): (PeerId, Envelope),
+        bytes: &[u8],
+        caller: Caller,
+    ) -> Option<Started> {
+        let mut engine = EngineGuard { guard: self.lock.lock_as_owner()?, driver: self };
+        let started = engine.send_run(context, to, envelope, bytes, caller)?;
+        if caller == Caller::Waits {
+            engine.end_burst();
+        }
+        Some(started)
+    }
+
+    /// Starts any send.
+    #[inline]
+    pub fn send(
+        &self,
+        context: Context,
+        (to, envelope): (PeerId, Envelope),
+        data: Buffer,
+        mode: Mode,
+    ) -> Result<Started, Error> {
+        let mut engine = self.engine();
+        let started = engine.send(context, to, envelope, data, mode);
+        if mode.caller == Caller::Waits {
+            engine.end_burst();
+        }
+        started
+    }
+
+    /// Starts any receive. `into` makes its buffer.
+    #[inline(always)]
+    pub fn recv(&self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> RequestId {
+        self.engine().recv(context, wanted, into)
+    }
+
+    /// Starts the receive of a message that has been claimed.
+    pub fn recv_message(&self, message: Message, into: Buffer) -> RequestId {
+        self.engine().recv_message(message, into)
+    }
+
+    /// Takes a message out of matching, within a task.
+    pub fn poll_claim(&self, context: Context, wanted: Selector, task: &TaskContext<'_>) -> Poll<Message> {
+        let mut engine = self.engine();
+        let claimed = engine.claim(context, wanted);
+        if claimed.is_none() {
+            engine.wake_on_arrival(context, task.waker());
+        }
+        claimed.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Ends a request that is complete, and otherwise has the task woken when it is.
+    #[inline]
+    pub fn poll_request(&self, id: RequestId, task: &TaskContext<'_>) -> Poll<Completion> {
+        let mut engine = self.engine();
+        let done = engine.collect(id);
+        if done.is_none() && !std::ptr::eq(task.waker(), NO_WAKER) {
+            engine.wake_on_completion(id, task.waker());
+        }
+        done.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    #[inline(always)]
+    pub fn messages<T>(&self, ask: impl FnOnce(&mut Messages<'_>) -> T) -> T {
+        ask(&mut Messages(&mut self.engine()))
+    }
+
+    pub fn cancel(&self, id: RequestId) {
+        self.engine().cancel(id);
+    }
+
+    pub fn detach(&self, id: RequestId) {
+        self.engine().detach(id);
+    }
+}

@@ -1,0 +1,103 @@
+//! Getting the rest of a payload whose sender has stopped copying it, because it has gone back to computing.
+//!
+//! A nonblocking send that is asked for as frames stays incomplete until its receiver's FIN. So its buffer can still be
+//! read when the frames stop coming, wherever the rail can do that by itself.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::Purpose;
+use crate::request::Frames;
+use crate::{Engine, RequestId};
+
+/// How long the frames may pause.
+pub(crate) const PATIENCE: Duration = Duration::from_micros(50);
+/// The fewest and the most messages that are got at once after a sender was absent.
+const DISTRUST: (u32, u32) = (8, 4096);
+
+#[derive(Default)]
+pub(crate) struct Takeover {
+    /// The receives that could be taken over, oldest first. Some may have ended.
+    pub watched: VecDeque<RequestId>,
+    /// Since when none of their frames has come, if that has been looked at.
+    quiet_since: Option<Instant>,
+    /// How many of the next messages are got at once, and how many after the next absence.
+    distrust: u32,
+    penalty: u32,
+}
+
+impl Takeover {
+    pub fn note_frame(&mut self) {
+        self.quiet_since = None;
+    }
+
+    pub fn note_completion(&mut self, mut has_ended: impl FnMut(RequestId) -> bool) {
+        self.penalty /= 2;
+        while self.watched.pop_front_if(|oldest| has_ended(*oldest)).is_some() {}
+    }
+
+    /// Whether the sender of the next message is expected to be there.
+    pub fn trusts(&mut self) -> bool {
+        let trusts = self.distrust == 0;
+        self.distrust = self.distrust.saturating_sub(1);
+        trusts
+    }
+
+    fn is_due(&mut self, now: Instant) -> bool {
+        self.quiet_since.get_or_insert(now);
+        self.quiet_since.take_if(|since| now - *since >= PATIENCE).is_some()
+    }
+
+    fn note_absence(&mut self) {
+        self.penalty = (2 * self.penalty).clamp(DISTRUST.0, DISTRUST.1);
+        self.distrust = self.penalty;
+    }
+}
+
+impl Engine {
+    /// Takes over from senders that have paused, and says whether it has. It is for a caller with nothing else to do.
+    #[inline(always)]
+    pub fn take_over(&mut self, now: impl FnOnce() -> Instant) -> bool {
+        !self.state.takeover.watched.is_empty() && self.state.takeover.is_due(now()) && self.get_the_rest()
+    }
+
+    #[inline(never)]
+    fn get_the_rest(&mut self) -> bool {
+        let mut any = false;
+        while let Some(id) = self.state.takeover.watched.pop_front() {
+            let Some(request) = self.state.requests.unfinished(id).filter(|it| it.due.bytes != 0) else { continue };
+            // Frames come in order, so those that are missing are the last.
+            let rest = request.report.len.saturating_sub(request.due.bytes as usize)..request.report.len;
+            let chunk = self.state.chunks.add(id, request.bulk.lane, Purpose::Takeover, rest);
+            if self.start_get(chunk) {
+                (self.state.requests.get(id).bulk.frames, any) = (Frames::Dropped, true);
+            } else {
+                self.state.retire(chunk);
+            }
+        }
+        if any {
+            self.state.takeover.note_absence();
+        }
+        any
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sender_that_keeps_being_absent_is_asked_ever_more_rarely() {
+        let mut takeover = Takeover::default();
+        let asked = (0..1000).filter_map(|_| takeover.trusts().then(|| takeover.note_absence())).count();
+        assert_eq!(asked, 7);
+    }
+
+    #[test]
+    fn only_a_pause_with_no_frame_in_it_counts() {
+        let (mut takeover, start) = (Takeover::default(), Instant::now());
+        assert!(!takeover.is_due(start));
+        takeover.note_frame();
+        assert!(!takeover.is_due(start + PATIENCE) && takeover.is_due(start + 2 * PATIENCE));
+    }
+}

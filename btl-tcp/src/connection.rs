@@ -1,8 +1,8 @@
 //! Making and ending connections.
 //!
 //! No frame is written before the call is welcomed, so a call can be dropped without loss. When two calls cross, that
-//! of the lower process stands. Waiting for the welcome has no limit, since the peer may be computing. Nor has waiting for
-//! its accept queue to have room, as long as its host answers the sentinel.
+//! of the lower process stands. Waiting for the welcome has no limit, since the peer may be computing. Nor has waiting
+//! for its accept queue to have room, as long as its host answers the sentinel.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
@@ -175,11 +175,8 @@ impl Rail {
                     let waited = greeter.since.elapsed();
                     self.keep_dialing(index, waited);
                 }
-                // The kernel has given up while this rank was computing, and nobody has seen why.
-                Err(Errno::TIMEDOUT) if peer.sentinel.as_ref().is_none_or(|it| it.silence() < self.patience) => {
-                    self.redial(index)
-                }
-                Err(Errno::PIPE | Errno::CONNRESET) => self.redial(index),
+                // The kernel gives up only while this rank computes, and then the sentinel has yet to judge.
+                Err(Errno::PIPE | Errno::CONNRESET | Errno::TIMEDOUT) => self.redial(index),
                 Err(error) => self.unreachable(index, error.into()),
             },
             Link::Calling(greeter) => match greeter.hear() {

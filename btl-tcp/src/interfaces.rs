@@ -123,7 +123,7 @@ impl Interface {
         caps
     }
 
-    /// A port on which nobody listens, and the socket that keeps it so. Within a range it is the last, which is not kept.
+    /// A port on which nobody listens, and the socket that keeps it so. In a range it is the last, and is not kept.
     pub fn closed_port(&self, settings: &Settings) -> Result<(Option<Socket>, u16), Error> {
         if let (1.., last) = port_range(settings) {
             return Ok((None, last));

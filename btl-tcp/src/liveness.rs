@@ -2,8 +2,8 @@
 //!
 //! Keepalive tests a connection that has nothing to send. One that has cannot be judged by its own timers, which back
 //! off for minutes behind a full window, and neither can a call, which a full accept queue drops in silence. So while
-//! either waits, a *sentinel* knocks on a closed port of the peer, whose kernel refuses at once however busy the peer is.
-//! Only where a firewall swallows the knocks does the sentinel call the peer's own port too.
+//! either waits, a *sentinel* knocks on a closed port of the peer, whose kernel refuses at once however busy the peer
+//! is. Only where a firewall swallows the knocks does the sentinel call the peer's own port too.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
@@ -133,9 +133,9 @@ impl Rail {
                 continue;
             };
             let sentinel = peer.sentinel.get_or_insert_with(|| Sentinel::new(now));
-            // A rank that has been computing has not looked, and must not take that for the peer's silence.
-            if now - self.paths_tested > 2 * SUSPICION {
-                *sentinel = Sentinel::new(now);
+            // A rank that has been computing has not yet had the chance to try the peer's own port.
+            if is_connected && now - self.paths_tested > 2 * SUSPICION && sentinel.call.is_none() {
+                sentinel.since = now;
             }
             let has_timed_out = sentinel.look(own, address, limit, is_connected);
             let is_overdue = limit.is_some_and(|limit| sentinel.silence() + SUSPICION + 2 * PERIOD > limit);

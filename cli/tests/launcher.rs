@@ -48,11 +48,11 @@ fn long_values_can_be_looked_up_during_a_later_fence() {
     assert_clean(job(&[MPIEXEC, "-n", "4"], |launcher| {
         let value = |rank: u32| vec![rank as u8; rank as usize * 1800];
         assert!(launcher.job().size == 4 && launcher.job().hosts.ranks_on(0) * launcher.job().hosts.count() == 4);
-        launcher.publish("card", &value(launcher.job().me.rank)).unwrap();
+        launcher.publish("modex", &value(launcher.job().me.rank)).unwrap();
         launcher.start_fence().unwrap();
         await_fence(launcher);
         launcher.start_fence().unwrap();
-        (0..4).for_each(|rank| assert_eq!(launcher.lookup(rank, "card").unwrap(), value(rank)));
+        (0..4).for_each(|rank| assert_eq!(launcher.lookup(rank, "modex").unwrap(), value(rank)));
         await_fence(launcher);
     }));
 }

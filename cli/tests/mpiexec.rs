@@ -179,7 +179,7 @@ fn a_process_that_a_rank_leaves_behind_in_silence_does_not_keep_the_job() {
 
 #[test]
 fn a_reader_that_has_stalled_does_not_keep_sigterm_from_ending_the_job() {
-    let mut child = start("-n 2", "yes");
+    let mut child = start("", "trap 'seq 999999; exit 143' TERM; yes");
     first_line(&mut child);
     Command::new("kill").arg(child.id().to_string()).status().unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(143));

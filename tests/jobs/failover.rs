@@ -43,6 +43,14 @@ fn a_peer_that_does_not_read_is_no_dead_rail() {
 }
 
 #[test]
+fn nor_is_it_where_a_firewall_swallows_the_knocks() {
+    let rules = "add table ip t; add chain ip t c { type filter hook output priority 0; }; \
+                 add rule ip t c tcp flags & rst == rst drop";
+    disturbed(&format!("for h in h1 h2; do ip netns exec $h nft '{rules}'; done; touch pause; sleep 9; rm pause"))
+        .clean();
+}
+
+#[test]
 fn a_rail_that_dies_behind_a_full_window_is_noticed() {
     let outcome = disturbed("touch pause; sleep 4; ip link set h2-0 nomaster; sleep 1; rm pause");
     assert!(outcome.code == Some(0) && outcome.stderr.contains("rail eth0"), "{outcome:#?}");

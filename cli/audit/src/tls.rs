@@ -136,8 +136,8 @@ unsafe fn system_call(number: usize, [a, b, c, d]: [usize; 4]) -> isize {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: this is the kernel's calling convention.
     unsafe {
-        core::arch::asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d,
-            lateout("rcx") _, lateout("r11") _, options(nostack));
+        core::arch::asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c,
+            in("r10") d, lateout("rcx") _, lateout("r11") _, options(nostack));
     }
     #[cfg(target_arch = "aarch64")]
     // SAFETY: this is the kernel's calling convention.

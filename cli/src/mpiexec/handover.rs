@@ -1,4 +1,5 @@
-//! `--launcher hydra` and `--launcher prrte`: translates the flags, and becomes that launcher.
+//! `--launcher hydra` and `--launcher prrte`: translates the flags, and becomes that launcher. `--launcher slurm`
+//! outside an allocation becomes `salloc`, which runs `mpiexec` again.
 //!
 //! Variables reach the ranks through `env`, which means the same under both.
 
@@ -17,6 +18,7 @@ use super::hosts::allocation::in_path;
 use super::hosts::placement::Walk;
 use super::options::{Launcher, Options, Program};
 use super::protocol::{App, Variables};
+use super::tree::starter;
 
 /// Returns only if the launcher cannot run.
 pub fn run(options: &Options, programs: &[Program]) -> Result<Infallible> {
@@ -29,6 +31,20 @@ pub fn run(options: &Options, programs: &[Program]) -> Result<Infallible> {
     let mut command = Command::new(&path);
     if is_hydra { for_hydra(&mut command, options, programs) } else { for_prrte(&mut command, options, programs) }?;
     Err(command.exec()).with_context(|| format!("cannot run {}", path.display()))
+}
+
+/// Returns only if `salloc` cannot run. `args` are ours.
+pub fn allocate(options: &Options, programs: &[Program], args: &[OsString]) -> Result<Infallible> {
+    let (mut command, hosts) = (Command::new("salloc"), hosts(options, programs));
+    let total = programs.iter().map(|it| it.count.or((programs.len() > 1).then_some(1))).sum::<Option<u32>>();
+    let width = programs[0].app.binding.width;
+    command.arg("--quiet").args((total.is_some() && width.is_none()).then_some("--overcommit"));
+    option(&mut command, "--ntasks", total.filter(|_| hosts.is_empty()));
+    option(&mut command, "--ntasks-per-node", programs[0].mapping.per_host);
+    option(&mut command, "--cpus-per-task", width);
+    let names = Vec::from_iter(hosts.into_iter().map(|(name, _)| name));
+    option(&mut command, "--nodelist", (!names.is_empty()).then(|| names.join(",")));
+    Err(command.args(starter::own_command()?).args(args).exec()).context("cannot run salloc")
 }
 
 fn untranslatable(options: &Options, programs: &[Program]) -> Option<&'static str> {

@@ -12,12 +12,12 @@ use super::console::{Console, Failure, Origin};
 use super::coordinator::{Action, Coordinator, Site};
 use super::options::{Options, Program};
 use super::poller::earliest;
-use super::protocol::{Addressed, AgentId, Channel, Charter, Order, Report, Signed};
+use super::protocol::{Addressed, AgentId, Channel, Charter, OUTPUT_WINDOW, Order, Report, Signed};
 use super::signals;
 use super::tree::{Tree, random};
 
-/// How long the last output waits for a reader that has stalled, once the end has been asked for.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long output waits for a reader that has stalled, once the end has been asked for.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Our input, on its way to a rank of another host. A piece is read whenever the last has been taken.
 struct RemoteInput {
@@ -67,23 +67,35 @@ impl Head {
     pub fn run(&mut self) -> Result<u8> {
         self.settle()?;
         while self.coordinator.outcome().is_none() {
-            self.turn(None)?;
-        }
-        self.agent.dismiss()?;
-        let ended = Instant::now();
-        self.settle()?;
-        while !self.console.is_idle() {
-            let limit = self.coordinator.is_hurried.then(|| self.console.progress.max(ended) + PATIENCE);
-            if limit.is_some_and(|limit| limit <= Instant::now()) {
-                break;
+            let stalls_at = self.stalls_at();
+            let is_stalled = stalls_at.is_some_and(|due| due <= Instant::now());
+            if is_stalled {
+                // Ranks that have last words must be able to say them, if to nobody.
+                self.agent.order(Addressed { to: None, order: Order::Credit(OUTPUT_WINDOW) });
+                self.settle()?;
             }
-            self.turn(limit)?;
+            self.turn(if is_stalled { Some(Instant::now() + PATIENCE / 10) } else { stalls_at })?;
+        }
+        let events = self.agent.dismiss()?;
+        self.handle(events)?;
+        while !self.console.is_idle() && self.stalls_at().is_none_or(|due| due > Instant::now()) {
+            self.turn(self.stalls_at())?;
         }
         Ok(self.coordinator.outcome().unwrap_or(1))
     }
 
+    /// From when output is dropped: the end has been asked for, and the reader takes nothing.
+    fn stalls_at(&self) -> Option<Instant> {
+        let since = self.coordinator.hurried_since.filter(|_| !self.console.is_idle())?;
+        Some(since.max(self.console.progress) + PATIENCE)
+    }
+
     fn turn(&mut self, limit: Option<Instant>) -> Result<()> {
         let events = self.agent.turn(earliest([limit, self.coordinator.deadline()]))?;
+        self.handle(events)
+    }
+
+    fn handle(&mut self, events: Vec<Event>) -> Result<()> {
         self.coordinator.advance(Instant::now());
         for event in events {
             let Event::Signal(signal) = event else { continue };
@@ -134,6 +146,7 @@ impl Head {
 
     fn take(&mut self, Signed { from, report }: Signed) -> Result<()> {
         match report {
+            Report::Output(_) if self.stalls_at().is_some_and(|due| due <= Instant::now()) => {}
             Report::Output(output) => {
                 let (host, job_size) = (self.coordinator.host_of(from), self.coordinator.size_of(output.rank.job));
                 self.console.show(output, &Origin { agent: from, host, job_size });

@@ -30,6 +30,7 @@ use anyhow::Result;
 use head::Head;
 use options::{Launcher, Options, Program, Request};
 use railmpi_runtime::variables::SERVE_PARENT;
+use tree::starter::{AGENT_FLAG, Tool};
 
 pub(crate) const HELP: &str = include_str!("help.txt");
 
@@ -49,9 +50,9 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn try_run(args: impl IntoIterator<Item = OsString>) -> Result<u8> {
-    let mut args = args.into_iter().peekable();
-    if args.next_if(|first| first == tree::starter::AGENT_FLAG).is_some() {
-        return remote::run(args.next()).map(|()| 0);
+    let args = Vec::from_iter(args);
+    if args.first().is_some_and(|first| first == AGENT_FLAG) {
+        return remote::run(args.get(1).cloned()).map(|()| 0);
     }
     if std::env::var_os(SERVE_PARENT).is_some() {
         let (options, mut parent) = (Options { stdin: None, ..Options::default() }, Program::default());
@@ -59,16 +60,19 @@ fn try_run(args: impl IntoIterator<Item = OsString>) -> Result<u8> {
         let site = site::this_host_alone(&options)?;
         return Head::new(options, site, vec![parent])?.serve_parent();
     }
-    match options::parse(args)? {
+    match options::parse(args.clone())? {
         Request::Help => print!("{HELP}"),
         Request::Version => println!("mpiexec (railmpi) {}", env!("CARGO_PKG_VERSION")),
-        Request::Run(options, programs) if matches!(options.launcher, Some(Launcher::Hydra | Launcher::Prrte)) => {
-            match handover::run(&options, &programs)? {}
-        }
-        Request::Run(mut options, mut programs) => {
-            let site = site::survey(&mut options, &mut programs)?;
-            return Head::new(*options, site, programs)?.run();
-        }
+        Request::Run(mut options, mut programs) => match options.launcher {
+            Some(Launcher::Hydra | Launcher::Prrte) => match handover::run(&options, &programs)? {},
+            Some(Launcher::Agents(Tool::Slurm)) if std::env::var_os("SLURM_JOB_ID").is_none() => {
+                match handover::allocate(&options, &programs, &args)? {}
+            }
+            _ => {
+                let site = site::survey(&mut options, &mut programs)?;
+                return Head::new(*options, site, programs)?.run();
+            }
+        },
     }
     Ok(0)
 }

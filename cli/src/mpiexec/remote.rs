@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 
 use super::agent::{Agent, Event};
 use super::poller::{Poller, Source};
-use super::protocol::Report;
+use super::protocol::{Addressed, Order, Report};
 use super::tree::link::{Break, Link};
 use super::tree::parent::Dialer;
 use super::tree::ticket::Ticket;
@@ -52,12 +52,14 @@ pub fn run(ticket_file: Option<OsString>) -> Result<()> {
 
 fn serve(agent: &mut Agent, mut dialer: Dialer) -> Result<()> {
     let (mut link, mut calling) = (Link::new(&agent.poller), call(dialer.clone(), &agent.poller)?);
+    let mut has_seen_a_job = false;
     loop {
         agent.settle().iter().for_each(|report| link.stream.send(report));
         let (mut outcome, mut orders) = (link.flush(), Vec::new());
         for event in if outcome.is_ok() { agent.turn(None)? } else { Vec::new() } {
             match event {
                 Event::Parent => outcome = link.read(&mut orders),
+                Event::Signal(libc::SIGINT | libc::SIGTERM) if !has_seen_a_job => return Ok(()),
                 Event::Signal(signal @ (libc::SIGINT | libc::SIGTERM)) => {
                     agent.report(Report::Interrupted(signal as u8))
                 }
@@ -65,6 +67,7 @@ fn serve(agent: &mut Agent, mut dialer: Dialer) -> Result<()> {
                 Event::Signal(_) => {}
             }
         }
+        has_seen_a_job |= orders.iter().any(|message: &Addressed| matches!(message.order, Order::Launch(_)));
         orders.into_iter().for_each(|order| agent.order(order));
         match outcome {
             Ok(()) => {}

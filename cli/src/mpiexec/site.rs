@@ -1,11 +1,11 @@
 //! Finds out where a job may run, and what starts agents there: a scheduler's tool within its allocation, or else ssh.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::binding::Topology;
 use super::coordinator::Site;
@@ -48,7 +48,9 @@ pub fn survey(options: &mut Options, programs: &mut [Program]) -> Result<Site> {
         return Ok(Site { method: None, ..site });
     }
     let mut chosen = options.launcher.and_then(Launcher::scheduler);
+    let mut allocated = HashSet::new();
     if let Some(found) = allocation::find(options.launcher)? {
+        allocated.extend(found.hosts.iter().map(|host| host.name.clone()));
         // The scheduler knows its hosts only by its own spelling.
         let spellings: HashMap<_, _> = found.hosts.iter().map(|it| (it.name.to_ascii_lowercase(), &it.name)).collect();
         for host in site.hosts.iter_mut().chain(programs.iter_mut().flat_map(|program| &mut program.hosts)) {
@@ -63,6 +65,7 @@ pub fn survey(options: &mut Options, programs: &mut [Program]) -> Result<Site> {
         }
     }
     if let Some(tool) = chosen {
+        ensure!(!allocated.is_empty(), "--launcher asks for {}, but we are in no job of its scheduler", tool.command());
         let method = options.remote_shell.clone().map(|program| Method { tool, command: vec![program] });
         let method = method.or_else(|| allocation::method_of(tool));
         site.method = Some(method.with_context(|| format!("{} is not in PATH", tool.command()))?);
@@ -85,6 +88,8 @@ pub fn survey(options: &mut Options, programs: &mut [Program]) -> Result<Site> {
     // `salloc` leaves its shell outside the job's share of the host, even if that is the one that it has got.
     let is_outside = chosen == Some(Tool::Slurm) && node.is_empty();
     let is_spread = others.len() > site.aliases.len() || options.launcher.is_some() || is_outside;
-    site.head_runs_no_ranks = chosen.is_some_and(Tool::is_parallel) && is_spread && !site.hosts.is_empty();
+    if chosen.is_some_and(Tool::is_parallel) && is_spread {
+        site.in_step = allocated;
+    }
     Ok(site)
 }

@@ -55,7 +55,8 @@ impl Channel {
 
     pub fn init(&mut self) -> Result<(), Error> {
         let reply = self.demand("cmd=init pmi_version=1 pmi_subversion=1\n", "speak PMI-1")?;
-        (self.ours, self.other_hosts) = (reply.get("railmpi").is_some(), reply.get(OTHER_HOSTS_KEY) != Some("0"));
+        self.ours = reply.get("railmpi").or(reply.get(OTHER_HOSTS_KEY)).is_some();
+        self.other_hosts = reply.get(OTHER_HOSTS_KEY) != Some("0");
         Ok(())
     }
 

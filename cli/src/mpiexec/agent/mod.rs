@@ -175,13 +175,13 @@ impl Agent {
     }
 
     /// Kills the ranks that are left, ends the agents below, and gives their starters a moment to follow.
-    pub fn dismiss(&mut self) -> Result<()> {
+    pub fn dismiss(&mut self) -> Result<Vec<Event>> {
         self.ranks.kill_all();
         self.children.close();
-        let limit = Instant::now() + FAREWELL;
+        let (limit, mut events) = (Instant::now() + FAREWELL, Vec::new());
         while (self.starters.are_running() || self.ranks.are_running()) && Instant::now() < limit {
-            self.turn(Some(limit))?;
+            events.extend(self.turn(Some(limit))?);
         }
-        Ok(())
+        Ok(events)
     }
 }

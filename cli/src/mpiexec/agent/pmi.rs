@@ -128,7 +128,9 @@ impl Ranks {
                 self.reports.extend((!std::mem::replace(&mut job.joined, true)).then_some(Report::Joined(id.job)));
                 let (code, others) =
                     (if field("pmi_version") == "1" { 0 } else { -1 }, u8::from(job.launch.other_hosts));
-                let ours = format!("railmpi=1 {OTHER_HOSTS_KEY}={others}");
+                // The first release of the library takes this word to mean that the job has one host.
+                let alone = if job.share == job.launch.map.size() as usize { " railmpi=1" } else { "" };
+                let ours = format!("{OTHER_HOSTS_KEY}={others}{alone}");
                 return Some(format!("response_to_init pmi_version=1 pmi_subversion=1 rc={code} {ours}"));
             }
             "get_maxes" => return Some("maxes kvsname_max=256 keylen_max=64 vallen_max=1024 rc=0".into()),

@@ -1,6 +1,7 @@
 //! Starts this host's ranks of a job: the first from the command line, and later ones for a spawn.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -21,20 +22,22 @@ use crate::mpiexec::protocol::{AgentId, App, Channel, JobId, Launch, Phase, Rank
 /// What all of this host's ranks of one program share.
 struct Prepared {
     path: PathBuf,
-    folder: PathBuf,
+    folder: Option<PathBuf>,
     env: Environment,
 }
 
 fn prepare(app: &App, launch: &Launch, me: AgentId) -> Result<Prepared> {
-    let folder = Path::new(&app.base).join(app.wdir.as_deref().unwrap_or_default()).components().collect::<PathBuf>();
-    let advice = if app.wdir.is_some() { "" } else { "; name another with --wdir" };
-    ensure!(folder.is_dir(), "the working directory {} does not exist{advice}", folder.display());
+    // We stay where we are if we can, since its name may no longer lead there.
+    let folder = (app.wdir.is_some() || me != AgentId::HEAD)
+        .then(|| Path::new(&app.base).join(app.wdir.as_deref().unwrap_or_default()).components().collect::<PathBuf>());
+    if let Some(folder) = &folder {
+        let advice = if app.wdir.is_some() { "" } else { "; name another with --wdir" };
+        ensure!(folder.is_dir(), "the working directory {} does not exist{advice}", folder.display());
+    }
     let inherited = if me == AgentId::HEAD || app.bare_environment { &[][..] } else { &launch.inherited };
     let mut env = environment::of_program(app, inherited);
-    if app.wdir.is_some() || me != AgentId::HEAD && app.bare_environment {
-        env.insert("PWD".into(), folder.clone().into());
-    }
-    Ok(Prepared { path: process::locate(app, env.get("PATH".as_ref() as &std::ffi::OsStr))?, folder, env })
+    env.extend(folder.clone().map(|folder| ("PWD".into(), folder.into())));
+    Ok(Prepared { path: process::locate(app, env.get(OsStr::new("PATH")))?, folder, env })
 }
 
 impl Ranks {
@@ -122,7 +125,8 @@ impl Ranks {
             if description.wdir.is_none() && description.name.as_encoded_bytes().contains(&b'/') {
                 command.arg0(&description.name);
             }
-            command.args(&description.args).current_dir(&program.folder).env_clear().envs(&program.env);
+            command.args(&description.args).env_clear().envs(&program.env);
+            program.folder.iter().for_each(|folder| _ = command.current_dir(folder));
             command.envs(environment::of_rank(launch, size, (number, place), ranks.len()));
             command.env(variables::AGENT, &listener);
             command.env(variables::CORES, format!("{together},{}", cpus.as_ref().unwrap_or(&allowed).len()));

@@ -46,7 +46,7 @@ pub struct Console {
     in_flight: usize,
     /// The bytes of each agent that have been written since its last credit.
     owed: HashMap<AgentId, u64>,
-    /// When the last write has ended.
+    /// When a write has last ended, or one has begun after a pause.
     pub progress: Instant,
 }
 
@@ -61,6 +61,9 @@ impl Console {
     }
 
     fn write(&mut self, piece: Piece) {
+        if self.is_idle() {
+            self.progress = Instant::now();
+        }
         let writer = &self.writers[usize::from(piece.sink == Sink::Ours(Channel::Stderr))];
         self.in_flight += usize::from(writer.send(piece).is_ok());
     }

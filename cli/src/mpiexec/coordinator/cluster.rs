@@ -1,6 +1,6 @@
 //! The hosts that jobs may use, and their agents. A host gets its agent when the first rank is placed on it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
 
@@ -29,8 +29,8 @@ pub struct Site {
     pub hosts: Vec<Host>,
     /// How to reach other hosts. With none, every name means this host.
     pub method: Option<Method>,
-    /// Whether this host's ranks get an agent from the scheduler like all others.
-    pub head_runs_no_ranks: bool,
+    /// The hosts that get their agent from the scheduler, even if one of them is this host.
+    pub in_step: HashSet<String>,
     pub places: HashMap<String, u32>,
 }
 
@@ -58,6 +58,8 @@ pub struct Cluster {
     /// The name of each host, and its agent.
     hosts: Vec<(String, Option<AgentId>)>,
     by_name: HashMap<String, usize>,
+    /// The job's list, as hosts and their slots.
+    listed: Vec<(usize, u32)>,
     members: Vec<Member>,
     /// The agents that are waiting or starting.
     absent: usize,
@@ -66,12 +68,16 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(site: Site, tree: Tree) -> Self {
+    pub fn new(mut site: Site, tree: Tree) -> Self {
+        let named = std::mem::take(&mut site.hosts);
         let head = Member { host: THIS_HOST, state: State::Starting, shape: Shape::default(), waiting: Vec::new() };
         let hosts = vec![(site.this_host.name.clone(), Some(AgentId::HEAD))];
         let by_name =
-            site.aliases.iter().filter(|_| !site.head_runs_no_ranks).map(|it| (it.clone(), THIS_HOST)).collect();
-        Self { site, tree, hosts, by_name, members: vec![head], absent: 1, busy: HashMap::new() }
+            site.aliases.iter().filter(|_| site.in_step.is_empty()).map(|it| (it.clone(), THIS_HOST)).collect();
+        let (listed, busy) = Default::default();
+        let mut cluster = Self { site, tree, hosts, by_name, listed, members: vec![head], absent: 1, busy };
+        cluster.listed = cluster.resolve(&named);
+        cluster
     }
 
     pub fn name_of(&self, agent: AgentId) -> &str {
@@ -91,13 +97,16 @@ impl Cluster {
     }
 
     pub fn has_other_hosts(&self) -> bool {
-        let is_other = |host: &Host| !self.site.this_host.is_called(&host.name);
-        self.hosts.len() > 1 || self.site.method.is_some() && self.site.hosts.iter().any(is_other)
+        self.hosts.len() > 1
+    }
+
+    fn is_this_host(&self, name: &str) -> bool {
+        self.site.this_host.is_called(name) || self.site.aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name))
     }
 
     fn index_of(&mut self, name: &str) -> usize {
         let is_local = self.site.method.is_none() || self.site.this_host.is_called(name);
-        if is_local && !self.site.head_runs_no_ranks {
+        if is_local && !self.site.in_step.contains(name) {
             return THIS_HOST;
         }
         *self.by_name.entry(name.to_ascii_lowercase()).or_insert_with(|| {
@@ -106,29 +115,31 @@ impl Cluster {
         })
     }
 
-    fn list_for(&self, program: &Program) -> Vec<Host> {
-        let listed = if program.hosts.is_empty() { &self.site.hosts } else { &program.hosts };
-        let own = || vec![Host { name: "localhost".into(), slots: Some(self.site.cores.max(1)) }];
-        if listed.is_empty() { own() } else { listed.clone() }
+    fn resolve(&mut self, list: &[Host]) -> Vec<(usize, u32)> {
+        self.by_name.reserve(list.len());
+        list.iter().map(|host| (self.index_of(&host.name), host.slots.unwrap_or(1))).collect()
     }
 
     /// A host that is named again gains slots.
     pub fn seats(&mut self, program: &Program) -> Vec<Seat> {
-        let (mut seats, mut places) = (Vec::<Seat>::new(), HashMap::new());
         let (mapping, binding) = (&program.mapping, &program.app.binding);
-        for Host { name, slots } in self.list_for(program) {
-            if mapping.avoids_this_host && self.site.this_host.is_called(&name) {
+        let own = self.resolve(&program.hosts);
+        let fallback = [(THIS_HOST, self.site.cores.max(1))];
+        let list = [&own[..], &self.listed, &fallback].into_iter().find(|list| !list.is_empty()).unwrap_or_default();
+        let (mut seats, mut places) = (Vec::<Seat>::new(), vec![None; self.hosts.len()]);
+        for &(host, slots) in list {
+            if mapping.avoids_this_host && (host == THIS_HOST || self.is_this_host(&self.hosts[host].0)) {
                 continue;
             }
-            let (host, next) = (self.index_of(&name), seats.len());
-            let place = if mapping.walk == Walk::Entries { next } else { *places.entry(host).or_insert(next) };
+            let next = seats.len();
+            let place = if mapping.walk == Walk::Entries { next } else { *places[host].get_or_insert(next) };
             if place == next {
                 seats.push(Seat { host, slots: 0 });
             }
             let shape = self.hosts[host].1.map(|agent| self.members[agent.0 as usize].shape).unwrap_or_default();
             let by_unit =
                 binding.per_unit.zip(binding.map_by).map(|(each, unit)| each.saturating_mul(shape.count(unit)));
-            let listed = if mapping.walk == Walk::Entries { 1 } else { seats[place].slots + slots.unwrap_or(1) };
+            let listed = if mapping.walk == Walk::Entries { 1 } else { seats[place].slots + slots };
             seats[place].slots = mapping.per_host.or(by_unit).unwrap_or(listed).clamp(1, MOST);
         }
         seats
@@ -148,7 +159,7 @@ impl Cluster {
             let seats = self.seats(program);
             let is_alone = programs.len() == 1;
             let is_counted = program.mapping.per_host.is_some() || program.app.binding.per_unit.is_some();
-            let fills = !program.hosts.is_empty() || is_alone && (is_counted || !self.site.hosts.is_empty());
+            let fills = !program.hosts.is_empty() || is_alone && (is_counted || !self.listed.is_empty());
             let count = match (program.count, rank_file) {
                 (Some(count), _) => count as usize,
                 (None, Some(file)) if is_alone => file.len(),

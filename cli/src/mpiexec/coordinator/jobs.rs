@@ -10,7 +10,7 @@ use super::cluster::State;
 use super::{Action, Coordinator, Timer};
 use crate::mpiexec::binding::{Policy, Shape};
 use crate::mpiexec::hosts::list;
-use crate::mpiexec::hosts::placement::Map;
+use crate::mpiexec::hosts::placement::{Map, Seat};
 use crate::mpiexec::options::Program;
 use crate::mpiexec::protocol::{AgentId, App, JobId, Launch, Order, RankId, Refusal, Spawn, Values};
 use crate::mpiexec::text::ranges;
@@ -101,17 +101,21 @@ impl Coordinator {
         let late =
             Vec::from_iter(self.cluster.agents().filter(|it| self.cluster.state_of(*it) == Some(&State::Starting)));
         let cause = format!("it has not called within {} s; --host-timeout gives more time", patience.as_secs());
-        self.starter_failed(&late, &cause);
+        self.starter_failed(AgentId::HEAD, &late, &cause);
     }
 
     /// The end of a starter whose agents have all called is no failure: they have their own links.
-    pub(super) fn starter_failed(&mut self, agents: &[AgentId], cause: &str) {
+    pub(super) fn starter_failed(&mut self, owner: AgentId, agents: &[AgentId], cause: &str) {
         let is_late = |agent: &AgentId| self.cluster.state_of(*agent) == Some(&State::Starting);
         let late = Vec::from_iter(agents.iter().copied().filter(is_late));
         if !late.is_empty() {
-            let cause = format!("cannot start the agent on {}: {cause}", self.cluster.list(&late));
+            let from = if owner == AgentId::HEAD { String::new() } else { format!(" from {}", self.host_of(owner)) };
+            let cause = format!("cannot start the agent on {}{from}: {cause}", self.cluster.list(&late));
             self.cluster.drop_subtrees(&late, &cause);
             self.refuse_jobs_without_hosts();
+        } else if !self.cluster.is_ssh() && self.has_lost_a_host {
+            // The scheduler knows why, if it was a limit on time or memory.
+            self.say(cause.into());
         }
     }
 
@@ -172,12 +176,18 @@ impl Coordinator {
             inherited: if is_local { Vec::new() } else { self.inherited.clone() },
             slots,
             values,
-            universe: self.options.universe,
+            universe: self.universe(),
             other_hosts: self.cluster.has_other_hosts(),
             stdin: self.options.stdin.filter(|_| id == JobId::FIRST),
             report_bindings: self.options.report_bindings,
         };
         self.order(None, Order::Launch(Box::new(launch)));
+    }
+
+    fn universe(&mut self) -> Option<u32> {
+        let slots = |seats: Vec<Seat>| seats.iter().fold(0u32, |sum, seat| sum.saturating_add(seat.slots));
+        let system = self.options.universe_is_system.then(|| slots(self.cluster.seats(&Program::default())));
+        system.or(self.options.universe)
     }
 
     /// The ranks of each of a job's agents.

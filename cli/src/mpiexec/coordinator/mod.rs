@@ -1,7 +1,7 @@
 //! The coordinator: it places jobs, keeps their modex and the published names, and decides when they end.
 //!
-//! It has no I/O of its own. Reports, signals and the time go in, and [`Action`]s come out. Its work for a job is linear
-//! in the ranks and the hosts.
+//! It has no I/O of its own. Reports, signals and the time go in, and [`Action`]s come out. Its work for a job is
+//! linear in the ranks and the hosts.
 
 mod cluster;
 mod hang;
@@ -15,7 +15,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-pub use self::cluster::{Cluster, Site};
+use self::cluster::Cluster;
+pub use self::cluster::Site;
 use self::hang::Inquiry;
 use self::jobs::Job;
 use super::options::{Options, Program};
@@ -42,6 +43,8 @@ enum Timer {
     Inquiry(u32),
     /// The other ranks' time to finish after one has failed outside MPI.
     End(String),
+    /// A loss that the failure of its starter may yet explain.
+    Loss(AgentId, String),
     Kill,
     /// Hosts that have not confirmed the end by now are left to themselves.
     GiveUp,
@@ -60,10 +63,11 @@ pub struct Coordinator {
     timers: Vec<(Instant, Timer)>,
     status: Option<u8>,
     ending: bool,
+    has_lost_a_host: bool,
     /// The signals that we have sent. A death by one of them is no news.
     sent: Vec<i32>,
-    /// Whether the user or the timeout has asked for the end, so that nothing is worth a long wait.
-    pub is_hurried: bool,
+    /// When the user or the timeout has asked for the end. After that nothing is worth a long wait.
+    pub hurried_since: Option<Instant>,
     pub actions: Vec<Action>,
 }
 
@@ -83,8 +87,9 @@ impl Coordinator {
             now,
             status: None,
             ending: false,
+            has_lost_a_host: false,
             sent: Vec::new(),
-            is_hurried: false,
+            hurried_since: None,
             actions: Vec::new(),
         }
     }
@@ -137,6 +142,8 @@ impl Coordinator {
                 Timer::Inquiry(round) => self.conclude_inquiry(round),
                 Timer::End(message) if !self.ending => self.fail(1, message),
                 Timer::End(_) => {}
+                Timer::Loss(agent, cause) if !self.ending => self.lose(agent, &cause),
+                Timer::Loss(..) => {}
                 Timer::Kill => self.kill_all(),
                 Timer::GiveUp => self.give_up(),
             }
@@ -146,7 +153,11 @@ impl Coordinator {
     pub fn take(&mut self, Signed { from, report }: Signed) {
         match report {
             Report::Ready(shape) => self.welcome(from, shape),
-            Report::StarterFailed(agents, cause) => self.starter_failed(&agents, &cause),
+            Report::StarterFailed(agents, cause) => self.starter_failed(from, &agents, &cause),
+            // When one agent cannot start, a scheduler kills the others, and only then says why.
+            Report::Lost(agent, cause) if self.is_recruiting() && !self.cluster.is_ssh() => {
+                self.after(self.options.host_timeout / 5, Timer::Loss(agent, cause))
+            }
             Report::Lost(agent, cause) => self.lose(agent, &cause),
             Report::Interrupted(signal) => self.interrupted(from, signal),
             Report::Started(job, outcome) => self.started(from, job, outcome),

@@ -27,15 +27,15 @@ pub struct Simulation {
     pub said: Vec<String>,
 }
 
+fn site(hosts: Vec<Host>) -> Site {
+    Site { hosts, method: Some(Method { tool: Tool::Ssh, command: Vec::new() }), ..Site::default() }
+}
+
 impl Simulation {
     /// A job that fills `hosts` other hosts, as far as its launch.
     pub fn new(hosts: u32, slots: u32, fan_out: NonZeroU32) -> Self {
         let (tree, now) = (Tree { fan_out }, Instant::now());
-        let site = Site {
-            hosts: (1..=hosts).map(|number| Host { name: format!("h{number}"), slots: Some(slots) }).collect(),
-            method: Some(Method { tool: Tool::Ssh, command: Vec::new() }),
-            ..Site::default()
-        };
+        let site = site((1..=hosts).map(|number| Host { name: format!("h{number}"), slots: Some(slots) }).collect());
         let mut simulation = Self {
             coordinator: Coordinator::new(Options::default(), site, tree, Vec::new(), now),
             tree,
@@ -118,11 +118,13 @@ mod tests {
     use std::process::Command;
 
     use super::*;
+    use crate::mpiexec::coordinator::cluster::Cluster;
     use crate::mpiexec::hosts::list;
     use crate::mpiexec::protocol::{Fate, JobId, Phase, RankId};
 
     const JOB: JobId = JobId::FIRST;
     const FAN_OUT: NonZeroU32 = NonZeroU32::new(32).unwrap();
+    const TREE: Tree = Tree { fan_out: FAN_OUT };
 
     /// Each rank puts a value, and each host gets that of rank 0 and of its neighbour.
     fn whole_job(hosts: u32, slots: u32) -> Simulation {
@@ -168,6 +170,16 @@ mod tests {
         assert_eq!((job.coordinator.outcome(), job.said), (Some(1), vec!["lost the host h1: it is gone".into()]));
     }
 
+    #[test]
+    fn hosts_that_never_confirm_the_end_are_given_up_whatever_was_sent_before() {
+        let mut job = Simulation::new(2, 1, FAN_OUT);
+        job.coordinator.signal(libc::SIGKILL);
+        job.coordinator.end(3);
+        (0..2).for_each(|_| job.wait(Duration::from_secs(60)));
+        assert_eq!(job.coordinator.outcome(), Some(3));
+        assert_eq!(job.said, ["no word has come from h1, h2 that the ranks there have ended"]);
+    }
+
     /// Runs `work` for two sizes in copies of the calling test, and gives the ratio of their instructions.
     fn growth(sizes: [u32; 2], work: fn(u32)) -> f64 {
         if let Ok(size) = std::env::var("TEST_SIZE") {
@@ -197,13 +209,8 @@ mod tests {
 
     /// The coordinator gets what the root of the tree would give it.
     fn coordinate(hosts: u32) {
-        let Simulation { mut coordinator, .. } = Simulation::new(0, 100, FAN_OUT);
-        let site = Site {
-            hosts: list::parse(&format!("h[1-{hosts}]:100")).unwrap(),
-            method: coordinator.cluster.site.method.take(),
-            ..Site::default()
-        };
-        coordinator = Coordinator::new(Options::default(), site, Tree { fan_out: FAN_OUT }, Vec::new(), Instant::now());
+        let site = site(list::parse(&format!("h[1-{hosts}]:100")).unwrap());
+        let mut coordinator = Coordinator::new(Options::default(), site, TREE, Vec::new(), Instant::now());
         coordinator.start(vec![Program::default()]).unwrap();
         let mut tell = |from, report| {
             coordinator.advance(Instant::now());
@@ -233,9 +240,8 @@ mod tests {
         let ratio = growth([1000, 10_000], |hosts| {
             let file = tempfile::NamedTempFile::new().unwrap();
             std::fs::write(&file, (0..hosts).map(|host| format!("node{host} slots=2\n")).collect::<String>()).unwrap();
-            let Simulation { mut coordinator, .. } = Simulation::new(0, 1, FAN_OUT);
-            coordinator.cluster.site.hosts = list::read_file(file.path()).unwrap();
-            assert_eq!(coordinator.cluster.seats(&Program::default()).len(), hosts as usize);
+            let mut cluster = Cluster::new(site(list::read_file(file.path()).unwrap()), TREE);
+            assert_eq!(cluster.seats(&Program::default()).len(), hosts as usize);
         });
         assert!(ratio < 11.5, "{ratio}");
     }

@@ -16,7 +16,7 @@ impl Coordinator {
     /// A signal that `mpiexec` has received.
     pub fn signal(&mut self, signal: i32) {
         let asks_for_end = matches!(signal, libc::SIGINT | libc::SIGTERM | libc::SIGHUP);
-        self.is_hurried |= asks_for_end;
+        self.hurried_since = self.hurried_since.or(asks_for_end.then_some(self.now));
         match signal {
             libc::SIGQUIT => self.begin_inquiry(None),
             libc::SIGTTIN => {}
@@ -37,6 +37,8 @@ impl Coordinator {
     pub(super) fn kill_all(&mut self) {
         if !self.sent.contains(&libc::SIGKILL) {
             self.sent.push(libc::SIGKILL);
+        }
+        if !self.timers.iter().any(|(_, timer)| matches!(timer, Timer::GiveUp)) {
             self.after(self.options.host_timeout / 2, Timer::GiveUp);
         }
         Vec::from_iter(self.jobs.keys().copied()).into_iter().for_each(|job| self.order(None, Order::Kill(job)));
@@ -46,12 +48,13 @@ impl Coordinator {
         let silent = BTreeSet::from_iter(std::mem::take(&mut self.jobs).into_values().flat_map(|job| job.active));
         if !silent.is_empty() {
             let hosts = self.cluster.list(&Vec::from_iter(silent));
-            self.fail(1, format!("no word has come from {hosts} that the ranks there have ended"));
+            self.say(format!("no word has come from {hosts} that the ranks there have ended"));
+            self.end(1);
         }
     }
 
     pub(super) fn time_out(&mut self) {
-        self.is_hurried = true;
+        self.hurried_since.get_or_insert(self.now);
         if self.jobs.is_empty() {
             // Only the output was still on its way.
             self.status.get_or_insert(TIMED_OUT);
@@ -78,9 +81,12 @@ impl Coordinator {
         self.end(status);
     }
 
+    /// It counts as sent to `mpiexec`, but only once: a scheduler tells all agents, and lets the ranks save their work.
     pub(super) fn interrupted(&mut self, agent: AgentId, signal: u8) {
-        let message = format!("the agent on {} has got {}", self.cluster.name_of(agent), describe(signal.into()));
-        self.fail(signal.saturating_add(128), message);
+        if !self.sent.contains(&signal.into()) {
+            self.say(format!("the agent on {} has got {}", self.cluster.name_of(agent), describe(signal.into())));
+            self.signal(signal.into());
+        }
     }
 
     /// It is news even while the jobs are ending, since the ranks may have noticed the loss first.
@@ -90,7 +96,10 @@ impl Coordinator {
         }
         let message = format!("lost the host {}: {cause}", self.cluster.name_of(agent));
         let gone = self.cluster.drop_subtrees(&[agent], &message);
-        self.say(message);
+        // A scheduler kills all agents once one has died.
+        if !std::mem::replace(&mut self.has_lost_a_host, true) || self.cluster.is_ssh() {
+            self.say(message);
+        }
         self.end(1);
         for job in Vec::from_iter(self.jobs.keys().copied()) {
             gone.iter().for_each(|agent| self.part_done(*agent, job));

@@ -8,6 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::{Host, list};
+use crate::mpiexec::console::say;
 use crate::mpiexec::options::Launcher;
 use crate::mpiexec::text::{self, count};
 use crate::mpiexec::tree::starter::{Method, Tool};
@@ -45,6 +46,17 @@ pub fn find(wanted: Option<Launcher>) -> Result<Option<Allocation>> {
     ];
     let found = signs.into_iter().find(|(tool, present)| *present && chosen.is_none_or(|chosen| chosen == *tool));
     let Some((tool, _)) = found else { return Ok(None) };
+    // A container keeps the scheduler's variables, but may see neither its files nor its commands.
+    let needed = match tool {
+        Tool::Flux => in_path("flux").is_none().then(|| "flux".into()),
+        Tool::Pbs | Tool::Pals => var("PBS_NODEFILE").ok().filter(|path| !Path::new(path).exists()),
+        Tool::GridEngine => var("PE_HOSTFILE").ok().filter(|path| !Path::new(path).exists()),
+        _ => None,
+    };
+    if let Some(missing) = needed {
+        say(format_args!("warning: {missing} is missing, so the scheduler's hosts are not used"));
+        return Ok(None);
+    }
     let mut places = HashMap::new();
     let file = |name| list::read_file(Path::new(&var(name)?)).with_context(|| format!("the hosts in {name}"));
     let hosts = match tool {

@@ -58,9 +58,9 @@ impl Parser {
     /// Another launcher's variable may hold what only that launcher knows, and then it is not meant for us.
     pub(super) fn read_environment(&mut self) -> Result<()> {
         for (variable, flag) in DEFAULTS {
-            // Slurm sets Hydra's launcher in every job, also for `mpiexec` within one of its tasks.
-            let is_set_by_slurm = |value: &OsString| flag == "launcher" && value == "slurm";
-            self.attached = std::env::var_os(variable).filter(|value| !value.is_empty() && !is_set_by_slurm(value));
+            // Sites name their scheduler there also outside its jobs, and within them we find it ourselves.
+            let is_meant = |value: &OsString| flag != "launcher" || ["ssh", "rsh", "fork"].iter().any(|it| value == it);
+            self.attached = std::env::var_os(variable).filter(|value| !value.is_empty() && is_meant(value));
             if self.attached.is_some() {
                 _ = self.apply(flag);
             }
@@ -124,7 +124,8 @@ impl Parser {
             "timeout" => self.options.timeout = Some(seconds(&self.text()?)?),
             "usize" => {
                 let text = self.text()?;
-                let is_open = ["system", "infinite"].iter().any(|word| word.eq_ignore_ascii_case(&text));
+                self.options.universe_is_system = text.eq_ignore_ascii_case("system");
+                let is_open = self.options.universe_is_system || text.eq_ignore_ascii_case("infinite");
                 self.options.universe = (!is_open).then(|| text::count(&text)).transpose()?;
             }
             "stdin" | "s" => {

@@ -10,7 +10,7 @@ mod layout;
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -81,6 +81,8 @@ pub struct Options {
     pub stdin: Option<u32>,
     pub timeout: Option<Duration>,
     pub universe: Option<u32>,
+    /// Whether the universe is the slots of the hosts.
+    pub universe_is_system: bool,
     pub launcher: Option<Launcher>,
     pub remote_shell: Option<OsString>,
     pub remote_shell_args: Vec<OsString>,
@@ -101,6 +103,7 @@ impl Default for Options {
             stdin: Some(0),
             timeout: None,
             universe: None,
+            universe_is_system: false,
             launcher: None,
             remote_shell: None,
             remote_shell_args: Vec::new(),
@@ -143,6 +146,13 @@ struct Parser {
 fn split_assignment(text: &OsStr) -> (OsString, Option<OsString>) {
     let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=').map(|part| OsStr::from_bytes(part).to_owned());
     (parts.next().unwrap_or_default(), parts.next())
+}
+
+/// By the name that the user knows it by, since other hosts may mount it elsewhere behind the same link.
+fn working_directory() -> PathBuf {
+    let real = std::env::current_dir().unwrap_or_default();
+    let named = std::env::var_os("PWD").map(PathBuf::from).filter(|path| path.is_absolute());
+    named.filter(|path| path.canonicalize().is_ok_and(|path| path == real)).unwrap_or(real)
 }
 
 pub fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Request> {
@@ -254,7 +264,7 @@ impl Parser {
             self.options.hosts.append(&mut only.hosts);
         }
         self.read_default_host_file()?;
-        let here = std::env::current_dir().context("cannot find the working directory")?;
+        let here = working_directory();
         for Program { app, .. } in &mut self.programs {
             app.env.splice(..0, self.shared.env.iter().cloned());
             app.bare_environment |= self.shared.bare_environment;

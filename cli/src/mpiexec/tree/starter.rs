@@ -111,6 +111,13 @@ pub struct Starters {
     original: Original,
 }
 
+/// The words that run `mpiexec`, which is also a hidden command of `railmpi`.
+pub fn own_command() -> Result<Vec<OsString>> {
+    let own = std::env::current_exe().context("cannot find this program's own file; is /proc mounted?")?;
+    let subcommand = own.ends_with("railmpi").then(|| "mpiexec".into());
+    Ok([own.into()].into_iter().chain(subcommand).collect())
+}
+
 /// A nameless file, which a child inherits if `flags` let it.
 fn memory_file(text: &str, flags: MemfdFlags) -> std::io::Result<File> {
     let file = File::from(memfd_create("railmpi-starter", flags)?);
@@ -200,9 +207,8 @@ impl Starters {
     fn run(&mut self, method: &Method, ticket: &Ticket, agents: Vec<AgentId>) -> Result<()> {
         let (program, args) = method.command.split_first().context("no command is named")?;
         let name = Path::new(program).file_name().unwrap_or(program).display().to_string();
-        let own = std::env::current_exe().context("cannot find this program's own file; is /proc mounted?")?;
-        let subcommand = own.ends_with("railmpi").then(|| "mpiexec".into());
-        let mut agent = Vec::from_iter([own.into()].into_iter().chain(subcommand).chain([AGENT_FLAG.into()]));
+        let mut agent = own_command()?;
+        agent.push(AGENT_FLAG.into());
         let passes_input = !matches!(method.tool, Tool::Pbs | Tool::Pals) && name != Tool::Pbs.command();
         let file = (!passes_input).then(|| TicketFile::write(&ticket.to_line())).transpose()?;
         agent.extend(file.iter().map(|file| file.0.clone().into()));

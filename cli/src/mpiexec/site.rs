@@ -60,13 +60,15 @@ pub fn survey(options: &mut Options, programs: &mut [Program]) -> Result<Site> {
             site.hosts = found.hosts;
         }
         site.places = found.places;
-        if options.launcher.is_none() && options.remote_shell.is_none() {
-            chosen = found.method.map(|method| method.tool);
+        if options.launcher.is_none() {
+            // A remote shell of the user's replaces only a tool that is one too.
+            chosen = found.method.map(|it| it.tool).filter(|tool| tool.is_parallel() || options.remote_shell.is_none());
         }
     }
     if let Some(tool) = chosen {
         ensure!(!allocated.is_empty(), "--launcher asks for {}, but we are in no job of its scheduler", tool.command());
-        let method = options.remote_shell.clone().map(|program| Method { tool, command: vec![program] });
+        let named = options.remote_shell.clone().filter(|program| Path::new(program).ends_with(tool.command()));
+        let method = named.map(|program| Method { tool, command: vec![program] });
         let method = method.or_else(|| allocation::method_of(tool));
         site.method = Some(method.with_context(|| format!("{} is not in PATH", tool.command()))?);
     }

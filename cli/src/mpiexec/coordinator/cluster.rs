@@ -159,7 +159,7 @@ impl Cluster {
             let seats = self.seats(program);
             let is_alone = programs.len() == 1;
             let is_counted = program.mapping.per_host.is_some() || program.app.binding.per_unit.is_some();
-            let fills = !program.hosts.is_empty() || is_alone && (is_counted || !self.listed.is_empty());
+            let fills = is_alone && (is_counted || !self.listed.is_empty());
             let count = match (program.count, rank_file) {
                 (Some(count), _) => count as usize,
                 (None, Some(file)) if is_alone => file.len(),

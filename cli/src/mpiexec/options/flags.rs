@@ -14,7 +14,7 @@ use crate::mpiexec::protocol::Variables;
 use crate::mpiexec::text;
 
 /// Variables of other launchers, and the flag that each is a default for.
-const DEFAULTS: [(&str, &str); 15] = [
+const DEFAULTS: [(&str, &str); 17] = [
     ("MPIEXEC_TIMEOUT", "timeout"),
     ("I_MPI_JOB_TIMEOUT", "timeout"),
     ("MPIEXEC_UNIVERSE_SIZE", "usize"),
@@ -29,6 +29,8 @@ const DEFAULTS: [(&str, &str); 15] = [
     ("I_MPI_HYDRA_BOOTSTRAP_EXEC", "launcher-exec"),
     ("OMPI_MCA_plm_rsh_agent", "launcher-exec"),
     ("PRTE_MCA_plm_ssh_agent", "launcher-exec"),
+    ("OMPI_MCA_rmaps_base_mapping_policy", "map-by"),
+    ("OMPI_MCA_hwloc_base_binding_policy", "bind-to"),
     ("OMPI_MCA_plm_rsh_args", "launcher-exec-args"),
 ];
 const HOST_FILES: [&str; 4] =

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::Parser;
 use crate::mpiexec::binding::Unit;
+use crate::mpiexec::console::say;
 use crate::mpiexec::hosts::placement::Walk;
 use crate::mpiexec::protocol::App;
 use crate::mpiexec::text::{count, numbers};
@@ -122,14 +123,14 @@ impl Parser {
 }
 
 /// Intel MPI binds by variables. They count where no flag has chosen a binding.
-pub fn obey_intel_variables(app: &mut App) -> Result<()> {
+pub fn obey_intel_variables(app: &mut App) {
     let variable = |name: &str| {
         let given = app.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.clone());
         Some(given.or_else(|| std::env::var_os(name))?.to_string_lossy().to_ascii_lowercase())
     };
     let binding = &mut app.binding;
     if binding.bind_to.is_some() || binding.map_by.is_some() || !binding.cores.is_empty() || !binding.pins.is_empty() {
-        return Ok(());
+        return;
     }
     if variable("I_MPI_PIN").is_some_and(|pin| ["0", "off", "no", "disable"].contains(&pin.as_str())) {
         binding.bind_to = Some(Unit::Host);
@@ -138,8 +139,9 @@ pub fn obey_intel_variables(app: &mut App) -> Result<()> {
         let unit = Unit::parse(domain.split(':').next().unwrap_or_default()).ok();
         (binding.bind_to, binding.map_by) = (unit, unit);
     } else if let Some(list) = variable("I_MPI_PIN_PROCESSOR_LIST").filter(|list| !list.starts_with("all")) {
-        let cpus = numbers(&list).context("I_MPI_PIN_PROCESSOR_LIST")?;
-        binding.pins = cpus.into_iter().map(|cpu| vec![cpu]).collect();
+        match numbers(&list) {
+            Ok(cpus) => binding.pins = cpus.into_iter().map(|cpu| vec![cpu]).collect(),
+            Err(error) => say(format_args!("warning: I_MPI_PIN_PROCESSOR_LIST is ignored: {error}")),
+        }
     }
-    Ok(())
 }

@@ -271,7 +271,7 @@ impl Parser {
             app.wdir = app.wdir.take().or(self.shared.wdir.clone());
             app.path = app.path.take().or(self.shared.path.clone());
             app.base = here.clone().into();
-            layout::obey_intel_variables(app)?;
+            layout::obey_intel_variables(app);
         }
         self.options.timeout = self.options.timeout.filter(|limit| !limit.is_zero());
         Ok(Request::Run(Box::new(self.options), self.programs))

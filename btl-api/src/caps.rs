@@ -18,8 +18,13 @@ bitflags::bitflags! {
         const ROUTED = 1 << 5;
         /// A put completes only once the target's adapter has its bytes, so the loss of the rail cannot undo it.
         const CONFIRMED_PUT = 1 << 6;
+        /// A put completes only once its bytes are visible at the target, so no get need follow it.
+        const DELIVERED_PUT = 1 << 7;
     }
 }
+
+/// A path that is more than this many times slower than another to the same peer carries nothing.
+pub const FAR_SLOWER: u32 = 4;
 
 /// The limits and costs of one rail.
 #[derive(Clone, Debug)]
@@ -34,7 +39,7 @@ pub struct Caps {
     /// What the rail can do.
     pub features: Features,
     /// Of the plugins that reach a peer, only the one with the highest priority is used.
-    /// `self` has 1000, `sm` 900, `verbs` 600, `ofi` 500 and `tcp` 100.
+    /// `self` has 1000, `sm` 900, `verbs` 600 (400 beside an adapter that is built for `ofi`), `ofi` 500 and `tcp` 100.
     pub priority: u32,
     /// Ports are paired within a subnet: the first of one process with the first of the other, and so on.
     pub subnet: u128,
@@ -44,6 +49,8 @@ pub struct Caps {
     pub eager_limit: usize,
     /// The most bytes that one put or get should move.
     pub max_transfer: usize,
+    /// A transfer of at most this many bytes needs no local registration: the rail ignores its `region`.
+    pub max_unregistered: usize,
     /// The rough time that a small frame takes, in nanoseconds.
     pub latency_ns: u32,
     /// The rough bandwidth in megabytes per second.
@@ -65,6 +72,7 @@ impl Caps {
             max_frame,
             eager_limit: max_frame,
             max_transfer: 1 << 20,
+            max_unregistered: 0,
             latency_ns: 10_000,
             bandwidth_mbs: 1000,
             numa_node: None,

@@ -17,6 +17,8 @@ pub struct Plugin {
     pub params: &'static [&'static Param],
     /// Opens its rails, or says why there is none. The user sees that reason on asking for the plugin by name.
     pub open: fn(&Setup<'_>) -> Result<Rails, Error>,
+    /// What it sees of this host's adapters, as JSON, for `railmpi info --json`.
+    pub survey: Option<fn(&Settings) -> String>,
 }
 
 impl Plugin {
@@ -27,7 +29,13 @@ impl Plugin {
         params: &'static [&'static Param],
         open: fn(&Setup<'_>) -> Result<Rails, Error>,
     ) -> Self {
-        Self { name, scope, params, open }
+        Self { name, scope, params, open, survey: None }
+    }
+
+    /// Adds [`Plugin::survey`].
+    #[must_use]
+    pub const fn surveyed_by(self, survey: fn(&Settings) -> String) -> Self {
+        Self { survey: Some(survey), ..self }
     }
 }
 
@@ -42,12 +50,33 @@ pub enum Scope {
     Network,
 }
 
+/// Where a process is on its host, so that the ranks there can share out its ports.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Seat {
+    /// Its place among the host's ranks.
+    pub local_rank: u32,
+    /// How many of those there are.
+    pub local_ranks: u32,
+    /// The NUMA node that it is bound to.
+    pub numa_node: Option<u32>,
+}
+
+impl Seat {
+    /// The seat of one of `local_ranks` ranks.
+    pub const fn new(local_rank: u32, local_ranks: u32, numa_node: Option<u32>) -> Self {
+        Self { local_rank, local_ranks, numa_node }
+    }
+}
+
 /// What a plugin may know when it is opened.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Setup<'a> {
     /// The process that is opening it.
     pub me: Process,
+    /// Where that process is.
+    pub seat: Seat,
     /// The values of all parameters.
     pub settings: &'a Settings,
     /// How far away the peers are.
@@ -61,6 +90,14 @@ pub struct Setup<'a> {
 impl<'a> Setup<'a> {
     /// A setup for a plugin that the user asked for, which warns on standard error.
     pub fn new(me: Process, settings: &'a Settings, scope: Scope) -> Self {
-        Self { me, settings, scope, requested: true, warn: |message| eprintln!("railmpi: warning: {message}") }
+        let warn = |message: &str| eprintln!("railmpi: warning: {message}");
+        Self { me, seat: Seat::new(0, 1, None), settings, scope, requested: true, warn }
+    }
+
+    /// Prints a warning, unless another rank of this job on this host has printed the same.
+    pub fn warn_for_host(&self, message: &str) {
+        if crate::host::is_first_to_claim(self.me.job, message) {
+            (self.warn)(message);
+        }
     }
 }

@@ -2,6 +2,9 @@
 
 use crate::{Endpoint, Error, Header};
 
+/// A message that is longer than this is always worth a registration.
+pub const LONGEST_COPIED: usize = 128 << 10;
+
 /// The caller's name for an operation, given back in [`Event::RdmaDone`](crate::Event::RdmaDone).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token(pub u64);
@@ -73,7 +76,7 @@ pub enum Posted {
     Started,
     /// Nothing was done, for lack of room. The caller tries again after polling.
     Full,
-    /// Nothing was done, and this target will never take the operation. The caller sends frames instead.
+    /// Nothing was done, and waiting for this target would not help. The caller sends frames instead.
     Refused,
     /// The endpoint has failed.
     Down,
@@ -89,6 +92,24 @@ pub trait Rdma {
     /// # Errors
     /// The memory cannot be pinned, most often because of a limit that the error names.
     unsafe fn register(&mut self, base: *mut u8, len: usize, access: Access) -> Result<Region, Error>;
+
+    /// Registers a window: memory whose owner may see a peer's writes with no completion in between, and that peers may
+    /// use atomics on. Memory from [`Rdma::register`] need allow neither.
+    ///
+    /// # Safety
+    /// As for [`Rdma::register`] with [`Access::ReadWrite`].
+    ///
+    /// # Errors
+    /// As for [`Rdma::register`].
+    unsafe fn expose(&mut self, base: *mut u8, len: usize) -> Result<Region, Error> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.register(base, len, Access::ReadWrite) }
+    }
+
+    /// Whether a message in these bytes had better be registered than copied. Each call counts as one use of them.
+    fn is_worth_registering(&mut self, _base: *mut u8, _len: usize, _access: Access) -> bool {
+        true
+    }
 
     /// Ends a registration that no local operation is using.
     fn deregister(&mut self, region: Region);
@@ -117,7 +138,7 @@ pub trait Rdma {
         Posted::Refused
     }
 
-    /// Applies `operation` to the target's word. Completion means that its old value is in the eight local bytes.
+    /// Applies `operation` to a word of the target's window. Completion means that its old value is in the eight local bytes.
     ///
     /// # Safety
     /// As for [`Rdma::put`].

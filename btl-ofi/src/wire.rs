@@ -4,6 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use railmpi_btl_api::{Header, Process, Remote};
+pub use railmpi_datagram::Numbers;
 
 /// The longest name that a provider may give an endpoint.
 pub const LONGEST_NAME: usize = 128;
@@ -30,16 +31,8 @@ pub enum Kind {
     Refusal,
 }
 
-/// A message's place in its stream, and what its sender has of the opposite stream. Numbers wrap around.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Numbers {
-    /// Its own number.
-    pub sequence: u32,
-    /// The first datagram that its sender has not consumed.
-    pub consumed: u32,
-    /// One bit for that datagram and each later one, set if it has arrived.
-    pub arrived: u64,
+impl railmpi_datagram::Label for Kind {
+    const ACK: Self = Self::Ack;
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

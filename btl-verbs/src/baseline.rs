@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
-use railmpi_btl_api::{Error, Settings};
+use railmpi_btl_api::{Error, Process, Scope, Settings, Setup};
 
 use crate::diagnosis;
-use crate::hardware::{Action, Bytes, CompletionQueue, QueuePair, SharedQueue, Work};
-use crate::port::{self, Port};
+use crate::hardware::{Action, Bytes, CompletionQueue, Device, QueuePair, ReceiveQueue, Receives, Work};
+use crate::plan::Port;
 use crate::wire::{End, Location};
 
 const DEPTH: usize = 64;
@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Card {
+struct Introduction {
     location: Location,
     end: End,
     /// The side with the lower number serves.
@@ -34,10 +34,10 @@ struct Card {
 pub fn ping_pong(settings: &Settings, rounds: u32, mut trade: impl FnMut(&[u8]) -> Vec<u8>) -> Result<Duration, Error> {
     let absent = || Error::new("the other process cannot use verbs");
     let player = Player::open(settings);
-    let theirs = trade(player.as_ref().map_or(&[], |player| bytemuck::bytes_of(&player.card)));
+    let theirs = trade(player.as_ref().map_or(&[], |player| bytemuck::bytes_of(&player.introduction)));
     let mut player = player?;
-    let theirs: Card = bytemuck::try_pod_read_unaligned(&theirs).map_err(|_| absent())?;
-    let connected = player.pair.connect(&player.port.device, &player.port.path, &theirs.location, theirs.end);
+    let theirs: Introduction = bytemuck::try_pod_read_unaligned(&theirs).map_err(|_| absent())?;
+    let connected = player.pair.connect(&player.device, &player.port.path, &theirs.location, theirs.end);
     let peer_is_ready = trade(&[connected.is_ok().into()]) == [1];
     connected?;
     if !peer_is_ready {
@@ -51,28 +51,34 @@ pub fn ping_pong(settings: &Settings, rounds: u32, mut trade: impl FnMut(&[u8]) 
 
 struct Player {
     port: Port,
+    device: Device,
     completions: CompletionQueue,
-    receives: SharedQueue,
+    receives: ReceiveQueue,
     pair: QueuePair,
-    card: Card,
+    introduction: Introduction,
     sent: u64,
 }
 
 impl Player {
     fn open(settings: &Settings) -> Result<Self, Error> {
-        let ports = port::survey(settings, |_| {})?;
-        let port = ports.into_iter().reduce(Result::or).expect("a survey finds a port, or fails")?;
-        let completions = CompletionQueue::new(&port.device, 2 * DEPTH)?;
-        let receives = SharedQueue::new(&port.device, DEPTH, MESSAGE.len())?;
-        let pair = QueuePair::reliable(&port.device, &completions, &receives, DEPTH, MESSAGE.len())?;
-        let card = Card { location: port.path.here, end: pair.end, lot: railmpi_btl_api::host::secret() };
-        Ok(Self { port, completions, receives, pair, card, sent: 0 })
+        let plan = crate::plan_here(&Setup::new(Process { job: 0, rank: 0 }, settings, Scope::Host))?;
+        let is_fit = |port: &Port| port.role == railmpi_adapters::Role::Open && !port.is_iwarp();
+        let port =
+            plan.ports.into_iter().find(is_fit).ok_or_else(|| Error::new("no InfiniBand or RoCE port is usable"))?;
+        let mut device = Device::open(&port.device)?;
+        device.drop_locks();
+        let completions = CompletionQueue::new(&device, 2 * DEPTH)?;
+        let pair = QueuePair::reliable(&device, &port.path, &completions, Receives::Own(DEPTH), DEPTH, MESSAGE.len())?;
+        let receives = ReceiveQueue::own(&device, &pair, DEPTH, MESSAGE.len())?;
+        let introduction =
+            Introduction { location: port.path.here, end: pair.end, lot: railmpi_btl_api::host::secret() };
+        Ok(Self { port, device, completions, receives, pair, introduction, sent: 0 })
     }
 
-    fn play(&mut self, theirs: &Card, rounds: u32) -> Result<Duration, Error> {
+    fn play(&mut self, theirs: &Introduction, rounds: u32) -> Result<Duration, Error> {
         let start = Instant::now();
         for _ in 0..rounds {
-            if self.card.lot < theirs.lot {
+            if self.introduction.lot < theirs.lot {
                 self.send()?;
                 self.receive()?;
             } else {
@@ -86,8 +92,9 @@ impl Player {
     fn send(&mut self) -> Result<(), Error> {
         self.sent += 1;
         let signaled = self.sent.is_multiple_of(DEPTH as u64 / 4);
-        let posted = self.pair.post(Work { action: Action::Send, bytes: Bytes::Inline(&MESSAGE), id: 0, signaled });
-        posted.and_then(|()| self.receives.refill()).map_err(|cause| Error::os("post to a queue pair", cause))
+        let posted =
+            self.pair.post(Work { action: Action::Send, bytes: Bytes::Inline(&MESSAGE, &[]), id: 0, signaled });
+        posted.and_then(|()| self.receives.refill().map(drop)).map_err(|cause| Error::os("post to a queue pair", cause))
     }
 
     fn receive(&mut self) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! Device files: what to do on which adapter, in INI form. Parsing does no I/O.
 
-use railmpi_btl_api::{Error, Kind};
+use railmpi_btl_api::{Error, Kind, Settings};
 
 /// What the files say about one adapter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -9,6 +9,7 @@ pub struct Tuning {
     pub mtu: Option<u32>,
     pub max_inline_data: Option<u32>,
     pub ignore_device: Option<bool>,
+    pub use_shared_receive_queue: Option<bool>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -27,6 +28,17 @@ pub struct DeviceFile {
 }
 
 impl DeviceFile {
+    /// The files that the user has named, and then the built-in one.
+    pub(crate) fn read_all(settings: &Settings) -> Result<Vec<Self>, Error> {
+        let read = |name: &str| {
+            let bytes = std::fs::read(name).map_err(|cause| Error::os(format_args!("read device file {name}"), cause));
+            Self::parse(name, &bytes?)
+        };
+        let names = settings.text(&crate::params::DEVICE_FILES);
+        let names = names.split([':', ',']).map(str::trim).filter(|name| !name.is_empty());
+        names.map(read).chain([Ok(Self::built_in())]).collect()
+    }
+
     pub(crate) fn built_in() -> Self {
         Self::parse("devices.ini", include_bytes!("devices.ini")).expect("the built-in file is valid")
     }
@@ -77,6 +89,7 @@ impl Section {
             "vendor_id" => list().map(|ids| self.vendors = ids),
             "vendor_part_id" => list().map(|ids| self.parts = ids),
             "use_eager_rdma" => switch().map(|on| tuning.use_eager_rdma = on),
+            "use_shared_receive_queue" => switch().map(|on| tuning.use_shared_receive_queue = on),
             "ignore_device" => switch().map(|on| tuning.ignore_device = on),
             "max_inline_data" => number(value, 4096).map(|most| tuning.max_inline_data = Some(most)),
             "mtu" => mtu().map(|mtu| tuning.mtu = Some(mtu)).ok_or_else(|| "256, 512, 1024, 2048 or 4096".into()),
@@ -103,6 +116,7 @@ pub fn tuning(files: &[DeviceFile], vendor: u32, part: u32) -> Tuning {
                 use_eager_rdma: found.use_eager_rdma.or(tuning.use_eager_rdma),
                 mtu: found.mtu.or(tuning.mtu),
                 max_inline_data: found.max_inline_data.or(tuning.max_inline_data),
+                use_shared_receive_queue: found.use_shared_receive_queue.or(tuning.use_shared_receive_queue),
                 ignore_device: found.ignore_device.or(tuning.ignore_device),
             };
         }
@@ -114,7 +128,7 @@ pub fn tuning(files: &[DeviceFile], vendor: u32, part: u32) -> Tuning {
 mod tests {
     use super::*;
 
-    const PLAIN: &str = "[card]\nvendor_id = 0x2c9\nvendor_part_id = 4119,4120\nuse_eager_rdma = 0\nmtu = 2048\n";
+    const PLAIN: &str = "[adapter]\nvendor_id = 0x2c9\nvendor_part_id = 4119,4120\nuse_eager_rdma = 0\nmtu = 2048\n";
 
     fn parse(text: &str) -> Result<DeviceFile, Error> {
         DeviceFile::parse("site.ini", text.as_bytes())
@@ -145,7 +159,7 @@ mod tests {
         for (right, wrong, expected) in [
             ("2048", "1500", "site.ini, line 5: mtu cannot be \"1500\""),
             ("4119,", "4119 ", "line 3: vendor_part_id"),
-            ("[card]", "", "line 2: vendor_id precedes"),
+            ("[adapter]", "", "line 2: vendor_id precedes"),
             ("vendor_id", "vendor", "line 1: this section has no vendor_id"),
             ("mtu =", "mtu", "line 5: write"),
         ] {
@@ -165,7 +179,7 @@ mod tests {
         let files = [parse(&format!("[any]\nvendor_id=0\nmtu=512\n{PLAIN}")).unwrap(), DeviceFile::built_in()];
         let fields = |part| Some(tuning(&files, 0x2c9, part)).map(|it| (it.use_eager_rdma, it.mtu, it.max_inline_data));
         assert_eq!(fields(4119), Some((Some(false), Some(2048), Some(256))));
-        assert_eq!(fields(4123), Some((Some(true), Some(512), Some(256))));
+        assert_eq!(fields(4123), Some((None, Some(512), Some(256))));
         assert_eq!(fields(1), Some((None, Some(512), None)));
     }
 }

@@ -17,6 +17,9 @@ pub fn refusal(attempt: &str, device: &str, cause: io::Error) -> Error {
              the ranks start (limits.conf, or LimitMEMLOCK for a systemd service)",
             limit >> 10
         )),
+        (Some(libc::ENOMEM | libc::EAGAIN), None) => Error::new(format!(
+            "cannot {attempt}: {cause}; check `rdma.max` of the job's cgroup, and what others hold with `rdma resource`"
+        )),
         _ => Error::os(attempt, cause),
     }
 }

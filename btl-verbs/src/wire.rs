@@ -1,11 +1,12 @@
-//! What travels between rails: addresses, the datagrams of the handshake, and the footer of each frame.
+//! What travels between rails: addresses, datagrams, and the footer of each frame.
 //!
 //! Numbers are in the host's byte order, which all processes of a job share. Parsing does no I/O and trusts nothing.
 
-use bytemuck::{Pod, Zeroable};
-use railmpi_btl_api::Process;
+use std::net::{IpAddr, Ipv6Addr};
 
-const MAGIC: u32 = u32::from_be_bytes(*b"rlv1");
+use bytemuck::{Pod, Zeroable};
+use railmpi_btl_api::Remote;
+use railmpi_datagram::{Label, Numbers};
 
 /// Queue-pair and packet numbers have 24 bits.
 pub(crate) const NUMBER_MASK: u32 = (1 << 24) - 1;
@@ -21,7 +22,19 @@ pub struct Location {
     pub mtu: u8,
     /// How many reads and atomics it answers at a time.
     pub reads: u8,
-    pub has_atomics: u32,
+    pub has_atomics: u16,
+    /// Ports on different fabrics cannot talk, whatever routes there are.
+    pub fabric: u16,
+}
+
+impl Location {
+    pub(crate) fn ip(&self) -> IpAddr {
+        Ipv6Addr::from(self.gid).to_canonical()
+    }
+
+    pub(crate) fn mtu_bytes(&self) -> usize {
+        128 << self.mtu
+    }
 }
 
 /// What a rail publishes.
@@ -29,7 +42,7 @@ pub struct Location {
 #[repr(C)]
 pub struct Address {
     pub location: Location,
-    /// The queue pair that takes datagrams.
+    /// The queue pair that takes datagrams, or on iWARP the UDP port.
     pub mailbox: u32,
     pub max_frame: u32,
     pub token: u64,
@@ -54,60 +67,103 @@ pub struct End {
     pub first_packet: u32,
 }
 
-/// What a datagram says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    /// The sender has a queue pair for the receiver.
+/// What a datagram is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// The first in each direction. It holds a [`Hello`].
+    #[default]
+    Hello,
+    /// A piece of a frame that more follow.
+    Piece,
+    /// The last piece of a frame, which ends with its header.
+    Frame,
+    /// The sender has a queue pair for the receiver. It holds a [`Handshake`].
     Call,
-    /// That queue pair is connected to the receiver's, and takes frames.
+    /// That queue pair takes the receiver's frames. It holds a [`Handshake`] too.
     Answer,
-    /// The same, from one who has had an answer.
-    Ready,
-    /// Asks only for a receipt.
-    Ping,
-    /// The sender's rail is gone, so nobody should wait for it.
+    /// The sender has no queue pair to spare, or could not connect it. Its [`Handshake`] says to which.
+    Decline,
+    /// The sender's next frames take the queue pair.
+    Switch,
+    /// Both `Retire` frames have arrived, as far as the sender can tell.
+    Retired,
+    /// The sender has closed the endpoint.
+    Goodbye,
+    /// No body and no number: only the acknowledgement that every datagram carries.
+    Ack,
+    /// The same from a rail that is gone, so nobody should wait for it.
     Gone,
-    /// The datagram with this serial number has arrived.
-    Receipt,
 }
 
-/// A datagram.
+impl Label for Kind {
+    const ACK: Self = Self::Ack;
+}
+
+/// What begins every datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Letter {
-    magic: u32,
-    stage: u32,
-    /// The token of the rail that it goes to.
-    token: u64,
-    job: u64,
-    rank: u32,
-    pub serial: u32,
-    pub sender: Address,
-    pub senders_end: End,
-    /// As far as the sender knows it.
-    pub receivers_end: End,
+pub struct Preamble {
+    /// The tokens of the receiving rail and of the sending one.
+    pub to: u64,
+    pub from: u64,
+    /// How often the two have begun afresh.
+    pub generation: u32,
+    pub(crate) kind: u32,
+    pub numbers: Numbers,
 }
 
-impl Letter {
-    pub(crate) fn new(stage: Stage, from: Process, sender: Address, to: &Address) -> Self {
-        let Process { job, rank } = from;
-        Self { magic: MAGIC, stage: stage as u32, token: to.token, job, rank, sender, ..Self::zeroed() }
+/// The length of the header with which a frame ends in datagrams.
+pub(crate) const HEAD: usize = 16;
+pub(crate) const PREAMBLE: usize = size_of::<Preamble>();
+
+impl Preamble {
+    /// A well-formed datagram that shows `token`, and its body.
+    pub fn parse(bytes: &[u8], token: u64) -> Option<(Self, Kind, &[u8])> {
+        use Kind::*;
+        const KINDS: [Kind; 11] = [Hello, Piece, Frame, Call, Answer, Decline, Switch, Retired, Goodbye, Ack, Gone];
+        let (preamble, body) = bytes.split_at_checked(PREAMBLE)?;
+        let preamble: Self = bytemuck::pod_read_unaligned(preamble);
+        KINDS.get(preamble.kind as usize).filter(|_| preamble.to == token).map(|kind| (preamble, *kind, body))
+    }
+}
+
+/// Who is calling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Hello {
+    pub address: Address,
+    pub job: u64,
+    pub rank: u64,
+}
+
+impl Hello {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        bytemuck::try_pod_read_unaligned(bytes).ok().filter(|hello: &Self| hello.address.is_valid())
+    }
+}
+
+/// What one side of a connection tells the other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Handshake {
+    pub senders_end: End,
+    /// In an answer, that of the call.
+    pub receivers_end: End,
+    /// The words by which the sender learns that the reader of a ring sleeps.
+    pub(crate) signal_address: u64,
+    pub(crate) signal_key: u32,
+    /// On iWARP, the TCP port on which the sender listens.
+    pub(crate) listener: u32,
+}
+
+impl Handshake {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let fits = |it: &Self| (it.senders_end.queue_pair | it.senders_end.first_packet) <= NUMBER_MASK;
+        bytemuck::try_pod_read_unaligned(bytes).ok().filter(fits)
     }
 
-    /// A well-formed datagram that shows `token`.
-    pub fn parse(bytes: &[u8], token: u64) -> Option<Self> {
-        let letter: Self = bytemuck::try_pod_read_unaligned(bytes).ok()?;
-        let numbers_fit = (letter.senders_end.queue_pair | letter.senders_end.first_packet) <= NUMBER_MASK;
-        let is_ours = letter.magic == MAGIC && letter.token == token;
-        (is_ours && letter.stage <= Stage::Receipt as u32 && letter.sender.is_valid() && numbers_fit).then_some(letter)
-    }
-
-    pub fn stage(&self) -> Stage {
-        [Stage::Call, Stage::Answer, Stage::Ready, Stage::Ping, Stage::Gone, Stage::Receipt][self.stage as usize]
-    }
-
-    pub fn process(&self) -> Process {
-        Process { job: self.job, rank: self.rank }
+    pub(crate) fn signal(&self) -> Remote {
+        Remote { address: self.signal_address, key: self.signal_key.into() }
     }
 }
 
@@ -118,20 +174,24 @@ pub enum Purpose {
     Data = 1,
     /// It gives its receiver a ring. The header holds the address, and the number of slots above the key.
     Grant,
-    /// It only returns slots.
+    /// It only returns credits.
     Credit,
     /// Its sender has closed the endpoint.
     Goodbye,
+    /// Its sender's next frames are datagrams.
+    Retire,
+    /// Its sender uses atomics, which datagrams cannot carry, so the connection must stay.
+    Keep,
 }
 
-/// What follows the body of a frame.
+/// What follows the body of a frame on a queue pair. One send may hold several frames.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Footer {
     pub head: [u64; 2],
     /// Counts the frames of both paths, ring and send queue.
     pub sequence: u16,
-    /// The slots of the sender's ring that have become free.
+    /// The slots of the sender's ring that have become free, or on iWARP its receive buffers.
     pub credits: u16,
     /// The length of the body, in three bytes from the lowest up.
     len: [u8; 3],
@@ -153,7 +213,8 @@ impl Footer {
     pub fn parse(bytes: &[u8]) -> Option<(Self, Purpose, std::ops::Range<usize>)> {
         let (before, footer) = bytes.split_last_chunk::<FOOTER>()?;
         let footer: Self = bytemuck::cast(*footer);
-        let purposes = [Purpose::Data, Purpose::Grant, Purpose::Credit, Purpose::Goodbye];
+        let purposes =
+            [Purpose::Data, Purpose::Grant, Purpose::Credit, Purpose::Goodbye, Purpose::Retire, Purpose::Keep];
         let purpose = *purposes.get(usize::from(footer.purpose).checked_sub(1)?)?;
         let [low, middle, high] = footer.len;
         let start = before.len().checked_sub(u32::from_le_bytes([low, middle, high, 0]) as usize)?;
@@ -166,21 +227,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_letter_needs_the_token_and_sound_fields() {
-        let mut address = Address { token: 7, ..Address::zeroed() };
-        address.location.mtu = 3;
-        let good = Letter::new(Stage::Call, Process { job: 1, rank: 2 }, address, &address);
-        assert_eq!(Letter::parse(bytemuck::bytes_of(&good), 7), Some(good));
-        assert_eq!(Letter::parse(&bytemuck::bytes_of(&good)[1..], 7), None);
+    fn a_datagram_needs_the_token_and_sound_fields() {
+        let good = Preamble { to: 7, kind: Kind::Gone as u32, ..Preamble::zeroed() };
+        let kind = |preamble| Preamble::parse(bytemuck::bytes_of(&preamble), 7).map(|(_, kind, _)| kind);
+        let preambles = [good, Preamble { to: 8, ..good }, Preamble { kind: good.kind + 1, ..good }];
+        assert_eq!(preambles.map(kind), [Some(Kind::Gone), None, None]);
+        assert_eq!(Preamble::parse(&bytemuck::bytes_of(&good)[..PREAMBLE - 1], 7), None);
         let senders_end = End { queue_pair: 1 << 24, first_packet: 0 };
-        for bad in [
-            Letter { token: 8, ..good },
-            Letter { stage: 6, ..good },
-            Letter { senders_end, ..good },
-            Letter { sender: Address::zeroed(), ..good },
-        ] {
-            assert_eq!(Letter::parse(bytemuck::bytes_of(&bad), 7), None);
-        }
+        assert_eq!(Handshake::parse(bytemuck::bytes_of(&Handshake { senders_end, ..Handshake::zeroed() })), None);
+        assert_eq!(Hello::parse(bytemuck::bytes_of(&Hello::zeroed())), None);
     }
 
     #[test]

@@ -6,6 +6,8 @@ mod memory;
 pub mod processor;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 pub use fence::{fence_all_processes, join_fences};
 pub use memory::{SharedMemory, Ticket};
@@ -18,12 +20,31 @@ pub fn identity() -> u64 {
     hasher.finish()
 }
 
+/// Whether no other process of `job` on this host has claimed `subject`. A claim lasts as long as its process.
+pub fn is_first_to_claim(job: u64, subject: &str) -> bool {
+    let mut hasher = DefaultHasher::new();
+    (job, subject).hash(&mut hasher);
+    let name = SocketAddr::from_abstract_name(format!("railmpi-claim-{:x}", hasher.finish()));
+    let claim = name.and_then(|name| UnixDatagram::bind_addr(&name)).map(std::mem::forget);
+    !claim.is_err_and(|cause| cause.kind() == std::io::ErrorKind::AddrInUse)
+}
+
 /// A number that no other process can guess.
 pub fn secret() -> u64 {
     let mut bytes = [0; 8];
     rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))
         .expect("the kernel has random numbers");
     u64::from_ne_bytes(bytes)
+}
+
+/// Keeps the program's signal handlers, which may allocate, off the calling thread.
+pub fn block_signals() {
+    let mut all = std::mem::MaybeUninit::uninit();
+    // SAFETY: the first call initializes the set.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
+    }
 }
 
 /// Asks for a cache line that is about to be written, so that the store need not wait for another core to give it up.

@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use slab::Slab;
 
+use super::cost::Costs;
 use super::monitor::Watcher;
 use super::{HITS, LEAVE_PINNED, LIMIT, MISSES, PINNED_BYTES, Pin, Span, covers, overlap};
-use crate::{Access, Error, Setup};
+use crate::{Access, Error, LONGEST_COPIED, Setup};
 
 /// How many entries that begin below a buffer are tried. Missing one that covers it costs only time.
 const CANDIDATES: usize = 16;
@@ -33,6 +34,8 @@ pub struct Pinned<K> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Tenure {
     Once,
+    /// It is not, and neither is it like other registrations.
+    Window,
     Kept,
     Watched,
 }
@@ -65,6 +68,8 @@ pub struct Cache<P: Pin> {
     watcher: Option<Watcher>,
     watched_bytes: usize,
     limit: usize,
+    /// Measured when they are first needed.
+    costs: Option<Box<Costs>>,
 }
 
 impl<P: Pin> Cache<P> {
@@ -78,7 +83,7 @@ impl<P: Pin> Cache<P> {
         SHARERS.fetch_add(usize::from(watcher.is_some()), Relaxed);
         let limit = usize::try_from(setup.settings.number(&LIMIT)).unwrap_or(usize::MAX);
         let (entries, index, idle, kept) = Default::default();
-        Self { device, entries, index, idle, clock: 0, kept, watcher, watched_bytes: 0, limit }
+        Self { device, entries, index, idle, clock: 0, kept, watcher, watched_bytes: 0, limit, costs: None }
     }
 
     /// Finds or makes a registration, which lasts at least until [`Cache::deregister`].
@@ -101,10 +106,37 @@ impl<P: Pin> Cache<P> {
             (None, None) if tenure == Tenure::Watched => self.pin_watched(base, &span, access)?,
             (None, None) => self.pin_or_evict(base, &span, access, Tenure::Once)?,
         };
+        Ok(self.hand_out(id, base))
+    }
+
+    fn hand_out(&mut self, id: usize, base: *mut u8) -> Pinned<P::Key> {
         let entry = &mut self.entries[id];
         self.idle.remove(&entry.last_use);
         entry.users += 1;
-        Ok(Pinned { id: id as u64, key: entry.key.clone(), offset: span.start - entry.span.start })
+        Pinned { id: id as u64, key: entry.key.clone(), offset: base.addr() - entry.span.start }
+    }
+
+    /// Makes a registration of a window, which lasts until [`Cache::deregister`].
+    ///
+    /// # Errors
+    /// As for [`Cache::register`].
+    pub fn expose(&mut self, base: *mut u8, len: usize) -> Result<Pinned<P::Key>, Error> {
+        MISSES.fetch_add(1, Relaxed);
+        let id = self.pin_or_evict(base, &(base.addr()..base.addr() + len), Access::ReadWrite, Tenure::Window)?;
+        Ok(self.hand_out(id, base))
+    }
+
+    /// Serves [`Rdma::is_worth_registering`](crate::Rdma::is_worth_registering).
+    pub fn is_worth_registering(&mut self, base: *mut u8, len: usize, access: Access) -> bool {
+        let span = base.addr()..base.addr() + len;
+        let is_kept = self.kept.iter().any(|kept| covers(&kept.span, &span));
+        // An entry that has gone stale meanwhile costs one registration, and is never used.
+        if len > LONGEST_COPIED || is_kept || self.find(&span, access, Tenure::Watched).is_some() {
+            return true;
+        }
+        let costs = self.costs.get_or_insert_with(|| Box::new(Costs::measure(&mut self.device)));
+        costs.pays_at_once(len)
+            || self.watcher.as_mut().is_some_and(|watcher| costs.is_earned(span.start, len) && watcher.may_watch(&span))
     }
 
     /// The key of a registration that is in use.
@@ -116,7 +148,7 @@ impl<P: Pin> Cache<P> {
     pub fn deregister(&mut self, id: u64) {
         let Some(entry) = self.entries.get_mut(id as usize).filter(|entry| entry.users > 0) else { return };
         entry.users -= 1;
-        if entry.users == 0 && entry.tenure == Tenure::Once {
+        if entry.users == 0 && matches!(entry.tenure, Tenure::Once | Tenure::Window) {
             self.retire(id as usize);
         } else if entry.users == 0 {
             self.clock += 1;
@@ -203,10 +235,13 @@ impl<P: Pin> Cache<P> {
     }
 
     fn pin(&mut self, base: *mut u8, span: &Span, access: Access, tenure: Tenure) -> Result<usize, Error> {
-        let key = self.device.pin(base.with_addr(span.start), span.len(), access)?;
+        let key = match tenure {
+            Tenure::Window => self.device.pin_window(base, span.len())?,
+            _ => self.device.pin(base.with_addr(span.start), span.len(), access)?,
+        };
         PINNED_BYTES.fetch_add(span.len() as u64, Relaxed);
         let id = self.entries.insert(Entry { span: span.clone(), access, key, tenure, users: 0, last_use: 0 });
-        if tenure != Tenure::Once {
+        if matches!(tenure, Tenure::Kept | Tenure::Watched) {
             self.index.insert((span.start, id));
         }
         if tenure == Tenure::Watched {

@@ -5,7 +5,9 @@
 //! reports changes to the mapping. It is never handed out again after such a change.
 
 mod cache;
+mod cost;
 mod monitor;
+#[expect(unsafe_code, reason = "system calls that no crate wraps")]
 mod userfaultfd;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -17,7 +19,7 @@ use crate::{Access, Error, Kind, Param};
 static LEAVE_PINNED: Param = Param::new(
     "mpi_leave_pinned",
     Kind::Tristate,
-    "false",
+    "auto",
     "Whether buffers stay registered for their next message. This needs userfaultfd; auto does without it silently.",
 )
 .also(&["opal_leave_pinned"]);
@@ -42,6 +44,14 @@ pub trait Pin {
     /// # Errors
     /// The device refuses. The cache then gives up its idle registrations, and tries once more.
     fn pin(&mut self, base: *mut u8, len: usize, access: Access) -> Result<Self::Key, Error>;
+
+    /// Registers exactly these bytes for [`Rdma::expose`](crate::Rdma::expose).
+    ///
+    /// # Errors
+    /// As for [`Pin::pin`].
+    fn pin_window(&mut self, base: *mut u8, len: usize) -> Result<Self::Key, Error> {
+        self.pin(base, len, Access::ReadWrite)
+    }
 
     /// Ends a registration. Its memory may have been unmapped.
     fn unpin(&mut self, key: Self::Key);

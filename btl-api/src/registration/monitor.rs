@@ -4,6 +4,7 @@
 //! waits until the monitor's thread has read the event, perhaps while it holds the allocator's lock. So that thread
 //! never allocates or frees, and neither does anyone who holds the log's lock.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Barrier, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -12,6 +13,7 @@ use super::userfaultfd::{self, Userfaultfd};
 use super::{Span, covers, overlap};
 
 const LOG_LEN: usize = 256;
+const MOST_REFUSED: usize = 32;
 
 /// The latest changes, in a ring.
 struct Log {
@@ -36,7 +38,7 @@ fn start() -> io::Result<&'static Userfaultfd> {
     let kernel: &Userfaultfd = Box::leak(Box::new(Userfaultfd::open()?));
     userfaultfd::in_every_child(note_fork)?;
     std::thread::Builder::new().name("railmpi-unmap".into()).spawn(move || {
-        userfaultfd::block_signals();
+        crate::host::block_signals();
         RUNNING.wait();
         loop {
             kernel.wait();
@@ -63,6 +65,8 @@ pub struct Watcher {
     seen: usize,
     /// Mappings that are known to be private, anonymous and watched.
     mappings: Vec<Span>,
+    /// The latest pages that could not be watched. They are not looked up again, which is slow, until they are pushed out.
+    refused: VecDeque<Span>,
 }
 
 impl Watcher {
@@ -76,7 +80,12 @@ impl Watcher {
             ));
         };
         let kernel = (*KERNEL.get_or_init(|| start().inspect_err(refused).ok()))?;
-        (!FORKED.load(Relaxed)).then(|| Self { kernel, seen: log().count, mappings: Vec::new() })
+        (!FORKED.load(Relaxed)).then(|| Self {
+            kernel,
+            seen: log().count,
+            mappings: Vec::new(),
+            refused: VecDeque::new(),
+        })
     }
 
     /// The next change that this watcher has not seen. After `Ok(None)` it has seen all that began before the call.
@@ -96,13 +105,25 @@ impl Watcher {
         Ok(Some(span))
     }
 
+    /// False if [`Watcher::watch`] has just refused these bytes.
+    pub fn may_watch(&self, span: &Span) -> bool {
+        !self.refused.iter().any(|pages| covers(pages, span))
+    }
+
     /// Has changes to these pages reported from now on, if that is possible.
     pub fn watch(&mut self, pages: &Span) -> bool {
         if !self.mappings.iter().any(|mapping| covers(mapping, pages)) {
+            if !self.may_watch(pages) {
+                return false;
+            }
             // Watching a part would split the mapping, and the program's `mremap` of it would then fail.
             let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
             let whole = anonymous_around(&String::from_utf8_lossy(&maps), pages);
-            let Some(whole) = whole.filter(|whole| self.kernel.watch(whole).is_ok()) else { return false };
+            let Some(whole) = whole.filter(|whole| self.kernel.watch(whole).is_ok()) else {
+                self.refused.truncate(MOST_REFUSED);
+                self.refused.push_front(pages.clone());
+                return false;
+            };
             self.mappings.push(whole);
         }
         // Another thread may have replaced a part of the mapping between the reading and the watch.

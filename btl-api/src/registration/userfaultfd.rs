@@ -79,16 +79,6 @@ impl Userfaultfd {
     }
 }
 
-/// Keeps the program's signal handlers, which may allocate, off the calling thread.
-pub fn block_signals() {
-    let mut all = std::mem::MaybeUninit::uninit();
-    // SAFETY: the first call initializes the set.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut());
-    }
-}
-
 pub fn in_every_child(handler: extern "C" fn()) -> io::Result<()> {
     // SAFETY: the handler is a safe function, which the C library forgets if this library is unloaded.
     match unsafe { libc::pthread_atfork(None, None, Some(handler)) } {

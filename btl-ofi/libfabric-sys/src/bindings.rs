@@ -4,6 +4,7 @@ pub const FI_EAGAIN: u32 = 11;
 pub const FI_ENOMEM: u32 = 12;
 pub const FI_MSG: u32 = 2;
 pub const FI_RMA: u32 = 4;
+pub const FI_TAGGED: u32 = 8;
 pub const FI_READ: u32 = 256;
 pub const FI_WRITE: u32 = 512;
 pub const FI_RECV: u32 = 1024;
@@ -11,8 +12,13 @@ pub const FI_SEND: u32 = 2048;
 pub const FI_TRANSMIT: u32 = 2048;
 pub const FI_REMOTE_READ: u32 = 4096;
 pub const FI_REMOTE_WRITE: u32 = 8192;
+pub const FI_MULTI_RECV: u32 = 65536;
 pub const FI_COMPLETION: u32 = 16777216;
+pub const FI_INJECT: u32 = 33554432;
+pub const FI_INJECT_COMPLETE: u32 = 67108864;
+pub const FI_TRANSMIT_COMPLETE: u32 = 134217728;
 pub const FI_DELIVERY_COMPLETE: u32 = 268435456;
+pub const FI_LOCAL_COMM: u64 = 2251799813685248;
 pub const FI_REMOTE_COMM: u64 = 4503599627370496;
 pub const FI_MR_LOCAL: u32 = 4;
 pub const FI_MR_VIRT_ADDR: u32 = 16;
@@ -560,6 +566,24 @@ impl Default for fi_cq_msg_entry {
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
+pub struct fi_cq_data_entry {
+    pub op_context: *mut ::core::ffi::c_void,
+    pub flags: u64,
+    pub len: usize,
+    pub buf: *mut ::core::ffi::c_void,
+    pub data: u64,
+}
+impl Default for fi_cq_data_entry {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct fi_cq_err_entry {
     pub op_context: *mut ::core::ffi::c_void,
     pub flags: u64,
@@ -1058,6 +1082,19 @@ impl Default for fi_msg {
         }
     }
 }
+pub const FI_OPT_ENDPOINT: _bindgen_ty_19 = 0;
+pub type _bindgen_ty_19 = ::core::ffi::c_uint;
+pub const FI_OPT_MIN_MULTI_RECV: _bindgen_ty_20 = 0;
+pub const FI_OPT_CM_DATA_SIZE: _bindgen_ty_20 = 1;
+pub const FI_OPT_BUFFERED_MIN: _bindgen_ty_20 = 2;
+pub const FI_OPT_BUFFERED_LIMIT: _bindgen_ty_20 = 3;
+pub const FI_OPT_SEND_BUF_SIZE: _bindgen_ty_20 = 4;
+pub const FI_OPT_RECV_BUF_SIZE: _bindgen_ty_20 = 5;
+pub const FI_OPT_TX_SIZE: _bindgen_ty_20 = 6;
+pub const FI_OPT_RX_SIZE: _bindgen_ty_20 = 7;
+pub const FI_OPT_FI_HMEM_P2P: _bindgen_ty_20 = 8;
+pub const FI_OPT_XPU_TRIGGER: _bindgen_ty_20 = 9;
+pub type _bindgen_ty_20 = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct fi_ops_ep {

@@ -4,10 +4,12 @@ use std::time::{Duration, Instant};
 
 use railmpi_btl_api::{Endpoint, Error, Setup};
 
-use super::window::{WINDOW, Window};
 use crate::libfabric::{Completion, Port, Slot, Taken};
 use crate::peers::{Peers, State};
 use crate::wire::{Kind, PREAMBLE, Preamble};
+use railmpi_datagram::WINDOW;
+
+type Window = railmpi_datagram::Window<Kind>;
 
 #[derive(Default)]
 pub struct Stream {

@@ -6,7 +6,6 @@
 mod exchange;
 mod put;
 mod timer;
-mod window;
 
 use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
@@ -22,8 +21,8 @@ use crate::peers::{Peers, State};
 use crate::wire::{self, HEAD, Kind, PREAMBLE};
 use exchange::Exchange;
 use put::Puts;
+use railmpi_datagram::WINDOW;
 use timer::Attended;
-use window::WINDOW;
 
 /// The longest datagram, whatever the provider allows: a jumbo frame.
 const LONGEST: usize = 9000;

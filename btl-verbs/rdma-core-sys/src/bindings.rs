@@ -7,6 +7,10 @@ pub type __u64 = ::core::ffi::c_ulonglong;
 pub type __be16 = __u16;
 pub type __be32 = __u32;
 pub type __be64 = __u64;
+pub const IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH: ib_uverbs_advise_mr_advice = 0;
+pub const IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_WRITE: ib_uverbs_advise_mr_advice = 1;
+pub const IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT: ib_uverbs_advise_mr_advice = 2;
+pub type ib_uverbs_advise_mr_advice = ::core::ffi::c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub union ibv_gid {
@@ -53,6 +57,18 @@ pub const IBV_ATOMIC_HCA: ibv_atomic_cap = 1;
 pub const IBV_ATOMIC_GLOB: ibv_atomic_cap = 2;
 pub type ibv_atomic_cap = ::core::ffi::c_uint;
 #[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_alloc_dm_attr {
+    pub _bindgen_opaque_blob: [u64; 2usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_dm {
+    pub _bindgen_opaque_blob: [u64; 4usize],
+}
+#[repr(C)]
 #[derive(Copy, Clone)]
 pub struct ibv_device_attr {
     pub fw_ver: [::core::ffi::c_char; 64usize],
@@ -97,6 +113,26 @@ pub struct ibv_device_attr {
     pub phys_port_cnt: u8,
 }
 impl Default for ibv_device_attr {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[repr(align(4))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_query_device_ex_input {
+    pub _bindgen_opaque_blob: u32,
+}
+#[repr(C)]
+#[repr(align(8))]
+pub struct ibv_device_attr_ex {
+    pub _bindgen_opaque_blob: [u64; 50usize],
+}
+impl Default for ibv_device_attr_ex {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -348,6 +384,37 @@ impl Default for ibv_pd {
     }
 }
 #[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_td_init_attr {
+    pub comp_mask: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_td {
+    pub context: *mut ibv_context,
+}
+impl Default for ibv_td {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[repr(align(4))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_xrcd_init_attr {
+    pub _bindgen_opaque_blob: [u32; 3usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_xrcd {
+    pub _bindgen_opaque_blob: u64,
+}
+#[repr(C)]
 #[derive(Copy, Clone)]
 pub struct ibv_mr {
     pub context: *mut ibv_context,
@@ -448,13 +515,36 @@ impl Default for ibv_srq_init_attr {
         }
     }
 }
-pub const IBV_WQT_RQ: ibv_wq_type = 0;
-pub type ibv_wq_type = ::core::ffi::c_uint;
-pub const IBV_WQS_RESET: ibv_wq_state = 0;
-pub const IBV_WQS_RDY: ibv_wq_state = 1;
-pub const IBV_WQS_ERR: ibv_wq_state = 2;
-pub const IBV_WQS_UNKNOWN: ibv_wq_state = 3;
-pub type ibv_wq_state = ::core::ffi::c_uint;
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_srq_init_attr_ex {
+    pub _bindgen_opaque_blob: [u64; 8usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_wq_init_attr {
+    pub _bindgen_opaque_blob: [u64; 6usize],
+}
+#[repr(C)]
+#[repr(align(4))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_wq_attr {
+    pub _bindgen_opaque_blob: [u32; 5usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_rwq_ind_table {
+    pub _bindgen_opaque_blob: [u64; 3usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_rwq_ind_table_init_attr {
+    pub _bindgen_opaque_blob: [u64; 3usize],
+}
 pub const IBV_QPT_RC: ibv_qp_type = 2;
 pub const IBV_QPT_UC: ibv_qp_type = 3;
 pub const IBV_QPT_UD: ibv_qp_type = 4;
@@ -491,6 +581,18 @@ impl Default for ibv_qp_init_attr {
             s.assume_init()
         }
     }
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_qp_init_attr_ex {
+    pub _bindgen_opaque_blob: [u64; 17usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_qp_open_attr {
+    pub _bindgen_opaque_blob: [u64; 4usize],
 }
 pub const IBV_QP_STATE: ibv_qp_attr_mask = 1;
 pub const IBV_QP_CUR_STATE: ibv_qp_attr_mask = 2;
@@ -566,6 +668,12 @@ impl Default for ibv_qp_attr {
             s.assume_init()
         }
     }
+}
+#[repr(C)]
+#[repr(align(4))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_qp_rate_limit_attr {
+    pub _bindgen_opaque_blob: [u32; 4usize],
 }
 pub const IBV_WR_RDMA_WRITE: ibv_wr_opcode = 0;
 pub const IBV_WR_RDMA_WRITE_WITH_IMM: ibv_wr_opcode = 1;
@@ -762,6 +870,24 @@ impl Default for ibv_recv_wr {
     }
 }
 #[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_ops_wr {
+    pub _bindgen_opaque_blob: [u64; 9usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_ops_wr__bindgen_ty_1 {
+    pub _bindgen_opaque_blob: [u64; 6usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_ops_wr__bindgen_ty_1__bindgen_ty_1 {
+    pub _bindgen_opaque_blob: [u64; 5usize],
+}
+#[repr(C)]
 #[derive(Copy, Clone)]
 pub struct ibv_mw_bind {
     pub wr_id: u64,
@@ -797,35 +923,10 @@ impl Default for ibv_srq {
     }
 }
 #[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
 pub struct ibv_wq {
-    pub context: *mut ibv_context,
-    pub wq_context: *mut ::core::ffi::c_void,
-    pub pd: *mut ibv_pd,
-    pub cq: *mut ibv_cq,
-    pub wq_num: u32,
-    pub handle: u32,
-    pub state: ibv_wq_state,
-    pub wq_type: ibv_wq_type,
-    pub post_recv: ::core::option::Option<
-        unsafe extern "C" fn(
-            current: *mut ibv_wq,
-            recv_wr: *mut ibv_recv_wr,
-            bad_recv_wr: *mut *mut ibv_recv_wr,
-        ) -> ::core::ffi::c_int,
-    >,
-    pub mutex: pthread_mutex_t,
-    pub cond: pthread_cond_t,
-    pub events_completed: u32,
-    pub comp_mask: u32,
-}
-impl Default for ibv_wq {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
+    pub _bindgen_opaque_blob: [u64; 19usize],
 }
 #[repr(C)]
 pub struct ibv_qp {
@@ -890,6 +991,26 @@ impl Default for ibv_cq {
     }
 }
 #[repr(C)]
+#[repr(align(8))]
+pub struct ibv_cq_ex {
+    pub _bindgen_opaque_blob: [u64; 36usize],
+}
+impl Default for ibv_cq_ex {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[repr(align(4))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_modify_cq_attr {
+    pub _bindgen_opaque_blob: [u32; 2usize],
+}
+#[repr(C)]
 #[derive(Copy, Clone)]
 pub struct ibv_ah {
     pub context: *mut ibv_context,
@@ -904,6 +1025,30 @@ impl Default for ibv_ah {
             s.assume_init()
         }
     }
+}
+#[repr(C)]
+#[repr(align(4))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_flow_attr {
+    pub _bindgen_opaque_blob: [u32; 5usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_flow {
+    pub _bindgen_opaque_blob: [u64; 3usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_flow_action {
+    pub _bindgen_opaque_blob: u64,
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_flow_action_esp_attr {
+    pub _bindgen_opaque_blob: [u64; 7usize],
 }
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
@@ -1025,6 +1170,218 @@ impl Default for ibv_context {
         }
     }
 }
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_cq_init_attr_ex {
+    pub _bindgen_opaque_blob: [u64; 7usize],
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ibv_parent_domain_init_attr {
+    pub pd: *mut ibv_pd,
+    pub td: *mut ibv_td,
+    pub comp_mask: u32,
+    pub alloc: ::core::option::Option<
+        unsafe extern "C" fn(
+            pd: *mut ibv_pd,
+            pd_context: *mut ::core::ffi::c_void,
+            size: usize,
+            alignment: usize,
+            resource_type: u64,
+        ) -> *mut ::core::ffi::c_void,
+    >,
+    pub free: ::core::option::Option<
+        unsafe extern "C" fn(
+            pd: *mut ibv_pd,
+            pd_context: *mut ::core::ffi::c_void,
+            ptr: *mut ::core::ffi::c_void,
+            resource_type: u64,
+        ),
+    >,
+    pub pd_context: *mut ::core::ffi::c_void,
+}
+impl Default for ibv_parent_domain_init_attr {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[repr(align(4))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_counters_init_attr {
+    pub _bindgen_opaque_blob: u32,
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_counters {
+    pub _bindgen_opaque_blob: u64,
+}
+#[repr(C)]
+#[repr(align(4))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_counter_attach_attr {
+    pub _bindgen_opaque_blob: [u32; 3usize],
+}
+#[repr(C)]
+#[repr(align(8))]
+#[derive(Default, Copy, Clone)]
+pub struct ibv_values_ex {
+    pub _bindgen_opaque_blob: [u64; 3usize],
+}
+#[repr(C)]
+pub struct verbs_context {
+    pub query_port: ::core::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            port_num: u8,
+            port_attr: *mut ibv_port_attr,
+            port_attr_len: usize,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub advise_mr: ::core::option::Option<
+        unsafe extern "C" fn(
+            pd: *mut ibv_pd,
+            advice: ib_uverbs_advise_mr_advice,
+            flags: u32,
+            sg_list: *mut ibv_sge,
+            num_sges: u32,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub alloc_null_mr: ::core::option::Option<unsafe extern "C" fn(pd: *mut ibv_pd) -> *mut ibv_mr>,
+    pub read_counters: ::core::option::Option<
+        unsafe extern "C" fn(
+            counters: *mut ibv_counters,
+            counters_value: *mut u64,
+            ncounters: u32,
+            flags: u32,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub attach_counters_point_flow: ::core::option::Option<
+        unsafe extern "C" fn(
+            counters: *mut ibv_counters,
+            attr: *mut ibv_counter_attach_attr,
+            flow: *mut ibv_flow,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub create_counters: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, init_attr: *mut ibv_counters_init_attr) -> *mut ibv_counters,
+    >,
+    pub destroy_counters:
+        ::core::option::Option<unsafe extern "C" fn(counters: *mut ibv_counters) -> ::core::ffi::c_int>,
+    pub reg_dm_mr: ::core::option::Option<
+        unsafe extern "C" fn(
+            pd: *mut ibv_pd,
+            dm: *mut ibv_dm,
+            dm_offset: u64,
+            length: usize,
+            access: ::core::ffi::c_uint,
+        ) -> *mut ibv_mr,
+    >,
+    pub alloc_dm: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, attr: *mut ibv_alloc_dm_attr) -> *mut ibv_dm,
+    >,
+    pub free_dm: ::core::option::Option<unsafe extern "C" fn(dm: *mut ibv_dm) -> ::core::ffi::c_int>,
+    pub modify_flow_action_esp: ::core::option::Option<
+        unsafe extern "C" fn(action: *mut ibv_flow_action, attr: *mut ibv_flow_action_esp_attr) -> ::core::ffi::c_int,
+    >,
+    pub destroy_flow_action:
+        ::core::option::Option<unsafe extern "C" fn(action: *mut ibv_flow_action) -> ::core::ffi::c_int>,
+    pub create_flow_action_esp: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, attr: *mut ibv_flow_action_esp_attr) -> *mut ibv_flow_action,
+    >,
+    pub modify_qp_rate_limit: ::core::option::Option<
+        unsafe extern "C" fn(qp: *mut ibv_qp, attr: *mut ibv_qp_rate_limit_attr) -> ::core::ffi::c_int,
+    >,
+    pub alloc_parent_domain: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, attr: *mut ibv_parent_domain_init_attr) -> *mut ibv_pd,
+    >,
+    pub dealloc_td: ::core::option::Option<unsafe extern "C" fn(td: *mut ibv_td) -> ::core::ffi::c_int>,
+    pub alloc_td: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, init_attr: *mut ibv_td_init_attr) -> *mut ibv_td,
+    >,
+    pub modify_cq: ::core::option::Option<
+        unsafe extern "C" fn(cq: *mut ibv_cq, attr: *mut ibv_modify_cq_attr) -> ::core::ffi::c_int,
+    >,
+    pub post_srq_ops: ::core::option::Option<
+        unsafe extern "C" fn(
+            srq: *mut ibv_srq,
+            op: *mut ibv_ops_wr,
+            bad_op: *mut *mut ibv_ops_wr,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub destroy_rwq_ind_table:
+        ::core::option::Option<unsafe extern "C" fn(rwq_ind_table: *mut ibv_rwq_ind_table) -> ::core::ffi::c_int>,
+    pub create_rwq_ind_table: ::core::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            init_attr: *mut ibv_rwq_ind_table_init_attr,
+        ) -> *mut ibv_rwq_ind_table,
+    >,
+    pub destroy_wq: ::core::option::Option<unsafe extern "C" fn(wq: *mut ibv_wq) -> ::core::ffi::c_int>,
+    pub modify_wq:
+        ::core::option::Option<unsafe extern "C" fn(wq: *mut ibv_wq, wq_attr: *mut ibv_wq_attr) -> ::core::ffi::c_int>,
+    pub create_wq: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, wq_init_attr: *mut ibv_wq_init_attr) -> *mut ibv_wq,
+    >,
+    pub query_rt_values: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, values: *mut ibv_values_ex) -> ::core::ffi::c_int,
+    >,
+    pub create_cq_ex: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, init_attr: *mut ibv_cq_init_attr_ex) -> *mut ibv_cq_ex,
+    >,
+    pub priv_: *mut verbs_ex_private,
+    pub query_device_ex: ::core::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ibv_context,
+            input: *const ibv_query_device_ex_input,
+            attr: *mut ibv_device_attr_ex,
+            attr_size: usize,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub ibv_destroy_flow: ::core::option::Option<unsafe extern "C" fn(flow: *mut ibv_flow) -> ::core::ffi::c_int>,
+    pub ABI_placeholder2: ::core::option::Option<unsafe extern "C" fn()>,
+    pub ibv_create_flow:
+        ::core::option::Option<unsafe extern "C" fn(qp: *mut ibv_qp, flow_attr: *mut ibv_flow_attr) -> *mut ibv_flow>,
+    pub ABI_placeholder1: ::core::option::Option<unsafe extern "C" fn()>,
+    pub open_qp: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, attr: *mut ibv_qp_open_attr) -> *mut ibv_qp,
+    >,
+    pub create_qp_ex: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, qp_init_attr_ex: *mut ibv_qp_init_attr_ex) -> *mut ibv_qp,
+    >,
+    pub get_srq_num:
+        ::core::option::Option<unsafe extern "C" fn(srq: *mut ibv_srq, srq_num: *mut u32) -> ::core::ffi::c_int>,
+    pub create_srq_ex: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, srq_init_attr_ex: *mut ibv_srq_init_attr_ex) -> *mut ibv_srq,
+    >,
+    pub open_xrcd: ::core::option::Option<
+        unsafe extern "C" fn(context: *mut ibv_context, xrcd_init_attr: *mut ibv_xrcd_init_attr) -> *mut ibv_xrcd,
+    >,
+    pub close_xrcd: ::core::option::Option<unsafe extern "C" fn(xrcd: *mut ibv_xrcd) -> ::core::ffi::c_int>,
+    pub _ABI_placeholder3: u64,
+    pub sz: usize,
+    pub context: ibv_context,
+}
+impl Default for verbs_context {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct verbs_ex_private {
+    pub _address: u8,
+}
 pub struct Verbs {
     __library: ::libloading::Library,
     pub ibv_wc_status_str:
@@ -1072,6 +1429,16 @@ pub struct Verbs {
     >,
     pub ibv_alloc_pd: Result<unsafe extern "C" fn(context: *mut ibv_context) -> *mut ibv_pd, ::libloading::Error>,
     pub ibv_dealloc_pd: Result<unsafe extern "C" fn(pd: *mut ibv_pd) -> ::core::ffi::c_int, ::libloading::Error>,
+    pub ibv_reg_mr_iova2: Result<
+        unsafe extern "C" fn(
+            pd: *mut ibv_pd,
+            addr: *mut ::core::ffi::c_void,
+            length: usize,
+            iova: u64,
+            access: ::core::ffi::c_uint,
+        ) -> *mut ibv_mr,
+        ::libloading::Error,
+    >,
     pub ibv_reg_mr: Result<
         unsafe extern "C" fn(
             pd: *mut ibv_pd,
@@ -1163,6 +1530,7 @@ impl Verbs {
         let ibv_query_pkey = unsafe { __library.get(b"ibv_query_pkey\0") }.map(|sym| *sym);
         let ibv_alloc_pd = unsafe { __library.get(b"ibv_alloc_pd\0") }.map(|sym| *sym);
         let ibv_dealloc_pd = unsafe { __library.get(b"ibv_dealloc_pd\0") }.map(|sym| *sym);
+        let ibv_reg_mr_iova2 = unsafe { __library.get(b"ibv_reg_mr_iova2\0") }.map(|sym| *sym);
         let ibv_reg_mr = unsafe { __library.get(b"ibv_reg_mr\0") }.map(|sym| *sym);
         let ibv_dereg_mr = unsafe { __library.get(b"ibv_dereg_mr\0") }.map(|sym| *sym);
         let ibv_create_comp_channel = unsafe { __library.get(b"ibv_create_comp_channel\0") }.map(|sym| *sym);
@@ -1197,6 +1565,7 @@ impl Verbs {
             ibv_query_pkey,
             ibv_alloc_pd,
             ibv_dealloc_pd,
+            ibv_reg_mr_iova2,
             ibv_reg_mr,
             ibv_dereg_mr,
             ibv_create_comp_channel,
@@ -1283,6 +1652,18 @@ impl Verbs {
     }
     pub unsafe fn ibv_dealloc_pd(&self, pd: *mut ibv_pd) -> ::core::ffi::c_int {
         unsafe { (self.ibv_dealloc_pd.as_ref().expect("Expected function, got error."))(pd) }
+    }
+    pub unsafe fn ibv_reg_mr_iova2(
+        &self,
+        pd: *mut ibv_pd,
+        addr: *mut ::core::ffi::c_void,
+        length: usize,
+        iova: u64,
+        access: ::core::ffi::c_uint,
+    ) -> *mut ibv_mr {
+        unsafe {
+            (self.ibv_reg_mr_iova2.as_ref().expect("Expected function, got error."))(pd, addr, length, iova, access)
+        }
     }
     pub unsafe fn ibv_reg_mr(
         &self,

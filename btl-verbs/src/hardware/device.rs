@@ -1,8 +1,8 @@
 //! An open device with its protection domain: what it says about itself, and what happens to it.
 
 use std::io;
+use std::mem::offset_of;
 use std::os::fd::BorrowedFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use railmpi_btl_api::Error;
@@ -14,13 +14,23 @@ use crate::diagnosis;
 #[derive(Clone)]
 pub struct Device {
     pub name: String,
-    /// Its folder in sysfs.
-    pub folder: PathBuf,
-    /// Whether it speaks InfiniBand's transport protocol, as RoCE does too.
-    pub is_infiniband: bool,
+    pub is_iwarp: bool,
     pub limits: sys::ibv_device_attr,
     context: Arc<Handle<sys::ibv_context>>,
     domain: Arc<Handle<sys::ibv_pd>>,
+    /// The same domain, for queues that only one thread at a time posts to.
+    unlocked: Arc<Handle<sys::ibv_pd>>,
+}
+
+/// The extended operations of a context, if they include those of thread domains.
+///
+/// # Safety
+/// The context is open.
+unsafe fn extended(context: *mut sys::ibv_context) -> Option<*const sys::verbs_context> {
+    const NEEDED: usize = size_of::<sys::verbs_context>() - offset_of!(sys::verbs_context, alloc_parent_domain);
+    let whole = context.wrapping_byte_sub(offset_of!(sys::verbs_context, context)).cast::<sys::verbs_context>();
+    // SAFETY: a context with this mark ends a `verbs_context`, which grows at its front and has `sz` bytes.
+    unsafe { ((*context).abi_compat.addr() == usize::MAX && (*whole).sz >= NEEDED).then_some(whole.cast_const()) }
 }
 
 /// An asynchronous event.
@@ -34,20 +44,22 @@ pub enum Incident {
 }
 
 impl Device {
-    /// Opens a device anew, so that the caller has its events to itself. `None` if no provider knows it.
-    pub fn open(name: &str) -> Result<Option<Self>, Error> {
+    /// Opens a device anew, so that the caller has its events to itself.
+    pub fn open(name: &str) -> Result<Self, Error> {
         let (verbs, mut count) = (load()?, 0);
+        let unseen =
+            || Error::new("libibverbs does not see it; install its provider, and give a container /dev/infiniband");
         // SAFETY: the list has `count` devices, and is freed after its last use. An open device outlives it.
         unsafe {
             let list = verbs.ibv_get_device_list(&raw mut count);
             if list.is_null() {
-                return Ok(None);
+                return Err(unseen());
             }
             let devices = std::slice::from_raw_parts(list, count as usize);
             let found = devices.iter().find(|device| string((***device).name.as_ptr()) == name);
             let opened = found.map(|device| Self::from_raw(name, *device)).transpose();
             verbs.ibv_free_device_list(list);
-            opened.map_err(|cause| diagnosis::refusal("open the device", name, cause))
+            opened.map_err(|cause| diagnosis::refusal("open the device", name, cause))?.ok_or_else(unseen)
         }
     }
 
@@ -62,12 +74,33 @@ impl Device {
             check(verbs().ibv_query_device(context.raw(), &raw mut limits))?;
             let parents = [Some(context.clone() as Parent), None];
             let domain = Handle::new(verbs().ibv_alloc_pd(context.raw()), sys::Verbs::ibv_dealloc_pd, parents)?;
-            let folder = string((*device).ibdev_path.as_ptr()).into();
-            let is_infiniband = (*device).transport_type == sys::IBV_TRANSPORT_IB;
-            Self { name: name.into(), folder, is_infiniband, limits, context, domain: Arc::new(domain) }
+            let (domain, is_iwarp) = (Arc::new(domain), (*device).transport_type == sys::IBV_TRANSPORT_IWARP);
+            Self { name: name.into(), is_iwarp, limits, context, unlocked: domain.clone(), domain }
         };
         rustix::io::ioctl_fionbio(this.incidents(), true)?;
         Ok(this)
+    }
+
+    /// Has the provider leave out the locks of reliable queue pairs and receive queues, where it can. Only one thread
+    /// at a time may then post to any of them.
+    pub fn drop_locks(&mut self) {
+        unsafe fn free(_: &sys::Verbs, threads: *mut sys::ibv_td) -> i32 {
+            // SAFETY: the domain came from these operations.
+            unsafe { extended((*threads).context).and_then(|ops| (*ops).dealloc_td).map_or(0, |free| free(threads)) }
+        }
+        // SAFETY: each object is made from live ones, which become its parents.
+        let create = || unsafe {
+            let ops = extended(self.context())?;
+            let threads = (*ops).alloc_td?(self.context(), &mut Default::default());
+            let threads = Handle::new(threads, free, self.as_parent()).ok()?;
+            let (pd, td) = (self.domain(), threads.raw());
+            let mut wanted = sys::ibv_parent_domain_init_attr { pd, td, ..Default::default() };
+            let domain = (*ops).alloc_parent_domain?(self.context(), &raw mut wanted);
+            Handle::new(domain, sys::Verbs::ibv_dealloc_pd, [Some(Arc::new(threads) as Parent), None]).ok()
+        };
+        if let Some(domain) = create() {
+            self.unlocked = Arc::new(domain);
+        }
     }
 
     pub fn has_atomics(&self) -> bool {
@@ -133,8 +166,12 @@ impl Device {
         self.domain.raw()
     }
 
+    pub(super) fn unlocked_domain(&self) -> *mut sys::ibv_pd {
+        self.unlocked.raw()
+    }
+
     pub(super) fn as_parent(&self) -> [Option<Parent>; 2] {
-        [Some(self.domain.clone()), None]
+        [Some(self.unlocked.clone()), None]
     }
 
     pub(super) fn cannot(&self, attempt: &str) -> impl Fn(io::Error) -> Error {

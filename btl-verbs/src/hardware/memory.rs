@@ -1,10 +1,11 @@
 //! Registered memory: the program's, and the rail's own buffers.
 //!
-//! Nothing is registered with relaxed ordering, since rings and notices rely on writes landing in order.
+//! Only the buffers of messages have relaxed ordering, since nobody looks at them before a completion. Rings and
+//! windows are polled, and so need their writes in order.
 
 use std::mem::MaybeUninit;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use railmpi_btl_api::registration::Pin;
@@ -23,7 +24,12 @@ impl Registration {
     fn new(device: &Device, base: *mut u8, len: usize, flags: sys::ibv_access_flags) -> Result<Self, Error> {
         // SAFETY: the kernel checks the range, and the keys of a new registration can be read.
         unsafe {
-            let region = verbs().ibv_reg_mr(device.domain(), base.cast(), len, flags as i32);
+            let (domain, base) = (device.domain(), base.cast());
+            // The newer call leaves out optional flags that the kernel does not know.
+            let region = match verbs().ibv_reg_mr_iova2 {
+                Ok(register) => register(domain, base, len, base.addr() as u64, flags),
+                Err(_) => verbs().ibv_reg_mr(domain, base, len, (flags & !sys::IBV_ACCESS_RELAXED_ORDERING) as i32),
+            };
             let handle = Handle::new(region, sys::Verbs::ibv_dereg_mr, device.as_parent())
                 .map_err(|cause| device.cannot(&format!("register {len} bytes"))(cause))?;
             Ok(Self { local_key: (*region).lkey, remote_key: (*region).rkey, _handle: handle })
@@ -37,6 +43,13 @@ pub(super) fn remote_access(device: &Device) -> sys::ibv_access_flags {
     sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE | atomics
 }
 
+/// It leaves out atomics, which take some firmware off its fast way to register.
+fn for_message(access: Access) -> sys::ibv_access_flags {
+    let writing =
+        if access == Access::ReadWrite { sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE } else { 0 };
+    sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_RELAXED_ORDERING | writing
+}
+
 /// Registers the program's memory for the cache.
 pub struct Pinner(pub Device);
 
@@ -46,11 +59,11 @@ impl Pin for Pinner {
     type Key = Key;
 
     fn pin(&mut self, base: *mut u8, len: usize, access: Access) -> Result<Key, Error> {
-        let flags = match access {
-            Access::Read => sys::IBV_ACCESS_REMOTE_READ,
-            Access::ReadWrite => sys::IBV_ACCESS_LOCAL_WRITE | remote_access(&self.0),
-        };
-        Registration::new(&self.0, base, len, flags).map(Arc::new)
+        Registration::new(&self.0, base, len, for_message(access)).map(Arc::new)
+    }
+
+    fn pin_window(&mut self, base: *mut u8, len: usize) -> Result<Key, Error> {
+        Registration::new(&self.0, base, len, sys::IBV_ACCESS_LOCAL_WRITE | remote_access(&self.0)).map(Arc::new)
     }
 
     fn unpin(&mut self, _: Key) {}
@@ -69,9 +82,14 @@ impl Slots {
         Self::new(device, count, size, 0)
     }
 
-    /// Buffers that a peer writes to.
+    /// Buffers that a peer writes to, and reads.
     pub fn exposed(device: &Device, count: usize, size: usize) -> Result<Self, Error> {
-        Self::new(device, count, size, sys::IBV_ACCESS_REMOTE_WRITE)
+        Self::new(device, count, size, sys::IBV_ACCESS_REMOTE_WRITE | sys::IBV_ACCESS_REMOTE_READ)
+    }
+
+    /// Buffers to send from, and to get into. On iWARP the answer to a get arrives as a write.
+    pub fn outgoing(device: &Device, count: usize, size: usize) -> Result<Self, Error> {
+        Self::new(device, count, size, if device.is_iwarp { sys::IBV_ACCESS_REMOTE_WRITE } else { 0 })
     }
 
     fn new(device: &Device, count: usize, size: usize, remote: sys::ibv_access_flags) -> Result<Self, Error> {
@@ -107,18 +125,27 @@ impl Slots {
         unsafe { AtomicU8::from_ptr(self.start(slot).add(self.size - 1)) }.load(Ordering::Acquire) != 0
     }
 
+    /// One of the first two words of a slot that the device may be reading or writing.
+    #[inline]
+    pub fn word(&self, slot: usize, index: usize) -> &AtomicU32 {
+        assert!(index < 2);
+        // SAFETY: a slot is aligned, and has at least 64 bytes.
+        unsafe { AtomicU32::from_ptr(self.start(slot).cast::<u32>().add(index)) }
+    }
+
     /// The first `len` bytes of a slot, for posting.
     #[inline]
     pub fn bytes(&self, slot: usize, len: usize) -> Bytes<'static> {
-        Bytes::Registered { start: self.start(slot), len, key: self.registration.local_key }
+        Bytes::Registered { address: self.start(slot).expose_provenance(), len, key: self.registration.local_key }
     }
 
     pub(super) fn whole(&self, slot: usize) -> sys::ibv_sge {
-        self.bytes(slot, self.size).element()
+        let addr = self.start(slot).expose_provenance() as u64;
+        sys::ibv_sge { addr, length: self.size as u32, lkey: self.registration.local_key }
     }
 
-    pub fn remote(&self) -> Remote {
-        Remote { address: self.start(0).addr() as u64, key: self.registration.remote_key.into() }
+    pub fn remote(&self, slot: usize) -> Remote {
+        Remote { address: self.start(slot).addr() as u64, key: self.registration.remote_key.into() }
     }
 }
 
@@ -126,4 +153,16 @@ impl Slots {
 pub fn fill_with(place: &mut [u8], pack: &mut dyn FnMut(&mut [MaybeUninit<u8>])) {
     // SAFETY: the layouts are the same, and `pack` initializes what it writes.
     pack(unsafe { std::slice::from_raw_parts_mut(place.as_mut_ptr().cast(), place.len()) });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_buffer_of_a_message_has_relaxed_ordering_and_no_atomics() {
+        let telling = sys::IBV_ACCESS_RELAXED_ORDERING | sys::IBV_ACCESS_REMOTE_ATOMIC;
+        let flags = [Access::Read, Access::ReadWrite].map(|access| for_message(access) & telling);
+        assert_eq!(flags, [sys::IBV_ACCESS_RELAXED_ORDERING; 2]);
+    }
 }

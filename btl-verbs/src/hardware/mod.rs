@@ -1,8 +1,9 @@
-//! libibverbs behind owning types. Apart from the signatures of `Rdma`, all of the crate's `unsafe` is in here.
+//! libibverbs and librdmacm behind owning types. Apart from the signatures of `Rdma`, all of the crate's `unsafe` is in here.
 //!
 //! An object keeps alive those that it was made from, so they are destroyed in a valid order. The device touches only
 //! registered memory. Callers leave a buffer alone from the time that they post it until its completion.
 
+mod cm;
 mod device;
 mod memory;
 mod queue_pair;
@@ -14,10 +15,11 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 
+pub use cm::{Dialer, DialerEvent};
 pub use device::{Device, Incident};
-pub use memory::{Pinner, Slots, fill_with};
-pub use queue_pair::{Action, Bytes, Destination, Path, QueuePair, Work};
-pub use queues::{Completion, CompletionQueue, SharedQueue};
+pub use memory::{Key, Pinner, Slots, fill_with};
+pub use queue_pair::{Action, Bytes, Destination, QueuePair, Receives, Work};
+pub use queues::{Completion, CompletionQueue, ReceiveQueue};
 use railmpi_btl_api::Error;
 use railmpi_rdma_core_sys as sys;
 
@@ -76,7 +78,7 @@ struct Handle<T> {
     _parents: [Option<Parent>; 2],
 }
 
-// SAFETY: libibverbs is thread-safe.
+// SAFETY: both libraries are thread-safe. The users of a thread domain, for which they are not, take turns.
 unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}

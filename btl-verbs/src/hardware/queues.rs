@@ -1,4 +1,4 @@
-//! The queues that queue pairs share: one of completions, and one of receive buffers.
+//! The queues of completions, and of receive buffers.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -8,13 +8,17 @@ use std::sync::Arc;
 use railmpi_btl_api::Error;
 use railmpi_rdma_core_sys as sys;
 
-use super::{Device, Handle, Parent, Slots, check, verbs};
+use super::{Device, Handle, Parent, QueuePair, Slots, check, verbs};
 
 /// How many completions are fetched, and how many buffers are posted, in one call.
 const BATCH: usize = 16;
 
-/// Set in the id of a receive, above the number of its buffer.
+/// Set in the id of a receive, above the number of its buffer. In a queue pair's own queue, its mark is between.
 const RECEIVE: u64 = 1 << 63;
+
+fn mark(pair: &QueuePair) -> u64 {
+    RECEIVE | 1 << 62 | u64::from(pair.end.first_packet) << 32
+}
 
 #[derive(Clone, Copy)]
 pub struct Completion {
@@ -29,7 +33,13 @@ impl Completion {
     /// The buffer of a receive, or else the id of what was posted for sending.
     #[inline]
     pub fn buffer(&self) -> Result<usize, u64> {
-        if self.id & RECEIVE == 0 { Err(self.id) } else { Ok((self.id ^ RECEIVE) as usize) }
+        if self.id & RECEIVE == 0 { Err(self.id) } else { Ok(self.id as u32 as usize) }
+    }
+
+    /// Whether it is left from a queue pair that had the same number before this one.
+    #[inline]
+    pub fn predates(&self, pair: &QueuePair) -> bool {
+        self.id & RECEIVE != 0 && ![RECEIVE, mark(pair)].contains(&(self.id >> 32 << 32))
     }
 
     #[inline]
@@ -107,64 +117,92 @@ impl CompletionQueue {
     }
 }
 
-/// Hands buffers to a call that posts a list of receives.
-pub(super) fn post_receives(
-    slots: &Slots,
-    which: &[usize],
-    post: impl Fn(*mut sys::ibv_recv_wr, *mut *mut sys::ibv_recv_wr) -> Option<i32>,
-) -> io::Result<()> {
-    which.chunks(BATCH).try_for_each(|chunk| {
-        let mut list = [(sys::ibv_recv_wr::default(), sys::ibv_sge::default()); BATCH];
-        let (mut next, mut refused) = (null_mut(), null_mut());
-        for (&slot, (request, element)) in chunk.iter().zip(&mut list).rev() {
-            *element = slots.whole(slot);
-            *request = sys::ibv_recv_wr { wr_id: RECEIVE | slot as u64, next, sg_list: element, num_sge: 1 };
-            next = request;
-        }
-        check(post(next, &raw mut refused).unwrap_or(libc::EOPNOTSUPP))
-    })
+/// Where receive buffers are posted.
+enum Target {
+    Shared(Arc<Handle<sys::ibv_srq>>),
+    Own(QueuePair),
 }
 
-/// A shared receive queue with its buffers.
-pub struct SharedQueue {
-    pub(super) queue: Arc<Handle<sys::ibv_srq>>,
+/// A receive queue with its buffers: one that queue pairs share, or that of a single one.
+pub struct ReceiveQueue {
+    target: Target,
     pub buffers: Slots,
     spent: Vec<usize>,
+    /// How many spent buffers are worth a call.
+    batch: usize,
 }
 
-impl SharedQueue {
-    pub fn new(device: &Device, count: usize, size: usize) -> Result<Self, Error> {
+impl ReceiveQueue {
+    pub fn shared(device: &Device, count: usize, size: usize) -> Result<Self, Error> {
         let attr = sys::ibv_srq_attr { max_wr: count as u32, max_sge: 1, srq_limit: 0 };
         let mut wanted = sys::ibv_srq_init_attr { srq_context: null_mut(), attr };
         // SAFETY: the queue is made from the domain, which becomes its parent.
         let queue = unsafe {
-            let queue = verbs().ibv_create_srq(device.domain(), &raw mut wanted);
+            let queue = verbs().ibv_create_srq(device.unlocked_domain(), &raw mut wanted);
             Handle::new(queue, sys::Verbs::ibv_destroy_srq, device.as_parent())
         };
         let queue = Arc::new(queue.map_err(device.cannot("create a shared receive queue"))?);
-        let mut this = Self { queue, buffers: Slots::private(device, count, size)?, spent: (0..count).collect() };
-        this.post_spent().map_err(device.cannot("post receive buffers"))?;
+        Self::filled(device, Target::Shared(queue), count, size)
+    }
+
+    /// The queue of a queue pair that has been initialized.
+    pub fn own(device: &Device, pair: &QueuePair, count: usize, size: usize) -> Result<Self, Error> {
+        Self::filled(device, Target::Own(pair.clone()), count, size)
+    }
+
+    fn filled(device: &Device, target: Target, count: usize, size: usize) -> Result<Self, Error> {
+        let (buffers, batch) = (Slots::private(device, count, size)?, (count / 4).clamp(1, BATCH));
+        let mut this = Self { target, buffers, spent: (0..count).collect(), batch };
+        this.refill().map_err(device.cannot("post receive buffers"))?;
         Ok(this)
     }
 
-    /// Notes a buffer that has completed. Its bytes stay until [`SharedQueue::refill`].
+    pub(super) fn as_shared(&self) -> Option<&Arc<Handle<sys::ibv_srq>>> {
+        if let Target::Shared(queue) = &self.target { Some(queue) } else { None }
+    }
+
+    /// Notes a buffer that has completed. Its bytes stay until [`ReceiveQueue::refill`].
     #[inline]
     pub fn spend(&mut self, buffer: usize) {
         self.spent.push(buffer);
     }
 
-    /// Posts the spent buffers again, once they are worth a call.
-    #[inline]
-    pub fn refill(&mut self) -> io::Result<()> {
-        if self.spent.len() < BATCH { Ok(()) } else { self.post_spent() }
+    /// Notes that a reset has taken back the first `count` buffers, which are all.
+    pub fn spend_all(&mut self, count: usize) {
+        self.spent = (0..count).collect();
     }
 
-    fn post_spent(&mut self) -> io::Result<()> {
-        let queue = self.queue.raw();
-        // SAFETY: the list is valid during the call, and names our own buffers.
-        let post = |list, refused| Some(unsafe { (*(*queue).context).ops.post_srq_recv?(queue, list, refused) });
-        let posted = post_receives(&self.buffers, &self.spent, post);
-        self.spent.clear();
-        posted
+    /// Posts the spent buffers again once they are worth a call, and says how many.
+    #[inline]
+    pub fn refill(&mut self) -> io::Result<usize> {
+        if self.spent.len() < self.batch { Ok(0) } else { self.post_spent() }
+    }
+
+    fn post_spent(&mut self) -> io::Result<usize> {
+        let mark = if let Target::Own(pair) = &self.target { mark(pair) } else { RECEIVE };
+        let posted = self.spent.chunks(BATCH).try_for_each(|chunk| {
+            let mut list = [(sys::ibv_recv_wr::default(), sys::ibv_sge::default()); BATCH];
+            let (mut next, mut refused) = (null_mut(), null_mut());
+            for (&slot, (request, element)) in chunk.iter().zip(&mut list).rev() {
+                *element = self.buffers.whole(slot);
+                *request = sys::ibv_recv_wr { wr_id: mark | slot as u64, next, sg_list: element, num_sge: 1 };
+                next = request;
+            }
+            // SAFETY: the list is valid during the call, and names our own buffers.
+            let code = unsafe {
+                match &self.target {
+                    Target::Shared(queue) => (*(*queue.raw()).context)
+                        .ops
+                        .post_srq_recv
+                        .map(|post| post(queue.raw(), next, &raw mut refused)),
+                    Target::Own(pair) => {
+                        (*(*pair.raw()).context).ops.post_recv.map(|post| post(pair.raw(), next, &raw mut refused))
+                    }
+                }
+            };
+            check(code.unwrap_or(libc::EOPNOTSUPP))
+        });
+        let count = self.spent.drain(..).len();
+        posted.map(|()| count)
     }
 }

@@ -1,7 +1,7 @@
-//! How connections end: by failure, by the engine's choice, and with the rail.
+//! How endpoints and their connections end: by failure, by the engine's choice, and with the rail.
 //!
-//! A queue pair is halted at once, but destroyed only later, since some drivers then drop its completions and with
-//! them the receive buffers that they name.
+//! A queue pair that may still have work is halted at once, but destroyed only later, since some drivers then drop its
+//! completions and with them the receive buffers that they name.
 
 use std::fmt::Display;
 use std::time::{Duration, Instant};
@@ -9,16 +9,18 @@ use std::time::{Duration, Instant};
 use railmpi_btl_api::{Endpoint, Error, Event, Sent};
 
 use super::Rail;
-use super::connection::State;
-use crate::courier::TICK;
-use crate::hardware::QueuePair;
-use crate::wire::{Purpose, Stage};
+use super::peer::{Connection, Phase, State};
+use crate::manager::Life;
+use crate::wire::{Kind, Purpose};
 
-/// How long a rail that is dropped waits for its last frames to be acknowledged.
+/// How long a rail that is dropped waits for its last frames to be acknowledged, and then for its farewells to leave.
 const LINGER: Duration = Duration::from_secs(3);
+const FAREWELL: Duration = Duration::from_millis(200);
+/// How long a halted queue pair takes to give up its work.
+const FLUSHING: Duration = Duration::from_secs(1);
 
 pub struct Halted {
-    _pair: QueuePair,
+    _connection: Box<Connection>,
     since: Instant,
     /// Its requests, which may still take places in the completion queue.
     outstanding: usize,
@@ -27,104 +29,132 @@ pub struct Halted {
 impl Rail {
     #[cold]
     pub(super) fn fail(&mut self, id: usize, cause: &dyn Display) {
-        match self.connections[id].state {
+        match self.peers[id].state {
             State::Failed => {}
             State::Closing => self.forget(id),
-            _ => {
-                self.halt(id);
-                let (caps, process) = (&self.port.caps, self.connections[id].process);
+            State::Open => {
+                self.halt_connection(id);
+                self.manager.exchange().halt(self.peers[id].stream);
+                self.peers[id].state = State::Failed;
+                let (caps, process) = (&self.port.caps, self.peers[id].process);
                 let omen = self.omen.map(|omen| format!(" ({omen})")).unwrap_or_default();
                 let message = format!("port {} ({}) cannot reach {process}{omen}: {cause}", caps.port, caps.details);
                 self.events.push_back(Event::Down(Endpoint(id as u32), Error::new(message)));
+                // Whoever waits for a send buffer may now have one, with no completion to say so.
+                self.wake_sleeper();
             }
         }
     }
 
     #[cold]
     pub(super) fn fail_all(&mut self, cause: &dyn Display) {
-        for id in self.connection_ids() {
+        for id in Vec::from_iter(self.peers.iter().map(|(id, _)| id)) {
             self.fail(id, cause);
         }
     }
 
-    fn halt(&mut self, id: usize) {
-        let connection = &mut self.connections[id];
-        if let Some(pair) = connection.pair.take() {
-            pair.halt();
-            self.by_queue_pair.remove(&pair.end.queue_pair);
-            self.halted.push_back(Halted { _pair: pair, since: Instant::now(), outstanding: connection.pending.len() });
-        }
-        for pending in std::mem::take(&mut connection.pending) {
-            self.outlet.release(connection, pending);
-        }
-        (connection.state, connection.reader) = (State::Failed, None);
-        connection.held.clear();
+    fn take_connection(&mut self, id: usize) -> Option<Box<Connection>> {
+        self.outlet.drop_burst_of(id, &self.manager);
+        let connection = self.peers[id].connection.take()?;
+        self.by_queue_pair.remove(&connection.pair.end.queue_pair);
+        self.manager.dialer().into_iter().for_each(|mut dialer| dialer.hang_up(connection.pair.end));
+        self.outlet.signals.give_back(connection.signal);
         self.rings.retain(|ring| *ring != id);
-        // Whoever waits for a send buffer may now have one, with no completion to say so.
-        self.courier.ring_doorbell();
+        self.inlet.forget(id);
+        Some(connection)
+    }
+
+    /// Ends a connection that has no work left in either direction.
+    pub(super) fn destroy_connection(&mut self, id: usize) {
+        self.take_connection(id);
+    }
+
+    fn halt_connection(&mut self, id: usize) {
+        let Some(mut connection) = self.take_connection(id) else { return };
+        connection.pair.halt();
+        let outstanding = connection.pending.len();
+        for pending in std::mem::take(&mut connection.pending) {
+            self.outlet.release(&mut connection, pending);
+        }
+        self.halted.push_back(Halted { _connection: connection, since: Instant::now(), outstanding });
     }
 
     pub(super) fn forget(&mut self, id: usize) {
-        self.halt(id);
-        self.connections.remove(id);
+        self.halt_connection(id);
+        self.peers.remove(id);
     }
 
     pub(super) fn destroy_halted(&mut self) {
         while self.completions.peek().is_none()
-            && let Some(halted) = self.halted.pop_front_if(|halted| halted.since.elapsed() > TICK / 2)
+            && let Some(halted) = self.halted.pop_front_if(|halted| halted.since.elapsed() > FLUSHING)
         {
             self.outlet.outstanding -= halted.outstanding;
         }
-        self.send_backlog();
+        self.do_chores();
     }
 
-    pub(super) fn close_connection(&mut self, id: usize) {
-        let Some(connection) = self.connections.get_mut(id).filter(|it| it.state != State::Closing) else { return };
-        self.by_process.remove(&connection.process);
-        let successor = connection.successor.take();
+    pub(super) fn close_peer(&mut self, id: usize) {
+        let Some(peer) = self.peers.get(id).filter(|peer| peer.state != State::Closing) else { return };
+        let (stream, phase) = (peer.stream, peer.connection.as_ref().map(|connection| connection.phase));
         // Frames may go on leaving, but no transfer may touch the program's memory any more.
-        let lingers = connection.state == State::Up
-            && connection.pending.iter().all(|pending| pending.token.is_none())
-            && connection.pair.as_ref().is_some_and(|pair| pair.forbid_access().is_ok())
-            && self.send_control(id, Purpose::Goodbye, [0; 2]) != Sent::Down;
-        if lingers {
+        let may_linger = peer.connection.as_ref().is_some_and(|it| {
+            it.next_sent != 0
+                && it.pending.iter().all(|pending| pending.token.is_none())
+                && it.pair.forbid_access().is_ok()
+        });
+        let is_told = may_linger
+            && matches!(phase, Some(Phase::Up | Phase::Leaving))
+            && self.send_control(id, Purpose::Goodbye, [0; 2]) == Sent::Done;
+        let mut exchange = self.manager.exchange();
+        let known = exchange.stream(stream);
+        if !is_told && known.life == Life::Open(id) && (known.is_greeted || known.is_heard) {
+            exchange.send(stream, Kind::Goodbye, &[]);
+        }
+        exchange.close(stream);
+        drop(exchange);
+        self.manager.rouse();
+        if may_linger && self.connection(id).is_some_and(|connection| !connection.pending.is_empty()) {
             self.rings.retain(|ring| *ring != id);
-            let connection = &mut self.connections[id];
-            (connection.state, connection.reader) = (State::Closing, None);
+            self.inlet.forget(id);
+            self.peers[id].state = State::Closing;
         } else {
             self.forget(id);
         }
-        self.events.retain(|event| match event {
-            Event::Accepted(endpoint, _) | Event::Drained(endpoint) | Event::Down(endpoint, _) => {
-                endpoint.0 as usize != id
-            }
-            _ => true,
-        });
-        if let Some(call) = successor {
-            self.on_call(&call);
-        }
+        let is_its =
+            |event: &Event<'_>| matches!(event, Event::Accepted(of, _) | Event::Down(of, _) if of.0 as usize == id);
+        self.events.retain(|event| !is_its(event));
+    }
+
+    /// Whether a peer that is still there may lack a frame.
+    fn is_sending(&self) -> bool {
+        let mut exchange = self.manager.exchange();
+        let mut peers = self.by_queue_pair.values().map(|&id| &self.peers[id]);
+        peers.any(|peer| {
+            peer.connection.as_ref().is_some_and(|it| !it.pending.is_empty())
+                && !exchange.stream(peer.stream).has_departed
+        }) || !exchange.is_delivered()
     }
 }
 
 impl Drop for Rail {
     fn drop(&mut self) {
-        if self.courier.is_forked() {
+        if self.manager.is_forked() {
             return;
         }
+        self.end_burst();
         let limit = Instant::now() + LINGER;
-        while self.connections.iter().any(|(_, it)| !it.pending.is_empty() && !it.departed) && Instant::now() < limit {
+        while self.is_sending() && Instant::now() < limit {
             if self.next_event().is_none() {
-                for id in self.connection_ids() {
-                    if self.connections[id].unsignaled > 0 && self.connections[id].awaits_no_completion() {
+                for id in self.connected_peers() {
+                    if self.connection(id).is_some_and(|it| it.unsignaled > 0 && it.awaits_no_completion()) {
                         self.probe(id);
                     }
                 }
+                self.datagrams.warm();
                 std::thread::sleep(Duration::from_micros(100));
             }
         }
-        // Without this, a peer that leaves a moment later would wait in vain for its own last acknowledgement.
-        for (id, _) in self.connections.iter().filter(|(_, it)| it.remote.is_some() && !it.departed) {
-            self.tell(id, Stage::Gone);
-        }
+        self.manager.stop();
+        self.manager.exchange().say_farewell(Instant::now() + FAREWELL);
     }
 }

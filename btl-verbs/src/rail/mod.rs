@@ -1,145 +1,148 @@
-//! One port as a rail. All its connections share one receive queue and one completion queue.
+//! One port as a rail.
 //!
-//! Frames take the send queue or the peer's ring, and are numbered across both. Nothing overflows: a connection has at
-//! most `depth` requests posted, and all together no more than the completion queue holds beside the receives.
+//! Every peer is reached by datagrams, which need nothing of the adapter for each. A bounded number of busy peers have
+//! a *connection*, a reliable queue pair, and the busiest of those a ring. All connections share one completion queue.
+//!
+//! Nothing overflows: a connection has at most `depth` requests posted, and all together no more than the completion
+//! queue holds beside the receives.
 
-mod connection;
+mod datagrams;
 mod ending;
 mod handshake;
+#[expect(unsafe_code, reason = "it implements `Rdma`, and copies the bytes of small transfers")]
 mod one_sided;
+mod peer;
 mod receive;
 mod ring;
 mod send;
+mod sleep;
+mod upkeep;
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use railmpi_adapters::bell;
 use railmpi_btl_api::registration::Cache;
 use railmpi_btl_api::{Btl, Caps, Endpoint, Error, Event, Header, Pace, Process, Rdma, Sent, Setup, Sleep};
 use rustc_hash::FxHashMap;
-use rustix::event::epoll;
 use slab::Slab;
 
-use self::connection::Connection;
-use crate::courier::Courier;
-use crate::hardware::{CompletionQueue, Pinner, QueuePair, SharedQueue, fill_with};
-use crate::params;
-use crate::port::Port;
-use crate::wire::{Address, FOOTER};
+use self::peer::{Connection, Peer, State};
+use self::send::{Body, Outlet};
+use crate::hardware::{CompletionQueue, Device, Pinner, ReceiveQueue};
+use crate::manager::{Exchange, Life, Manager, Patience, StreamId};
+use crate::plan::Port;
+use crate::{params, route};
 
-const MOST_COMPLETIONS: usize = 16 << 10;
-const DEEPEST_SEND_QUEUE: usize = 128;
-const DEFAULT_INLINE: u32 = 128;
-/// A write to a ring rings no doorbell, so a rail with rings only naps, for longer each time.
-const SHORTEST_NAP: Duration = Duration::from_micros(50);
-const LONGEST_NAP: Duration = Duration::from_millis(4);
+const LONGEST_TICK: Duration = Duration::from_secs(1);
 
-/// Who is given a ring.
-struct RingPolicy {
-    /// Zero where eager RDMA is off.
-    most: usize,
-    threshold: u64,
-    slots: usize,
+/// Who is given a connection or a ring, and who loses it.
+struct Policy {
+    connect_threshold: i64,
+    ring_threshold: u64,
+    /// The ticks after which a connection counts as idle, and after which it is probed.
+    idle_ticks: u32,
+    probe_ticks: u32,
 }
 
 pub struct Rail {
     port: Port,
-    me: Process,
+    device: Device,
+    policy: Policy,
     /// Indexed by endpoint.
-    connections: Slab<Connection>,
-    by_process: FxHashMap<Process, usize>,
+    peers: Slab<Peer>,
+    /// The peers that have a connection.
     by_queue_pair: FxHashMap<u32, usize>,
     events: VecDeque<Event<'static>>,
     completions: CompletionQueue,
-    receives: SharedQueue,
-    outlet: send::Outlet,
-    policy: RingPolicy,
-    /// The connections that have a ring here, in the order in which they are polled.
+    receives: Option<ReceiveQueue>,
+    inlet: receive::Inlet,
+    outlet: Outlet,
+    /// The peers that have a ring here, in the order in which they are polled.
     rings: Vec<usize>,
-    /// How many frames have come from rings since the completion queue had its turn.
-    streak: usize,
-    nap: Duration,
+    /// The peers whose connections wait for something before their next step.
+    chores: Vec<usize>,
+    datagrams: datagrams::Desk,
     halted: VecDeque<ending::Halted>,
+    ticks: u32,
     /// The latest bad event of the port, which may explain a failure.
     omen: Option<&'static str>,
+    /// Warns of the first shortage. It needs the job, in order to speak once for the host.
+    warn: Option<(u64, fn(&str))>,
     cache: Cache<Pinner>,
-    courier: Courier,
+    manager: Manager,
     doorbell: OwnedFd,
 }
 
 impl Rail {
-    pub fn open(mut port: Port, setup: &Setup<'_>) -> Result<Self, Error> {
-        let (device, settings, size) = (&port.device, setup.settings, port.caps.max_frame + FOOTER);
-        let number = |param| settings.number(param) as usize;
-        let most_completions = device.limits.max_cqe as usize;
-        let buffers = number(&params::RECEIVE_BUFFERS).min(device.limits.max_srq_wr as usize).min(most_completions / 2);
-        let capacity = most_completions.min(MOST_COMPLETIONS + buffers);
-        let depth = DEEPEST_SEND_QUEUE.min(device.limits.max_qp_wr as usize);
-        let completions = CompletionQueue::new(device, capacity)?;
-        let receives = SharedQueue::new(device, buffers, size)?;
+    pub fn open(port: Port, setup: &Setup<'_>) -> Result<Self, Error> {
+        let (mut device, sizes, number) =
+            (Device::open(&port.device)?, port.sizes, |param| setup.settings.number(param));
+        device.drop_locks();
+        let completions = CompletionQueue::new(&device, sizes.completions())?;
+        let receives =
+            sizes.shared_receives.map(|count| ReceiveQueue::shared(&device, count, sizes.buffer)).transpose()?;
+        let outlet = Outlet::new(&device, sizes)?;
 
-        // No attribute gives the inline size: a device only refuses one that is too large.
-        let mut inline = port.tuning.max_inline_data.unwrap_or(DEFAULT_INLINE) as usize;
-        let sample = loop {
-            match QueuePair::reliable(device, &completions, &receives, depth, inline) {
-                Err(_) if inline > 0 => inline = (inline - 1) / 32 * 32,
-                result => break result?,
-            }
+        let idle = Duration::from_millis(number(&params::IDLE_TIMEOUT));
+        let (tick, at_first) = (idle.min(LONGEST_TICK), Duration::from_secs(number(&params::CONNECT_TIMEOUT)));
+        let in_ticks = |time: Duration| time.div_duration_f32(tick).ceil() as u32;
+        let policy = Policy {
+            connect_threshold: number(&params::CONNECT_THRESHOLD) as i64,
+            ring_threshold: number(&params::EAGER_RDMA_THRESHOLD),
+            idle_ticks: in_ticks(idle),
+            probe_ticks: in_ticks((port.path.patience() / 2).clamp(LONGEST_TICK, 20 * LONGEST_TICK)),
         };
-        let chosen = settings.tristate(&params::USE_EAGER_RDMA).or(port.tuning.use_eager_rdma);
-        let has_rings = chosen.unwrap_or_else(|| sample.writes_land_in_order());
-        let policy = RingPolicy {
-            most: if has_rings { number(&params::MAX_EAGER_RDMA) } else { 0 },
-            threshold: settings.number(&params::EAGER_RDMA_THRESHOLD),
-            slots: number(&params::EAGER_RDMA_NUM),
-        };
-        let limits = send::Limits { depth, inline, total: capacity - buffers };
-        let outlet = send::Outlet::new(device, buffers / 2, size, limits)?;
-        let cache = Cache::new(Pinner(device.clone()), setup);
-        let courier = Courier::start(&port, setup.me, Duration::from_secs(settings.number(&params::CONNECT_TIMEOUT)))?;
-        let doorbell = either([completions.doorbell(), courier.doorbell()])
-            .map_err(|cause| Error::os("create an epoll set", cause))?;
-        if policy.most > 0 {
-            port.caps.details += ", eager RDMA";
-        }
+        let doorbell = bell::set()?;
+        bell::watch(&doorbell, [completions.doorbell()])?;
+        let patience = Patience { at_first, later: port.path.patience().max(at_first) };
         Ok(Self {
+            manager: Manager::start(&device, &port, setup.me, patience, tick, &doorbell)?,
+            cache: Cache::new(Pinner(device.clone()), setup),
             port,
-            me: setup.me,
-            connections: Slab::new(),
-            by_process: FxHashMap::default(),
+            device,
+            policy,
+            peers: Slab::new(),
             by_queue_pair: FxHashMap::default(),
             events: VecDeque::new(),
             completions,
             receives,
+            inlet: receive::Inlet::default(),
             outlet,
-            policy,
             rings: Vec::new(),
-            streak: 0,
-            nap: SHORTEST_NAP,
+            chores: Vec::new(),
+            datagrams: datagrams::Desk::default(),
             halted: VecDeque::new(),
+            ticks: 0,
             omen: None,
-            cache,
-            courier,
+            warn: Some((setup.me.job, setup.warn)),
             doorbell,
         })
     }
 
-    fn add_connection(&mut self, process: Process, address: Address) -> usize {
-        let id = self.connections.insert(Connection::new(process, address));
-        self.by_process.insert(process, id);
-        id
+    /// Makes a caller that sleeps arm the rail anew.
+    fn wake_sleeper(&self) {
+        self.manager.bell().ring();
+    }
+
+    #[inline(always)]
+    fn connection(&mut self, id: usize) -> Option<&mut Connection> {
+        self.peers.get_mut(id)?.connection.as_deref_mut()
     }
 }
 
-/// One descriptor that is readable while either of these is.
-fn either(sources: [BorrowedFd<'_>; 2]) -> rustix::io::Result<OwnedFd> {
-    let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-    for source in sources {
-        epoll::add(&set, source, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+/// The endpoint of a stream, which is new unless the stream has been announced.
+fn endpoint_of(peers: &mut Slab<Peer>, exchange: &mut Exchange, stream: StreamId, process: Process) -> usize {
+    let known = exchange.stream(stream);
+    if let Life::Open(id) | Life::Failed(id) = known.life {
+        return id;
     }
-    Ok(set)
+    let (state, address) = (State::Open, known.address);
+    let id = peers.insert(Peer { connection: None, state, process, address, stream, demand: 0, refusals: 0 });
+    known.life = Life::Open(id);
+    id
 }
 
 impl Btl for Rail {
@@ -148,21 +151,17 @@ impl Btl for Rail {
     }
 
     fn address(&self) -> &[u8] {
-        bytemuck::bytes_of(&self.courier.address)
+        bytemuck::bytes_of(&self.manager.address)
     }
 
     fn connect(&mut self, peer: Process, address: &[u8]) -> Result<Endpoint, Error> {
-        let address = Address::parse(address).ok_or_else(|| Error::new("its verbs address is malformed"))?;
-        let (here, there) = (self.courier.address.max_frame, address.max_frame);
-        if here != there {
-            return Err(Error::new(format!("btl_verbs_eager_limit is {here} here and {there} there; make them equal")));
-        }
-        let known = self.by_process.get(&peer).copied();
-        Ok(Endpoint(known.unwrap_or_else(|| self.add_connection(peer, address)) as u32))
+        let (address, mut exchange) = (route::check(&self.port, address)?, self.manager.exchange());
+        let stream = exchange.open(address);
+        Ok(Endpoint(endpoint_of(&mut self.peers, &mut exchange, stream, peer) as u32))
     }
 
-    fn send(&mut self, to: Endpoint, head: Header, body: &[u8], _: Pace) -> Sent {
-        self.send_data(to.0 as usize, head, body.len(), |place| place.copy_from_slice(body))
+    fn send(&mut self, to: Endpoint, head: Header, body: &[u8], pace: Pace) -> Sent {
+        self.send_data(to.0 as usize, head, Body::Bytes(body), pace)
     }
 
     fn send_packed(
@@ -172,7 +171,11 @@ impl Btl for Rail {
         len: usize,
         pack: &mut dyn FnMut(&mut [MaybeUninit<u8>]),
     ) -> Sent {
-        self.send_data(to.0 as usize, head, len, |place| fill_with(place, pack))
+        self.send_data(to.0 as usize, head, Body::Packed(len, pack), Pace::Now)
+    }
+
+    fn flush(&mut self) {
+        self.end_burst();
     }
 
     fn poll(&mut self) -> Option<Event<'_>> {
@@ -184,21 +187,11 @@ impl Btl for Rail {
     }
 
     fn arm(&mut self, now: Instant) -> Sleep {
-        self.courier.silence_doorbell();
-        self.completions.arm();
-        let has_work = self.courier.has_news() || !self.events.is_empty() || self.completions.peek().is_some();
-        if has_work || self.ready_ring().is_some() {
-            Sleep::Busy
-        } else if self.rings.is_empty() {
-            Sleep::Armed
-        } else {
-            let longer = (self.nap * 2).min(LONGEST_NAP);
-            Sleep::Until(now + std::mem::replace(&mut self.nap, longer))
-        }
+        self.prepare_for_sleep(now)
     }
 
     fn close(&mut self, endpoint: Endpoint) {
-        self.close_connection(endpoint.0 as usize);
+        self.close_peer(endpoint.0 as usize);
     }
 
     fn rdma(&mut self) -> Option<&mut dyn Rdma> {

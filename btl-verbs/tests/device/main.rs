@@ -1,5 +1,6 @@
 //! The tests that need an RDMA device.
 
+mod bounds;
 mod conformance;
 mod memory;
 mod pair;

@@ -32,7 +32,8 @@ fn read(pair: &mut Pair, source: &mut [u8], copy: &mut [u8]) {
 #[test]
 fn the_cache_gives_the_new_bytes_after_a_remap_and_stays_under_its_limit() {
     let _turn = turn();
-    let mut pair = Pair::new([&[], &[("mpi_leave_pinned", "1"), ("mpi_leave_pinned_limit", "1M")]]);
+    let mut pair =
+        Pair::new([&[("mpi_leave_pinned", "0")], &[("mpi_leave_pinned", "1"), ("mpi_leave_pinned_limit", "1M")]]);
     let (mut copy, mut retained, hits) = (vec![0; LEN], Vec::new(), statistics().hits);
     for round in 0..12 {
         let mut source = MmapMut::map_anon(LEN).unwrap();

@@ -16,6 +16,19 @@ pub fn turn() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Says aloud that a test cannot run, and fails it in CI.
+pub fn skip(need: &str) {
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "this test needs {need}");
+    eprintln!("SKIPPED: this test needs {need}");
+}
+
+/// One line for each of this host's objects of a kind, such as `qp`.
+pub fn resources(kind: &str) -> Vec<String> {
+    let mut command = std::process::Command::new("rdma");
+    let listing = command.args(["resource", "show", kind]).env("PATH", "/usr/sbin:/usr/bin").output().unwrap().stdout;
+    str::from_utf8(&listing).unwrap().lines().map(String::from).collect()
+}
+
 pub fn settings(options: Options<'_>) -> Settings {
     let all = PLUGIN.params.iter().chain(railmpi_btl_api::registration::PARAMS);
     let by_name: HashMap<_, _> = all.map(|param| (param.name.trim_start_matches("btl_verbs_"), param)).collect();
@@ -67,7 +80,7 @@ impl Side {
         }
     }
 
-    pub fn offer(&mut self) -> Sent {
+    pub fn try_send(&mut self) -> Sent {
         let sent = self.rail.send(self.to, Header(self.sent, 0), &body(self.sent), Pace::Now);
         self.sent += u64::from(matches!(sent, Sent::Done | Sent::Held));
         sent
@@ -78,7 +91,10 @@ pub struct Pair(pub [Side; 2]);
 
 impl Pair {
     pub fn new(options: [Options<'_>; 2]) -> Self {
-        let rails = [0, 1].map(|rank| open(process(rank), options[rank as usize]));
+        Self::of([0, 1].map(|rank| open(process(rank), options[rank as usize])))
+    }
+
+    pub fn of(rails: [Box<dyn Btl>; 2]) -> Self {
         let mut others = [(1, rails[1].address().to_vec()), (0, rails[0].address().to_vec())].into_iter();
         Self(rails.map(|mut rail| {
             let (rank, address) = others.next().unwrap();
@@ -101,7 +117,7 @@ impl Pair {
     pub fn stream(&mut self, total: u64) {
         self.until(60, |sides| {
             for side in sides.iter_mut().filter(|side| side.sent < total) {
-                assert_ne!(side.offer(), Sent::Down, "{:?}", side.down);
+                assert_ne!(side.try_send(), Sent::Down, "{:?}", side.down);
             }
             sides.iter().all(|side| side.received == total)
         });

@@ -18,6 +18,9 @@ pub struct Options {
     /// Prints the parameters as a page of the manual.
     #[arg(long, conflicts_with = "word")]
     markdown: bool,
+    /// Prints a survey of this host's adapters, to attach to a report.
+    #[arg(long, conflicts_with_all = ["word", "markdown"])]
+    json: bool,
 }
 
 pub fn run(options: &Options) -> Result<String> {
@@ -27,6 +30,10 @@ pub fn run(options: &Options) -> Result<String> {
         return Ok(parameters::markdown(&known));
     }
     let settings = params::load(&known, &mut |message| eprintln!("railmpi: warning: {message}"))?;
+    if options.json {
+        let sections = plugins.iter().filter_map(|plugin| Some((plugin.name, plugin.survey?(&settings))));
+        return Ok(railmpi_adapters::save(&railmpi_adapters::Host::survey(), sections)?);
+    }
     if let Some(word) = &options.word {
         known.retain(|param| [param.name].iter().chain(param.aliases).any(|name| name.contains(word)));
         ensure!(!known.is_empty(), "no parameter has {word} in its name; `railmpi info` lists them all");

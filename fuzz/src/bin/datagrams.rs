@@ -5,14 +5,8 @@
 use std::time::{Duration, Instant};
 
 use railmpi_btl_ofi::wire::{self, Kind, Preamble};
-use railmpi_btl_verbs::wire::{Address, Footer, Letter};
-
-// It names only `crate::wire`, and so needs no adapter.
-#[path = "../../../btl-ofi/src/datagram"]
-#[expect(dead_code, reason = "only a rail asks whether it may rest")]
-mod datagram {
-    pub mod window;
-}
+use railmpi_btl_verbs::wire::{self as verbs, Address, Footer, Handshake, Hello};
+use railmpi_datagram::Window;
 
 const TOKEN: u64 = 7;
 
@@ -30,10 +24,11 @@ fn verbs(bytes: &[u8]) {
     if let Some(address) = Address::parse(bytes) {
         assert_eq!(bytemuck::bytes_of(&address), bytes);
     }
-    if let Some(letter) = Letter::parse(bytes, TOKEN) {
-        std::hint::black_box((letter.stage(), letter.process()));
-        assert!(Letter::parse(bytes, TOKEN + 1).is_none());
-        assert!(Address::parse(bytemuck::bytes_of(&letter.sender)).is_some());
+    if let Some((preamble, _, body)) = verbs::Preamble::parse(bytes, TOKEN) {
+        assert_eq!([bytemuck::bytes_of(&preamble), body].concat(), bytes);
+        assert!(verbs::Preamble::parse(bytes, TOKEN + 1).is_none());
+        assert!(Hello::parse(body).is_none_or(|hello| Address::parse(bytemuck::bytes_of(&hello.address)).is_some()));
+        assert!(Handshake::parse(body).is_none_or(|handshake| handshake.senders_end.queue_pair < 1 << 24));
     }
     if let Some((_, _, body)) = Footer::parse(bytes) {
         assert!(body.start <= body.end && body.end + size_of::<Footer>() == bytes.len());
@@ -53,7 +48,7 @@ fn libfabric(bytes: &[u8]) -> Option<(Preamble, &[u8])> {
 }
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step<'_>>| {
-    let (mut window, mut now, mut pushed) = (datagram::window::Window::default(), Instant::now(), 0u32);
+    let (mut window, mut now, mut pushed) = (Window::default(), Instant::now(), 0u32);
     for step in steps {
         match step {
             Step::SharedMemory(bytes) => {

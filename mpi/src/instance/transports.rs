@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 
-use railmpi_btl_api::{Caps, Error, Plugin, Process, Rails, Scope, Settings, Setup, loopback};
+use railmpi_btl_api::{Caps, Error, Plugin, Process, Rails, Scope, Seat, Settings, Setup, loopback};
 use railmpi_runtime::params::Selection;
 
 use super::params::BTL;
@@ -86,6 +86,13 @@ impl Mpi {
         theirs.zip(own).is_some_and(|(theirs, own)| theirs != own)
     }
 
+    fn seat(&self) -> Seat {
+        let (hosts, rank) = (&self.job.hosts, self.job.me.rank);
+        let host = hosts.host_of(rank);
+        let local_rank = (0..rank).filter(|other| hosts.host_of(*other) == host).count();
+        Seat::new(local_rank as u32, hosts.ranks_on(host), railmpi_runtime::host::numa_node())
+    }
+
     fn check_names(&self, selection: &Selection) -> Result<(), Error> {
         let built: Vec<&str> = [&loopback::PLUGIN].into_iter().chain(&self.plugins).map(|plugin| plugin.name).collect();
         match selection.included().iter().find(|name| !built.contains(&name.as_str())) {
@@ -105,6 +112,9 @@ impl Mpi {
         }
         let mut setup = Setup::new(self.job.me, &self.settings, scope);
         setup.requested = selection.names(plugin.name);
+        if plugin.scope == Scope::Network {
+            setup.seat = self.seat();
+        }
         let rails: Rails = match (plugin.open)(&setup) {
             Ok(rails) => rails,
             Err(cause) if setup.requested => {

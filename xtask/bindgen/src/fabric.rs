@@ -12,6 +12,8 @@ const CONSTANTS: &[&str] = &[
     "FI_(CONTEXT2?|MSG_PREFIX|ORDER_SAS|ENABLE|GETWAIT|EAGAIN|EAVAIL|ENOMEM)",
     "FI_MR_(LOCAL|VIRT_ADDR|ALLOCATED|PROV_KEY|ENDPOINT)",
     "FI_SOCKADDR_IN6?",
+    "FI_(LOCAL_COMM|TAGGED|MULTI_RECV|INJECT|INJECT_COMPLETE|TRANSMIT_COMPLETE)",
+    "FI_OPT_(ENDPOINT|MIN_MULTI_RECV)",
 ];
 
 /// Interfaces that are only ever pointed to.
@@ -25,7 +27,7 @@ fn select(builder: Builder) -> Builder {
         .dynamic_library_name("Fabric")
         .dynamic_link_require_all(true)
         .allowlist_function("fi_(version|getinfo|freeinfo|dupinfo|fabric|strerror)")
-        .allowlist_type("fi_(cq_msg_entry|context2)")
+        .allowlist_type("fi_(cq_msg_entry|cq_data_entry|context2)")
         .allowlist_var(CONSTANTS.join("|"))
         .opaque_type(UNUSED)
         .opaque_type("fi_(mr|eq|cntr|poll|wait|av_set|atomic|collective)_attr")

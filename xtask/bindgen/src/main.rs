@@ -2,6 +2,7 @@
 //!
 //!     cargo run --manifest-path xtask/bindgen/Cargo.toml [LIBRARY...]
 
+mod cm;
 mod fabric;
 mod verbs;
 
@@ -21,7 +22,7 @@ struct Library {
     select: fn(Builder) -> Builder,
 }
 
-const LIBRARIES: &[Library] = &[fabric::LIBRARY, verbs::LIBRARY];
+const LIBRARIES: &[Library] = &[cm::LIBRARY, fabric::LIBRARY, verbs::LIBRARY];
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

@@ -16,7 +16,7 @@ pub fn frames_of_all_sizes_arrive_in_order(open: Open<'_>) {
     let sizes: Vec<_> = (0..=130).chain([most, 0, most - 1, 1, most]).chain(mixed).collect();
     for (number, len) in sizes.iter().enumerate() {
         let pace = if rng.bool() { Pace::Now } else { Pace::MoreMayFollow };
-        a.until(&mut b, "room", |a, _| a.offer(to, number, *len, pace));
+        a.until(&mut b, "room", |a, _| a.try_send(to, number, *len, pace));
     }
     a.rail.flush();
     a.until(&mut b, "all frames", |_, b| b.frames.len() == sizes.len());
@@ -28,7 +28,7 @@ pub fn packed_frames_keep_their_place(open: Open<'_>) {
     let (mut a, mut b, to) = Node::pair(open);
     let most = a.rail.caps().max_frame;
     for (round, len) in [0, 1, 40, 200, most / 2, most].repeat(8).into_iter().enumerate() {
-        a.until(&mut b, "room", |a, _| a.offer(to, 2 * round, 8, Pace::MoreMayFollow));
+        a.until(&mut b, "room", |a, _| a.try_send(to, 2 * round, 8, Pace::MoreMayFollow));
         let (number, mut packs) = (2 * round + 1, 0);
         a.until(&mut b, "room", |a, _| {
             let sent = a.rail.send_packed(to, Header(number as u64, !(len as u64)), len, &mut |place| {
@@ -49,7 +49,7 @@ pub fn a_burst_arrives_without_a_flush(open: Open<'_>) {
     let limit = Limit::on("frames that were done");
     for count in [3, 6] {
         for number in count - 3..count {
-            a.until(&mut b, "room", |a, _| a.offer(to, number, 8, Pace::MoreMayFollow));
+            a.until(&mut b, "room", |a, _| a.try_send(to, number, 8, Pace::MoreMayFollow));
         }
         a.until(&mut b, "Drained", |a, _| !a.holding);
         while b.frames.len() < count {
@@ -89,15 +89,15 @@ pub fn calling_from_both_sides_gives_one_endpoint(open: Open<'_>) {
             std::mem::swap(&mut a, &mut b);
         }
         let (to_b, to_a) = (a.connect(&b), b.connect(&a));
-        let (mut sent_a, mut sent_b) = (usize::from(a.offer(to_b, 0, 30, Pace::Now)), 0);
+        let (mut sent_a, mut sent_b) = (usize::from(a.try_send(to_b, 0, 30, Pace::Now)), 0);
         for _ in 0..round / 2 {
             a.poll();
         }
         let limit = Limit::on("frames in both directions");
         while a.frames.len() < 20 || b.frames.len() < 20 {
             limit.check();
-            sent_b += usize::from(sent_b < 20 && b.offer(to_a, sent_b, 30, Pace::Now));
-            sent_a += usize::from(sent_a < 20 && a.offer(to_b, sent_a, 30, Pace::Now));
+            sent_b += usize::from(sent_b < 20 && b.try_send(to_a, sent_b, 30, Pace::Now));
+            sent_a += usize::from(sent_a < 20 && a.try_send(to_b, sent_a, 30, Pace::Now));
             a.poll();
             b.poll();
         }
@@ -123,7 +123,7 @@ pub fn many_senders_keep_their_own_order(open: Open<'_>) {
     while receiver.frames.len() < 8 * 300 {
         limit.check();
         for (to, sent, sender) in &mut senders {
-            *sent += usize::from(*sent < 300 && sender.offer(*to, *sent, *sent % 200, Pace::Now));
+            *sent += usize::from(*sent < 300 && sender.try_send(*to, *sent, *sent % 200, Pace::Now));
             sender.poll();
             receiver.poll();
         }
@@ -160,7 +160,7 @@ pub fn a_frame_wakes_an_armed_rail(open: Open<'_>) {
     let mut deadline = b.arm();
     let to = a.connect(&b);
     for number in 0..5 {
-        while !a.offer(to, number, 8, Pace::Now) {
+        while !a.try_send(to, number, 8, Pace::Now) {
             limit.check();
             a.poll();
         }
@@ -185,7 +185,7 @@ pub fn room_wakes_an_armed_sender(open: Open<'_>) {
     let (mut a, mut b, to) = Node::pair(open);
     let (mut count, len, limit) = (a.fill(to), a.rail.caps().max_frame, Limit::on("room for a sleeper"));
     for _ in 0..20 {
-        while !a.offer(to, count, len, Pace::Now) {
+        while !a.try_send(to, count, len, Pace::Now) {
             limit.check();
             match a.rail.arm(Instant::now()) {
                 Sleep::Busy => _ = b.poll(),

@@ -105,13 +105,13 @@ impl Node {
         sent != Sent::Full
     }
 
-    pub fn offer(&mut self, to: Endpoint, number: usize, len: usize, pace: Pace) -> bool {
+    pub fn try_send(&mut self, to: Endpoint, number: usize, len: usize, pace: Pace) -> bool {
         let sent = self.rail.send(to, Header(number as u64, !(len as u64)), &pattern(number, len), pace);
         self.note(sent)
     }
 
     pub fn send(&mut self, other: &mut Self, to: Endpoint, number: usize, len: usize) {
-        self.until(other, "room", |me, _| me.offer(to, number, len, Pace::Now));
+        self.until(other, "room", |me, _| me.try_send(to, number, len, Pace::Now));
     }
 
     /// Sends to a peer that does not poll until nothing more fits, and returns the number of frames.
@@ -121,7 +121,7 @@ impl Node {
         while refusals < 200 {
             limit.check();
             assert!(count * len < 1 << 28, "the rail's buffering has no bound");
-            if self.offer(to, count, len, Pace::Now) {
+            if self.try_send(to, count, len, Pace::Now) {
                 (count, refusals) = (count + 1, 0);
             } else {
                 refusals += 1;

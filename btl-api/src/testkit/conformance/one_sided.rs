@@ -29,8 +29,11 @@ impl Windows {
         let mut memory = [(); 2].map(|()| vec![0; longest / 8 + 2]);
         let regions = [(&mut origin, 0), (&mut target, 1)].map(|(node, side)| {
             let words = &mut memory[side];
+            let (rdma, base, len) = (rdma(node), words.as_mut_ptr().cast(), words.len() * 8);
+            let is_window = side == 1 && feature == Features::ATOMICS;
             // SAFETY: the memory is never resized, and outlives the rails.
-            unsafe { rdma(node).register(words.as_mut_ptr().cast(), words.len() * 8, Access::ReadWrite) }.unwrap()
+            unsafe { if is_window { rdma.expose(base, len) } else { rdma.register(base, len, Access::ReadWrite) } }
+                .unwrap()
         });
         Some(Self { origin, target, to, memory, regions, longest })
     }
@@ -46,6 +49,8 @@ impl Windows {
         let [region, Region { remote, .. }] = self.regions;
         let (local, token) = (self.memory[0].as_mut_ptr().cast(), Token(!(len as u64)));
         let remote = Remote { address: remote.address + offset, ..remote };
+        let is_small = len <= self.origin.rail.caps().max_unregistered;
+        let region = if is_small { Region { id: u64::MAX, ..Region::default() } } else { region };
         let transfer = Transfer { peer: self.to, local, region, remote, len, token };
         self.origin.until(&mut self.target, "room for a transfer", |origin, _| {
             let posted = post(rdma(origin), transfer);
@@ -73,7 +78,7 @@ impl Drop for Windows {
 /// The source is free at completion, and the bytes are there when the notice is.
 pub fn a_notice_follows_the_bytes_of_its_put(open: Open<'_>) {
     let Some(mut windows) = Windows::open(open, Features::PUT) else { return };
-    for len in [1, 9, windows.longest / 3, windows.longest] {
+    for len in [1, 9, windows.longest.min(4000), windows.longest / 3, windows.longest] {
         let (bytes, notice) = (pattern(len, len), Header(7, len as u64));
         windows.bytes(0)[..len].copy_from_slice(&bytes);
         // SAFETY: the local bytes are registered, and live until the completion.
@@ -92,7 +97,7 @@ pub fn a_get_fetches_exactly_its_bytes(open: Open<'_>) {
     let Some(mut windows) = Windows::open(open, Features::GET) else { return };
     let bytes = pattern(1, windows.bytes(1).len());
     windows.bytes(1).copy_from_slice(&bytes);
-    for len in [1, 9, windows.longest / 3, windows.longest] {
+    for len in [1, 9, windows.longest.min(4000), windows.longest / 3, windows.longest] {
         // SAFETY: the local bytes are registered, and live until the completion.
         windows.complete(5, len, |rdma, transfer| unsafe { rdma.get(transfer) });
         windows.assert_holds(0, 0, &bytes[5..5 + len]);

@@ -5,6 +5,19 @@ use super::*;
 const TIMEOUT: Duration = Duration::from_millis(4);
 const TICK: Duration = Duration::from_micros(50);
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Kind {
+    #[default]
+    Frame,
+    Ack,
+}
+
+impl Label for Kind {
+    const ACK: Self = Self::Ack;
+}
+
+type Window = super::Window<Kind>;
+
 struct Network {
     rng: fastrand::Rng,
     now: Instant,

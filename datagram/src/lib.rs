@@ -1,13 +1,34 @@
-//! The sliding window that makes datagrams reliable. It does no I/O, and is told the time.
+//! The sliding window that makes datagrams reliable, for usNIC and for verbs. It does no I/O, and is told the time.
 //!
 //! Every datagram says how far its sender has *consumed* the opposite stream, which moves the window, and which later
 //! datagrams have *arrived*, which stops their retransmission. So a receiver that is busy holds at most one window,
 //! and still shows that it is alive. A datagram is sent again when acknowledgements show that three later ones have
 //! passed it, or when the timer runs out.
 
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
 use std::time::{Duration, Instant};
 
-use crate::wire::{Kind, Numbers};
+use bytemuck::{Pod, Zeroable};
+
+/// What a transport's datagrams are for. The window only carries it.
+pub trait Label: Copy + Default + PartialEq {
+    /// That of a datagram with no body and no number, which only acknowledges.
+    const ACK: Self;
+}
+
+/// A datagram's place in its stream, and what its sender has of the opposite stream. Numbers wrap around.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Numbers {
+    /// Its own number.
+    pub sequence: u32,
+    /// The first datagram that its sender has not consumed.
+    pub consumed: u32,
+    /// One bit for that datagram and each later one, set if it has arrived.
+    pub arrived: u64,
+}
 
 /// How many datagrams may be unconsumed: one for each bit of [`Numbers::arrived`].
 pub const WINDOW: usize = 64;
@@ -21,8 +42,8 @@ const ACK_EVERY: u32 = 16;
 const DOUBLINGS: u32 = 5;
 
 #[derive(Default)]
-struct Segment {
-    kind: Kind,
+struct Segment<K> {
+    kind: K,
     bytes: Vec<u8>,
     /// For one of ours, which transmission was its last.
     transmission: u64,
@@ -30,15 +51,15 @@ struct Segment {
 
 /// Segments by their number. Their memory comes with first use, and is kept.
 #[derive(Default)]
-struct Ring(Vec<Segment>);
+struct Ring<K>(Vec<Segment<K>>);
 
-impl Ring {
-    fn at(&mut self, sequence: u32) -> &mut Segment {
+impl<K: Label> Ring<K> {
+    fn at(&mut self, sequence: u32) -> &mut Segment<K> {
         self.0.resize_with(WINDOW, Segment::default);
         &mut self.0[sequence as usize % WINDOW]
     }
 
-    fn store(&mut self, sequence: u32, kind: Kind, parts: &[&[u8]]) {
+    fn store(&mut self, sequence: u32, kind: K, parts: &[&[u8]]) {
         let segment = self.at(sequence);
         (segment.kind, segment.transmission) = (kind, 0);
         segment.bytes.clear();
@@ -55,8 +76,8 @@ fn bits(word: u64) -> impl Iterator<Item = u32> {
 
 /// Both directions between two processes.
 #[derive(Default)]
-pub struct Window {
-    outgoing: Ring,
+pub struct Window<K> {
+    outgoing: Ring<K>,
     /// The oldest of our datagrams that the peer has not consumed. The bits of the next two count from it.
     oldest: u32,
     /// Those that are not known to have arrived.
@@ -71,7 +92,7 @@ pub struct Window {
     /// Since when an answer has been awaited.
     silent_since: Option<Instant>,
 
-    incoming: Ring,
+    incoming: Ring<K>,
     consumed: u32,
     arrived: u64,
     /// How much has happened that the peer has not been told, and since when that has been seen to wait.
@@ -79,7 +100,7 @@ pub struct Window {
     news_since: Option<Instant>,
 }
 
-impl Window {
+impl<K: Label> Window<K> {
     /// How many more datagrams can be pushed.
     pub fn room(&self) -> usize {
         WINDOW - self.next.wrapping_sub(self.oldest) as usize
@@ -95,13 +116,20 @@ impl Window {
         self.room() == WINDOW && self.news == 0
     }
 
+    /// Gives back the memory of a window that holds nothing, so that a quiet peer costs little.
+    pub fn shrink(&mut self) {
+        if self.room() == WINDOW && self.arrived == 0 {
+            (self.outgoing, self.incoming) = Default::default();
+        }
+    }
+
     /// For how long the peer has not answered.
     pub fn silence(&self, now: Instant) -> Duration {
         self.silent_since.map_or(Duration::ZERO, |since| now - since)
     }
 
     /// Adds a datagram made of `parts`. There must be room.
-    pub fn push(&mut self, kind: Kind, parts: &[&[u8]]) {
+    pub fn push(&mut self, kind: K, parts: &[&[u8]]) {
         assert!(self.room() > 0, "the window is full");
         let bit = 1 << self.next.wrapping_sub(self.oldest);
         self.outgoing.store(self.next, kind, parts);
@@ -115,14 +143,19 @@ impl Window {
         }
     }
 
+    /// What a datagram that only acknowledges would say.
+    pub fn numbers(&self) -> Numbers {
+        Numbers { sequence: 0, consumed: self.consumed, arrived: self.arrived }
+    }
+
     /// The next datagram to send. `timeout` is the timer's first period.
-    pub fn transmit(&mut self, now: Instant, timeout: Duration) -> Option<(Kind, Numbers, &[u8])> {
+    pub fn transmit(&mut self, now: Instant, timeout: Duration) -> Option<(K, Numbers, &[u8])> {
         if self.timer.is_some_and(|started| now - started >= timeout * (1 << self.timeouts)) {
             // With none missing, the oldest asks again whether the window has moved.
             self.due |= 1 << bits(self.missing).next().unwrap_or(0);
             (self.timer, self.timeouts) = (None, DOUBLINGS.min(self.timeouts + 1));
         }
-        let mut numbers = Numbers { sequence: 0, consumed: self.consumed, arrived: self.arrived };
+        let mut numbers = self.numbers();
         let place = bits(self.due).next();
         if place.is_none()
             && (self.news == 0 || self.news < ACK_EVERY && now - *self.news_since.get_or_insert(now) < ACK_DELAY)
@@ -130,7 +163,7 @@ impl Window {
             return None;
         }
         (self.news, self.news_since) = (0, None);
-        let Some(place) = place else { return Some((Kind::Ack, numbers, &[])) };
+        let Some(place) = place else { return Some((K::ACK, numbers, &[])) };
         self.due &= !(1 << place);
         self.timer.get_or_insert(now);
         self.silent_since.get_or_insert(now);
@@ -142,9 +175,9 @@ impl Window {
     }
 
     /// Takes in a datagram, whatever its numbers are.
-    pub fn receive(&mut self, now: Instant, kind: Kind, numbers: Numbers, body: &[u8]) {
+    pub fn receive(&mut self, now: Instant, kind: K, numbers: Numbers, body: &[u8]) {
         self.acknowledge(now, numbers);
-        if kind == Kind::Ack {
+        if kind == K::ACK {
             return;
         }
         let place = numbers.sequence.wrapping_sub(self.consumed);
@@ -183,7 +216,7 @@ impl Window {
     }
 
     /// The peer's next datagram, in order and once.
-    pub fn consume(&mut self) -> Option<(Kind, &[u8])> {
+    pub fn consume(&mut self) -> Option<(K, &[u8])> {
         if !self.has_next() {
             return None;
         }

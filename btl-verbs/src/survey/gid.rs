@@ -3,44 +3,56 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Fabric {
     InfiniBand,
     RoceV2,
     RoceV1,
+    Iwarp,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gid {
     pub index: u8,
+    /// On iWARP, an IP address of the interface.
     pub address: Ipv6Addr,
     pub fabric: Fabric,
-    /// The network interface, on RoCE.
+    /// The network interface, on Ethernet, and its address with the prefix.
     pub interface: Option<String>,
+    pub net: Option<IpNet>,
 }
 
 impl Gid {
-    /// Less is better. A link-local address comes last, since it says nothing about who can be reached.
-    pub fn rank(&self) -> impl Ord + use<> {
-        let on_ethernet = self.fabric != Fabric::InfiniBand;
-        let is_local = match self.address.to_canonical() {
+    fn is_link_local(&self) -> bool {
+        match self.address.to_canonical() {
             IpAddr::V4(address) => address.is_link_local(),
-            IpAddr::V6(address) => address.is_unicast_link_local(),
-        };
-        (on_ethernet && is_local, self.fabric, self.address.to_ipv4_mapped().is_none(), self.index)
+            IpAddr::V6(address) => self.fabric != Fabric::InfiniBand && address.is_unicast_link_local(),
+        }
     }
 
-    /// The subnet's number, and its name for people. `nets` are the addresses of this host's interfaces.
-    pub fn subnet(&self, nets: &[IpNet]) -> (u128, String) {
+    /// Less is better. A link-local address comes last, since it says nothing about who can be reached.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (self.is_link_local(), self.fabric, self.address.to_ipv4_mapped().is_none(), self.index)
+    }
+
+    /// Whether IP routers can forward its packets.
+    pub fn is_routable(&self) -> bool {
+        matches!(self.fabric, Fabric::RoceV2 | Fabric::Iwarp) && !self.is_link_local()
+    }
+
+    /// The subnet's number, and its name for people.
+    pub fn subnet(&self) -> (u128, String) {
         let prefix = self.address.to_bits() >> 64 << 64;
         let ip = self.address.to_canonical();
         let (name, mark) = match self.fabric {
             Fabric::InfiniBand => return (prefix, format!("InfiniBand subnet {:#018x}", prefix >> 64)),
             Fabric::RoceV2 => ("RoCE v2", 1),
             Fabric::RoceV1 => ("RoCE v1", 2),
+            Fabric::Iwarp => ("iWARP", 3),
         };
-        let net = nets.iter().find(|net| net.addr() == ip);
+        let net = self.net.as_ref();
         let network = net.map_or(prefix, |net| match net.network() {
             IpAddr::V4(network) => network.to_ipv6_mapped().to_bits(),
             IpAddr::V6(network) => network.to_bits(),
@@ -50,21 +62,15 @@ impl Gid {
     }
 }
 
-pub fn host_nets() -> Vec<IpNet> {
-    let net = |interface: if_addrs::Interface| match interface.addr {
-        if_addrs::IfAddr::V4(it) => IpNet::new(it.ip.into(), it.prefixlen).ok(),
-        if_addrs::IfAddr::V6(it) => IpNet::new(it.ip.into(), it.prefixlen).ok(),
-    };
-    if_addrs::get_if_addrs().unwrap_or_default().into_iter().filter_map(net).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::Fabric::{InfiniBand, RoceV1, RoceV2};
     use super::*;
 
     fn gid(fabric: Fabric, address: &str) -> Gid {
-        Gid { index: 0, address: address.parse().unwrap(), fabric, interface: None }
+        let address: Ipv6Addr = address.parse().unwrap();
+        let net = address.to_ipv4_mapped().map(|ip| IpNet::new(ip.into(), 24).unwrap());
+        Gid { index: 0, address, fabric, interface: None, net }
     }
 
     #[test]
@@ -76,8 +82,7 @@ mod tests {
 
     #[test]
     fn a_subnet_is_a_prefix_on_one_fabric() {
-        let nets = ["10.0.0.1/24", "10.0.0.2/24", "10.0.1.1/24"].map(|net| net.parse().unwrap());
-        let subnet = |fabric, address| gid(fabric, address).subnet(&nets).0;
+        let subnet = |fabric, address| gid(fabric, address).subnet().0;
         assert_eq!(subnet(RoceV2, "::ffff:10.0.0.1"), subnet(RoceV2, "::ffff:10.0.0.2"));
         assert_ne!(subnet(RoceV2, "::ffff:10.0.0.1"), subnet(RoceV2, "::ffff:10.0.1.1"));
         assert_ne!(subnet(RoceV2, "::ffff:10.0.0.1"), subnet(RoceV1, "::ffff:10.0.0.1"));

@@ -1,25 +1,26 @@
-//! The libfabric transport of railmpi: one rail for each domain of one provider.
+//! The libfabric transport of railmpi: a rail for each near domain of one provider.
 //!
 //! Most providers give reliable endpoints, on which a rail only restores order. usNIC gives datagrams, on which it
 //! runs a protocol of its own. The library is loaded only once it is known to be wanted.
 
+#![deny(unsafe_code)]
 #![warn(missing_docs)]
 
-mod choose;
+mod attended;
 mod datagram;
-mod hardware;
+#[expect(unsafe_code, reason = "it wraps the C library")]
 mod libfabric;
 mod nap;
 mod peers;
+mod plan;
 mod reliable;
 #[doc(hidden)]
 pub mod wire;
 
-use std::mem::MaybeUninit;
+use railmpi_adapters::{Host, OnDemand, Role};
+use railmpi_btl_api::{Btl, Caps, Error, Kind, Param, Plugin, Rails, Scope, Settings, Setup};
 
-use railmpi_btl_api::{Btl, Error, Kind, Param, Plugin, Rails, Scope, Setup};
-
-use libfabric::{Offer, Service};
+use libfabric::{Description, Service};
 
 static PROVIDER: Param = Param::new(
     "btl_ofi_provider",
@@ -33,9 +34,28 @@ static IF_INCLUDE: Param = Param::new(
     "btl_ofi_if_include",
     Kind::Text,
     "",
-    "The only domains to use, by the names that fi_info shows. By default all are used.",
+    "The only domains to use, by the names that fi_info shows. All that are named are opened.",
 )
 .also(&["btl_usnic_if_include"]);
+static MAX_DOMAINS: Param = Param::new(
+    "btl_ofi_max_domains",
+    Kind::Number(1, 64),
+    "1",
+    "How many of the nearest domains a rank opens. Unless it is set, a provider with no adapter has all opened.",
+);
+static RAIL_TIMEOUT: Param = Param::new(
+    "btl_ofi_rail_timeout",
+    Kind::Number(4, 1 << 30),
+    "10",
+    "The seconds within which a reliable endpoint finds a path dead. A busy peer never counts as that, and a stopped \
+     one only on a network without IP addresses.",
+);
+static MULTI_RECEIVE: Param = Param::new(
+    "btl_ofi_multi_receive",
+    Kind::Switch,
+    "true",
+    "Whether a few large buffers take all messages, where the provider can do that.",
+);
 static ENDPOINT: Param = Param::new(
     "btl_ofi_endpoint",
     Kind::Choice(&["auto", "reliable", "datagram"]),
@@ -62,37 +82,94 @@ static PREFIX: Param = Param::new(
     "Bytes left free before each datagram if the provider needs none, so that udp can stand in for one that does.",
 );
 
+static PARAMS: &[&Param] = &[
+    &PROVIDER,
+    &IF_INCLUDE,
+    &MAX_DOMAINS,
+    &RAIL_TIMEOUT,
+    &MULTI_RECEIVE,
+    &ENDPOINT,
+    &RETRANSMIT,
+    &PEER_TIMEOUT,
+    &PREFIX,
+];
+
 /// The plugin.
-pub static PLUGIN: Plugin =
-    Plugin::new("ofi", Scope::Network, &[&PROVIDER, &IF_INCLUDE, &ENDPOINT, &RETRANSMIT, &PEER_TIMEOUT, &PREFIX], open);
+pub static PLUGIN: Plugin = Plugin::new("ofi", Scope::Network, PARAMS, open).surveyed_by(save_survey);
+
+fn save_survey(settings: &Settings) -> String {
+    let list = |provider: &String| Description::all(Some(provider), plan::service(Some(provider), settings), settings);
+    let providers = plan::providers(&Host::survey(), settings);
+    let listed = libfabric::shielded_from_signals(|| Vec::from_iter(providers.iter().flat_map(list).flatten()));
+    serde_json::to_string(&Vec::from_iter(listed.iter().map(|it| &it.facts))).expect("a survey has only text as keys")
+}
 
 fn open(setup: &Setup<'_>) -> Result<Rails, Error> {
-    let providers = choose::providers(setup)?;
-    libfabric::shielded_from_signals(|| {
-        let (mut rails, mut failures) = (Rails::new(), Vec::new());
-        for offer in choose::offers(setup, &providers)? {
-            match open_rail(setup, &offer) {
-                Ok(rail) => rails.push(rail),
-                Err(cause) => failures.push(format!("{} of provider {}: {cause}", offer.domain, offer.provider)),
+    let host = Host::survey();
+    let mut providers = Vec::from_iter(plan::providers(&host, setup.settings).into_iter().map(Some));
+    if providers.is_empty() && !setup.requested {
+        return Err(Error::new(
+            "this host has no EFA, usNIC, Slingshot or Omni-Path adapter; name another provider with btl_ofi_provider",
+        ));
+    }
+    // With no name, the choice is libfabric's.
+    providers.resize(providers.len().max(1), None);
+    let mut failures = Vec::new();
+    for provider in providers.iter().map(Option::as_deref) {
+        let opened = libfabric::shielded_from_signals(|| open_provider(setup, &host, provider));
+        match opened {
+            Ok(rails) => return Ok(rails),
+            Err(cause) => failures.push(cause.to_string()),
+        }
+    }
+    failures.dedup();
+    let failures = failures.join("; ");
+    if !setup.requested && setup.scope == Scope::Network {
+        setup.warn_for_host(&format!(
+            "other hosts are reached by something slower than libfabric: {failures} (`--mca btl ^ofi` does without it \
+             silently)"
+        ));
+    }
+    Err(Error::new(failures))
+}
+
+fn open_provider(setup: &Setup<'_>, host: &Host, provider: Option<&str>) -> Result<Rails, Error> {
+    let listed = Description::all(provider, plan::service(provider, setup.settings), setup.settings)?;
+    let facts = Vec::from_iter(listed.iter().map(|description| description.facts.clone()));
+    let (mut listed, mut rails, mut failures) =
+        (Vec::from_iter(listed.into_iter().map(Some)), Rails::new(), Vec::new());
+    for plan::Choice { index, role, caps } in plan::choose(host, &facts, setup.settings, setup.seat, setup.scope)? {
+        let description = listed[index].take().expect("an endpoint is chosen once");
+        let rail = if role == Role::OnDemand {
+            let later = caps.clone();
+            let open = move |setup: &Setup<'_>, _: &[u8]| {
+                libfabric::shielded_from_signals(|| open_rail(setup, &description, later.clone()))
+            };
+            OnDemand::new(caps, setup, open).map(|rail| Box::new(rail) as Box<dyn Btl>)
+        } else {
+            open_rail(setup, &description, caps)
+        };
+        match rail {
+            Ok(rail) => rails.push(rail),
+            Err(cause) => {
+                failures.push(format!("{} of provider {}: {cause}", facts[index].domain, facts[index].provider))
             }
         }
-        if rails.is_empty() {
-            return Err(Error::new(failures.join("; ")));
-        }
-        failures.iter().for_each(|failure| (setup.warn)(&format!("ofi leaves out {failure}")));
-        Ok(rails)
-    })
+    }
+    if rails.iter().any(|rail| !rail.address().is_empty()) {
+        failures.iter().for_each(|failure| setup.warn_for_host(&format!("ofi leaves out {failure}")));
+        return Ok(rails);
+    }
+    if failures.is_empty() {
+        let provider = provider.unwrap_or("any provider");
+        failures.push(format!("libfabric has no usable endpoint of {provider}; `fi_info` lists what it has"));
+    }
+    Err(Error::new(failures.join("; ")))
 }
 
-fn open_rail(setup: &Setup<'_>, offer: &Offer) -> Result<Box<dyn Btl>, Error> {
-    Ok(match offer.service {
-        Service::Reliable => Box::new(reliable::Rail::open(setup, offer)?),
-        Service::Datagram => Box::new(datagram::Rail::open(setup, offer)?),
+fn open_rail(setup: &Setup<'_>, description: &Description, caps: Caps) -> Result<Box<dyn Btl>, Error> {
+    Ok(match description.facts.service {
+        Service::Reliable => Box::new(reliable::Rail::open(setup, description, caps)?),
+        Service::Datagram => Box::new(datagram::Rail::open(setup, description, caps)?),
     })
-}
-
-/// Lets the `pack` of [`Btl::send_packed`] write to initialised bytes.
-fn pack_into(room: &mut [u8], pack: &mut dyn FnMut(&mut [MaybeUninit<u8>])) {
-    // SAFETY: the two types have one layout, and `pack` writes only values.
-    pack(unsafe { &mut *(std::ptr::from_mut(room) as *mut [MaybeUninit<u8>]) });
 }

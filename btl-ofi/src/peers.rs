@@ -1,13 +1,14 @@
 //! The processes that a rail knows. An endpoint is never reused, so that late messages of a closed one stay out.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
 
 use railmpi_btl_api::{Endpoint, Error, Event, Process, host};
 use rustc_hash::FxHashMap;
 
 use crate::libfabric::{Destination, Port};
-use crate::wire::{Address, Kind, Numbers, Preamble};
+use crate::wire::{self, Address, Kind, Numbers, Preamble};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -23,6 +24,7 @@ pub enum State {
 pub struct Route {
     pub destination: Destination,
     pub token: u64,
+    pub witness: Option<SocketAddr>,
 }
 
 impl Route {
@@ -51,9 +53,9 @@ pub struct Peers<S> {
 }
 
 impl<S: Default> Peers<S> {
-    pub fn new(me: Process, dialect: u64, port: &Port) -> Result<Self, Error> {
+    pub fn new(me: Process, dialect: u64, witness: u16, port: &Port) -> Result<Self, Error> {
         let (token, (events, table, endpoints)) = (host::secret(), Default::default());
-        let address = Address { dialect, name: &port.name()?, token }.to_bytes();
+        let address = Address { dialect, witness, name: &port.name()?, token }.to_bytes();
         Ok(Self { me, token, address, events, dialect, table, endpoints })
     }
 
@@ -64,6 +66,12 @@ impl<S: Default> Peers<S> {
         })
     }
 
+    /// An endpoint that nothing arrives from, for a caller that is only to be refused.
+    pub fn add_stranger(&mut self, route: Route) -> Endpoint {
+        self.table.push(Peer { process: self.me, route: Some(route), state: State::Ended, stream: S::default() });
+        Endpoint(self.table.len() as u32 - 1)
+    }
+
     pub fn resolve(&self, port: &mut Port, address: &[u8]) -> Result<Route, Error> {
         let address = Address::parse(address).ok_or_else(|| Error::new("the peer's libfabric address is malformed"))?;
         if address.dialect != self.dialect {
@@ -71,7 +79,9 @@ impl<S: Default> Peers<S> {
                 "the peer has another libfabric provider, endpoint type or MTU; set btl_ofi_provider alike everywhere",
             ));
         }
-        Ok(Route { destination: port.resolve(address.name)?, token: address.token })
+        let witness =
+            wire::ip_of(address.name).filter(|_| address.witness != 0).map(|ip| SocketAddr::new(ip, address.witness));
+        Ok(Route { destination: port.resolve(address.name)?, token: address.token, witness })
     }
 
     pub fn learn_route(&mut self, port: &mut Port, endpoint: Endpoint, address: &[u8]) -> Result<(), Error> {

@@ -2,6 +2,8 @@
 //!
 //! Every message is a [`Preamble`] and a body. Numbers are in the sender's byte order, which the engine has compared.
 
+use std::net::IpAddr;
+
 use bytemuck::{Pod, Zeroable};
 use railmpi_btl_api::{Header, Process, Remote};
 pub use railmpi_datagram::Numbers;
@@ -12,6 +14,8 @@ pub const LONGEST_NAME: usize = 128;
 pub const PREAMBLE: usize = size_of::<Raw>();
 /// The length of a frame's header, and of the destination before the bytes of a put.
 pub const HEAD: usize = 16;
+/// The length of what precedes a frame in a burst.
+pub const GATHERED_HEAD: usize = HEAD + 2;
 
 /// What a message is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +33,12 @@ pub enum Kind {
     Ack,
     /// No body and no number: the token of a `Hello` was wrong.
     Refusal,
+    /// Several frames, each after its header and its length.
+    Burst,
+    /// No body and no number: asks whether the path works, and says that it does.
+    Ping,
+    /// The answer to that.
+    Pong,
 }
 
 impl railmpi_datagram::Label for Kind {
@@ -60,14 +70,17 @@ pub struct Preamble {
 
 impl Preamble {
     /// The preamble as it is sent.
+    #[inline]
     pub fn to_bytes(self) -> [u8; PREAMBLE] {
         let Self { token, from: Process { job, rank }, kind, numbers } = self;
         bytemuck::cast(Raw { token, job, rank, kind: kind as u32, numbers })
     }
 
     /// The preamble and the body of a message.
+    #[inline]
     pub fn parse(message: &[u8]) -> Option<(Self, &[u8])> {
-        const KINDS: [Kind; 6] = [Kind::Hello, Kind::Frame, Kind::Piece, Kind::Put, Kind::Ack, Kind::Refusal];
+        use Kind::*;
+        const KINDS: [Kind; 9] = [Hello, Frame, Piece, Put, Ack, Refusal, Burst, Ping, Pong];
         let (raw, body) = message.split_first_chunk::<PREAMBLE>()?;
         let Raw { token, job, rank, kind, numbers } = bytemuck::cast(*raw);
         Some((Self { token, from: Process { job, rank }, kind: *KINDS.get(kind as usize)?, numbers }, body))
@@ -75,15 +88,61 @@ impl Preamble {
 }
 
 /// A frame's header as it is sent.
+#[inline]
 pub fn frame_head(head: Header) -> [u8; HEAD] {
     bytemuck::cast([head.0, head.1])
 }
 
 /// The header and the body of a whole frame.
+#[inline]
 pub fn parse_frame(bytes: &[u8]) -> Option<(Header, &[u8])> {
     let (head, body) = bytes.split_first_chunk::<HEAD>()?;
     let [first, second] = bytemuck::cast(*head);
     Some((Header(first, second), body))
+}
+
+/// What precedes a frame of `len` bytes in a burst.
+#[inline]
+pub fn gathered_head(head: Header, len: usize) -> [u8; GATHERED_HEAD] {
+    let mut bytes = [0; GATHERED_HEAD];
+    bytes[..HEAD].copy_from_slice(&frame_head(head));
+    bytes[HEAD..].copy_from_slice(&(len as u16).to_ne_bytes());
+    bytes
+}
+
+/// The header and the body of the first frame in the body of a message, and the frames after it.
+#[inline]
+pub fn next_frame(kind: Kind, bytes: &[u8]) -> Option<(Header, &[u8], &[u8])> {
+    let (head, rest) = parse_frame(bytes)?;
+    let (body, rest) = match kind {
+        Kind::Frame => (rest, &[][..]),
+        Kind::Burst => {
+            rest.split_first_chunk().and_then(|(len, rest)| rest.split_at_checked(u16::from_ne_bytes(*len).into()))?
+        }
+        _ => return None,
+    };
+    Some((head, body, rest))
+}
+
+/// Whether the body of a message is one frame or more, and nothing else.
+#[inline]
+pub fn holds_frames(kind: Kind, mut bytes: &[u8]) -> bool {
+    while let Some((.., rest)) = next_frame(kind, bytes) {
+        if rest.is_empty() {
+            return true;
+        }
+        bytes = rest;
+    }
+    false
+}
+
+/// The IP address in an endpoint's name that is a `sockaddr`.
+pub(crate) fn ip_of(name: &[u8]) -> Option<IpAddr> {
+    match u16::from_ne_bytes(*name.first_chunk()?).into() {
+        libc::AF_INET => Some(IpAddr::from(*name.get(4..)?.first_chunk::<4>()?)),
+        libc::AF_INET6 => Some(IpAddr::from(*name.get(8..)?.first_chunk::<16>()?)),
+        _ => None,
+    }
 }
 
 /// A put's destination as it is sent.
@@ -101,6 +160,8 @@ pub fn parse_put(bytes: &[u8]) -> Option<(Remote, &[u8])> {
 pub struct Address<'a> {
     /// What must be alike at both ends, as a hash.
     pub dialect: u64,
+    /// A TCP port that refuses calls for as long as its host lives, or zero.
+    pub witness: u16,
     /// The provider's name of the endpoint.
     pub name: &'a [u8],
     /// What callers must show.
@@ -110,14 +171,15 @@ pub struct Address<'a> {
 impl<'a> Address<'a> {
     /// The address as it is published.
     pub fn to_bytes(self) -> Vec<u8> {
-        [&self.dialect.to_ne_bytes(), self.name, &self.token.to_ne_bytes()].concat()
+        [&self.dialect.to_ne_bytes()[..], &self.witness.to_ne_bytes(), self.name, &self.token.to_ne_bytes()].concat()
     }
 
     /// Reads a published address.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (dialect, rest) = bytes.split_first_chunk()?;
+        let (witness, rest) = rest.split_first_chunk().map(|(port, rest)| (u16::from_ne_bytes(*port), rest))?;
         let (name, token) = rest.split_last_chunk().filter(|(name, _)| (1..=LONGEST_NAME).contains(&name.len()))?;
-        Some(Self { dialect: u64::from_ne_bytes(*dialect), name, token: u64::from_ne_bytes(*token) })
+        Some(Self { dialect: u64::from_ne_bytes(*dialect), witness, name, token: u64::from_ne_bytes(*token) })
     }
 }
 

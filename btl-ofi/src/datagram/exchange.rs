@@ -1,10 +1,11 @@
-//! Moving datagrams between the port and the peers' windows. The rail and its timer thread take turns at this.
+//! Moving datagrams between the port and the peers' windows. The rail and its thread take turns at this.
 
 use std::time::{Duration, Instant};
 
 use railmpi_btl_api::{Endpoint, Error, Setup};
 
-use crate::libfabric::{Completion, Port, Slot, Taken};
+use crate::attended::Attend;
+use crate::libfabric::{Completion, Port, Reader, Taken};
 use crate::peers::{Peers, State};
 use crate::wire::{Kind, PREAMBLE, Preamble};
 use railmpi_datagram::WINDOW;
@@ -31,7 +32,7 @@ pub struct Exchange {
     pub ready: std::collections::VecDeque<Endpoint>,
     /// Whether a datagram has arrived since the rail's caller last polled.
     pub stirred: bool,
-    buffer: Vec<u8>,
+    reader: Reader,
     timeout: Duration,
     patience: Duration,
 }
@@ -40,8 +41,8 @@ impl Exchange {
     pub fn new(setup: &Setup<'_>, port: Port, peers: Peers<Stream>) -> Self {
         let timeout = Duration::from_micros(setup.settings.number(&crate::RETRANSMIT));
         let patience = Duration::from_secs(setup.settings.number(&crate::PEER_TIMEOUT));
-        let (active, ready, buffer) = Default::default();
-        Self { port, peers, active, ready, stirred: false, buffer, timeout, patience }
+        let ((active, ready), reader) = (Default::default(), port.reader());
+        Self { port, peers, active, ready, stirred: false, reader, timeout, patience }
     }
 
     /// A peer's window, for a change after which it may have something to send.
@@ -51,10 +52,6 @@ impl Exchange {
             self.active.push(peer);
         }
         &mut stream.window
-    }
-
-    pub fn is_delivered(&self) -> bool {
-        self.active.iter().all(|peer| self.peers[*peer].stream.window.is_delivered())
     }
 
     pub fn hurry(&mut self) {
@@ -68,7 +65,10 @@ impl Exchange {
                 None => break,
                 // A datagram that could not be sent is as good as lost.
                 Some(Completion::Finished(slot, _)) => self.port.give_back(slot),
-                Some(Completion::Received(slot, len)) => _ = self.on_datagram(now, slot, len),
+                Some(Completion::Received(message)) => {
+                    self.on_datagram(now, self.reader.clone().read(&message));
+                    self.port.release(message);
+                }
             }
             if enough(self) {
                 break;
@@ -76,17 +76,17 @@ impl Exchange {
         }
     }
 
-    fn on_datagram(&mut self, now: Instant, slot: Slot, len: usize) -> Option<()> {
-        let (preamble, body) = Preamble::parse(&self.port.bytes(slot)[..len])?;
+    fn on_datagram(&mut self, now: Instant, bytes: &[u8]) -> Option<()> {
+        let (preamble, body) = Preamble::parse(bytes)?;
         let from = (preamble.token == self.peers.token).then(|| self.peers.endpoint_of(preamble.from))?;
         if self.peers[from].route.is_none() {
             // What has overtaken the hello cannot be acknowledged, and will come again.
-            body.clone_into((preamble.kind == Kind::Hello).then_some(&mut self.buffer)?);
-            self.peers.learn_route(&mut self.port, from, &self.buffer).ok()?;
+            let address = (preamble.kind == Kind::Hello).then_some(body)?;
+            self.peers.learn_route(&mut self.port, from, address).ok()?;
         }
         self.window(from);
         let stream = &mut self.peers[from].stream;
-        stream.window.receive(now, preamble.kind, preamble.numbers, &self.port.bytes(slot)[PREAMBLE..len]);
+        stream.window.receive(now, preamble.kind, preamble.numbers, body);
         if stream.window.has_next() && !std::mem::replace(&mut stream.ready, true) {
             self.ready.push_back(from);
         }
@@ -132,5 +132,30 @@ impl Exchange {
                 self.active.swap_remove(index);
             }
         }
+    }
+}
+
+impl Attend for Exchange {
+    const PERIOD: Duration = Duration::from_millis(1);
+    /// A peer's first datagram may wait this long for its answer.
+    const DOZE: Duration = Duration::from_millis(20);
+
+    fn port(&self) -> &Port {
+        &self.port
+    }
+
+    fn attend(&mut self, now: Instant) -> bool {
+        self.receive(now, |_| false);
+        self.hurry();
+        self.transmit_all(now);
+        !self.is_delivered()
+    }
+
+    fn is_stirred(&self) -> bool {
+        self.stirred
+    }
+
+    fn is_delivered(&self) -> bool {
+        self.active.iter().all(|peer| self.peers[*peer].stream.window.is_delivered())
     }
 }

@@ -1,11 +1,11 @@
 //! A rail on a datagram endpoint, such as usNIC's.
 //!
 //! A frame is cut to the MTU and copied into its peer's window, whole or not at all, and from there arrives without
-//! another call. Datagrams are consumed only in `poll`, so the timer thread never touches the program's memory.
+//! another call. Datagrams are consumed only in `poll`, so the rail's thread never touches the program's memory.
 
 mod exchange;
+#[expect(unsafe_code, reason = "it implements `Rdma`")]
 mod put;
-mod timer;
 
 use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
@@ -14,15 +14,15 @@ use std::time::Instant;
 use railmpi_btl_api::{Btl, Caps, Endpoint, Error, Event, Features, Frame, Header, Pace, Process, Rdma};
 use railmpi_btl_api::{Sent, Setup, Sleep};
 
-use crate::choose;
-use crate::libfabric::{Offer, Port, Prefixes, Shape};
+use crate::attended::Attended;
+use crate::libfabric::{self, Description, Port, Prefixes, Shape};
 use crate::nap::{self, Nap};
 use crate::peers::{Peers, State};
+use crate::plan;
 use crate::wire::{self, HEAD, Kind, PREAMBLE};
 use exchange::Exchange;
 use put::Puts;
 use railmpi_datagram::WINDOW;
-use timer::Attended;
 
 /// The longest datagram, whatever the provider allows: a jumbo frame.
 const LONGEST: usize = 9000;
@@ -30,7 +30,7 @@ const LONGEST: usize = 9000;
 const LEAST_PAYLOAD: usize = 256;
 
 pub struct Rail {
-    exchange: Attended,
+    exchange: Attended<Exchange>,
     puts: Puts,
     caps: Caps,
     address: Vec<u8>,
@@ -86,22 +86,24 @@ fn consume(exchange: &mut Exchange, puts: &mut Puts, longest: usize, frame: &mut
 }
 
 impl Rail {
-    pub fn open(setup: &Setup<'_>, offer: &Offer) -> Result<Self, Error> {
+    pub fn open(setup: &Setup<'_>, description: &Description, mut caps: Caps) -> Result<Self, Error> {
+        let facts = &description.facts;
         let prefixes = match setup.settings.number(&crate::PREFIX) as usize {
-            size if offer.prefixes.longer() == 0 => Prefixes { sending: size, receiving: size },
-            _ => offer.prefixes,
+            size if facts.prefixes.longer() == 0 => Prefixes { sending: size, receiving: size },
+            _ => facts.prefixes,
         };
-        let room = offer.longest_message.min(LONGEST).saturating_sub(prefixes.longer());
+        let room = facts.longest_message.min(LONGEST).saturating_sub(prefixes.longer());
         if room < PREAMBLE + LEAST_PAYLOAD {
             return Err(Error::new(format!("its datagrams hold only {room} bytes; raise the MTU")));
         }
-        let (port, payload) = (Port::open(setup, offer, Shape { prefixes, room })?, room - PREAMBLE);
-        let peers = Peers::new(setup.me, choose::dialect(offer, room), &port)?;
-        let mut caps = choose::describe(offer, WINDOW / 4 * payload - HEAD);
+        let port = Port::open(setup, description, Shape { prefixes, room })?;
+        let (peers, payload) =
+            (Peers::new(setup.me, plan::dialect(facts, port.room()), 0, &port)?, port.room() - PREAMBLE);
+        caps.max_frame = WINDOW / 4 * payload - HEAD;
+        caps.eager_limit = caps.max_frame;
         caps.features |= Features::PUT | Features::EMULATED_RDMA;
         let address = peers.address.clone();
-        let exchange = Attended::start(Exchange::new(setup, port, peers))
-            .map_err(|cause| Error::os("start the thread that retransmits datagrams", cause))?;
+        let exchange = Attended::start(Exchange::new(setup, port, peers))?;
         let (puts, staged, lent, nap) = Default::default();
         Ok(Self { exchange, puts, caps, address, payload, staged, lent, nap })
     }
@@ -155,7 +157,7 @@ impl Btl for Rail {
     ) -> Sent {
         self.send_frame(to, head, len, |staged| {
             staged.resize(HEAD + len, 0);
-            crate::pack_into(&mut staged[HEAD..], pack);
+            libfabric::pack_into(&mut staged[HEAD..], pack);
         })
     }
 

@@ -7,7 +7,7 @@ use railmpi_btl_api::registration::Pin;
 use railmpi_btl_api::{Access, Error, host};
 use railmpi_libfabric_sys::{self as sys, fid, fid_domain, fid_mr};
 
-use super::Offer;
+use super::Description;
 use super::library::check;
 use super::objects::{Objects, close};
 
@@ -29,9 +29,9 @@ pub struct Registrar {
 }
 
 impl Registrar {
-    pub fn new(offer: &Offer, objects: &Objects) -> Self {
-        // SAFETY: an offer has its attributes.
-        let domain = unsafe { &*(*offer.info.raw()).domain_attr };
+    pub fn new(description: &Description, objects: &Objects) -> Self {
+        // SAFETY: a description has its attributes.
+        let domain = unsafe { &*(*description.info.raw()).domain_attr };
         // The highest key of all stands for none.
         let key_mask = u64::MAX >> (65 - 8 * domain.mr_key_size.clamp(1, 8));
         Self { domain: objects.domain, endpoint: objects.endpoint.cast(), mode: domain.mr_mode as u32, key_mask }
@@ -39,6 +39,11 @@ impl Registrar {
 
     pub fn wants_local_buffers(&self) -> bool {
         self.mode & sys::FI_MR_LOCAL != 0
+    }
+
+    /// Whether registering pins pages, and so is worth a cache.
+    pub fn pins(&self) -> bool {
+        self.mode & (sys::FI_MR_LOCAL | sys::FI_MR_ALLOCATED) != 0
     }
 
     pub fn register(&mut self, base: *mut u8, len: usize, rights: u32) -> Result<Registration, Error> {

@@ -7,12 +7,24 @@ macro_rules! call {
     };
 }
 
+mod buffers;
+mod description;
 mod library;
 mod memory;
 mod objects;
-mod offer;
 mod port;
+mod transfer;
 
+use std::mem::MaybeUninit;
+
+pub use buffers::{Message, Reader, Slot};
+pub use description::{Description, Facts, Prefixes, Service};
 pub use library::shielded_from_signals;
-pub use offer::{Offer, Prefixes, Service};
-pub use port::{Completion, Destination, Direction, Port, Shape, Slot, Taken};
+pub use port::{Completion, Destination, Port, Shape, Taken};
+pub use transfer::Direction;
+
+/// Lets the `pack` of [`Btl::send_packed`](railmpi_btl_api::Btl::send_packed) write to initialised bytes.
+pub fn pack_into(room: &mut [u8], pack: &mut dyn FnMut(&mut [MaybeUninit<u8>])) {
+    // SAFETY: the two types have one layout, and `pack` writes only values.
+    pack(unsafe { &mut *(std::ptr::from_mut(room) as *mut [MaybeUninit<u8>]) });
+}

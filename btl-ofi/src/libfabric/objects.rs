@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use railmpi_btl_api::Error;
 use railmpi_libfabric_sys::{self as sys, fid, fid_av, fid_cq, fid_domain, fid_ep, fid_fabric};
 
-use super::Offer;
+use super::Description;
 use super::library::{check, library};
 
 pub struct Objects {
@@ -28,8 +28,9 @@ pub unsafe fn close(object: *mut fid) -> i32 {
 }
 
 impl Objects {
-    /// Opens an endpoint whose one completion queue has room for `completions`.
-    pub fn open(offer: &Offer, completions: usize) -> Result<Self, Error> {
+    /// Opens an endpoint whose one completion queue has room for `completions`. With multi-receive, a buffer is given
+    /// back once less than `room` is left in it.
+    pub fn open(description: &Description, completions: usize, room: usize) -> Result<Self, Error> {
         let mut it = Self {
             fabric: null_mut(),
             domain: null_mut(),
@@ -39,7 +40,7 @@ impl Objects {
             buffers: null_mut(),
             descriptor: -1,
         };
-        let (info, none) = (offer.info.raw(), null_mut());
+        let (info, none) = (description.info.raw(), null_mut());
         // SAFETY: each object is used only once it is open, and each begins with its `fid`.
         unsafe {
             check("open the fabric", library()?.fi_fabric((*info).fabric_attr, &mut it.fabric, none))?;
@@ -47,31 +48,59 @@ impl Objects {
             let mut table = sys::fi_av_attr { type_: (*(*info).domain_attr).av_type, ..Default::default() };
             let code = call!(it.domain, ops.av_open(it.domain, &mut table, &mut it.addresses, none));
             check("open an address vector", code)?;
-            it.open_queue(completions)?;
+            let can_wait = it.open_queue(completions, description.queue_format())?;
             check("open an endpoint", call!(it.domain, ops.endpoint(it.domain, info, &mut it.endpoint, none)))?;
             let (endpoint, both) = (it.endpoint.cast::<fid>(), u64::from(sys::FI_SEND | sys::FI_RECV));
             check("bind the address vector", call!(endpoint, ops.bind(endpoint, it.addresses.cast(), 0)))?;
             check("bind the completion queue", call!(endpoint, ops.bind(endpoint, it.queue.cast(), both)))?;
-            check("enable the endpoint", call!(endpoint, ops.control(endpoint, sys::FI_ENABLE as i32, none)))?;
+            let set_room = || {
+                let (level, name, room) =
+                    (sys::FI_OPT_ENDPOINT as i32, sys::FI_OPT_MIN_MULTI_RECV as i32, (&raw const room).cast());
+                let set = || call!(it.endpoint, ops.setopt(endpoint, level, name, room, size_of::<usize>()));
+                check("set up multi-receive", if description.facts.has_multi_receive { set() } else { 0 })
+            };
+            let enable =
+                || check("enable the endpoint", call!(endpoint, ops.control(endpoint, sys::FI_ENABLE as i32, none)));
+            // The manual asks for the option first, but `shm` of libfabric 1 crashes on that.
+            if description.facts.provider == "shm" && library()?.fi_version() >> 16 == 1 {
+                enable().and_then(|()| set_room())?;
+            } else {
+                set_room().and_then(|()| enable())?;
+            }
+            // usnic gives the descriptor, one `int`, only of a queue that is bound.
+            let (queue, mut descriptor) = (it.queue.cast::<fid>(), -1);
+            if can_wait && call!(queue, ops.control(queue, sys::FI_GETWAIT as i32, (&raw mut descriptor).cast())) == 0 {
+                it.descriptor = descriptor;
+            }
         }
         Ok(it)
     }
 
-    fn open_queue(&mut self, size: usize) -> Result<(), Error> {
+    /// The longest send, if the endpoint has a limit apart from that of RMA.
+    pub fn longest_send(&self) -> Option<usize> {
+        /// It is newer than the bindings.
+        const FI_OPT_MAX_MSG_SIZE: i32 = 12;
+        let (endpoint, level, mut limit, mut len) =
+            (self.endpoint, sys::FI_OPT_ENDPOINT as i32, 0usize, size_of::<usize>());
+        // SAFETY: the endpoint is open, and the option is one `size_t`.
+        let code = unsafe {
+            call!(endpoint, ops.getopt(endpoint.cast(), level, FI_OPT_MAX_MSG_SIZE, (&raw mut limit).cast(), &mut len))
+        };
+        (code == 0 && limit != 0).then_some(limit)
+    }
+
+    /// Says whether the queue has a descriptor.
+    fn open_queue(&mut self, size: usize, format: sys::fi_cq_format) -> Result<bool, Error> {
         let mut open = |wait_obj| {
-            let mut wanted = sys::fi_cq_attr { size, format: sys::FI_CQ_FORMAT_MSG, wait_obj, ..Default::default() };
+            let mut wanted = sys::fi_cq_attr { size, format, wait_obj, ..Default::default() };
             // SAFETY: the domain is open.
             unsafe { call!(self.domain, ops.cq_open(self.domain, &mut wanted, &mut self.queue, null_mut())) }
         };
-        if open(sys::FI_WAIT_FD) != 0 {
-            return check("open a completion queue", open(sys::FI_WAIT_NONE));
+        if open(sys::FI_WAIT_FD) == 0 {
+            Ok(true)
+        } else {
+            check("open a completion queue", open(sys::FI_WAIT_NONE)).map(|()| false)
         }
-        let (queue, mut descriptor) = (self.queue.cast::<fid>(), -1);
-        // SAFETY: the queue is open, and its wait object is one `int`.
-        if unsafe { call!(queue, ops.control(queue, sys::FI_GETWAIT as i32, (&raw mut descriptor).cast())) } == 0 {
-            self.descriptor = descriptor;
-        }
-        Ok(())
     }
 }
 

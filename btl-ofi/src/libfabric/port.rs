@@ -1,36 +1,38 @@
-//! One endpoint with its buffers.
+//! One endpoint with its buffers: sending, receiving and completions.
 //!
-//! Every operation uses one *slot*: a buffer and the context that providers may scribble on. The first slots are for
-//! sending, and the rest stay posted for receiving. A slot's bytes cannot be reached while the provider has it.
+//! Every operation uses one slot, whose bytes cannot be reached while the provider has it.
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 
-use memmap2::{MmapMut, MmapRaw};
-use railmpi_btl_api::registration::Cache;
-use railmpi_btl_api::{Access, Error, Region, Remote, Setup, Transfer};
+use railmpi_btl_api::registration::{self, Cache};
+use railmpi_btl_api::{Error, Setup};
 use railmpi_libfabric_sys::{self as sys, fid};
 
+use super::buffers::{Buffers, Row};
 use super::library::{check, failure};
 use super::memory::Registrar;
 use super::objects::Objects;
-use super::{Offer, Prefixes};
+use super::transfer::CopyOut;
+use super::{Description, Message, Prefixes, Reader, Slot};
 use crate::wire::LONGEST_NAME;
 
-/// The most slots of each direction.
-const SLOTS: usize = 128;
-/// The bytes at the start of a slot that are its context.
-const CONTEXT: usize = size_of::<sys::fi_context2>();
+/// The most slots for sending. Where they must be pinned there are only as many as for receiving.
+const SEND_SLOTS: usize = 512;
+const RECEIVE_SLOTS: usize = 128;
+const MULTI_RECEIVE: Row = Row { count: 8, len: 128 << 10 };
+/// The shortest message, which tells how many completions those buffers can make.
+const SHORTEST: usize = 40;
+/// How many completions are fetched in one call.
+const BATCH: usize = 16;
 
 /// The provider's handle of a peer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Destination(sys::fi_addr_t);
+pub struct Destination(pub(super) sys::fi_addr_t);
 
-#[derive(Clone, Copy)]
-pub struct Slot(pub usize);
-
-/// The layout of a buffer.
+/// How a buffer is divided.
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub prefixes: Prefixes,
@@ -39,8 +41,7 @@ pub struct Shape {
 }
 
 pub enum Completion {
-    /// A message of this length, which stays in its slot until the next call of [`Port::complete`].
-    Received(Slot, usize),
+    Received(Message),
     /// The slot is its taker's again.
     Finished(Slot, Result<(), Error>),
 }
@@ -52,51 +53,97 @@ pub enum Taken {
     NotNow,
 }
 
-#[derive(Clone, Copy)]
-pub enum Direction {
-    Put,
-    Get,
-}
-
 /// The fields are dropped in this order, which providers need.
 pub struct Port {
-    cache: Option<Cache<Registrar>>,
-    objects: Objects,
-    memory: MmapRaw,
-    descriptor: *mut c_void,
-    shape: Shape,
-    stride: usize,
-    send_slots: usize,
-    /// Whether the provider has each slot.
+    pub(super) cache: Option<Cache<Registrar>>,
+    pub(super) objects: Objects,
+    buffers: Buffers,
+    pub(super) descriptor: *mut c_void,
+    pub(super) shape: Shape,
+    longest_injected: usize,
+    is_multi: bool,
+    /// Whether the provider has each slot, and how many messages in it have not been released.
     lent: Vec<bool>,
+    readers: Vec<usize>,
+    pub(super) copies_out: Vec<Option<CopyOut>>,
     free: Vec<Slot>,
     /// Receiving slots that are to be posted again.
     spent: Vec<Slot>,
+    batch: [sys::fi_cq_data_entry; BATCH],
+    unread: Range<usize>,
 }
 
 // SAFETY: `FI_THREAD_DOMAIN` allows calls from any thread, one at a time, and the port has its domain to itself.
 unsafe impl Send for Port {}
 
+fn taken(attempt: &str, code: isize) -> Result<Taken, Error> {
+    match -code as i32 {
+        0 => Ok(Taken::Yes),
+        libc::EAGAIN => Ok(Taken::NotNow),
+        code => Err(failure(attempt, code)),
+    }
+}
+
+/// A provider that pins nothing gains nothing from watching the program's mappings.
+fn cache_for(registrar: Registrar, setup: &Setup<'_>) -> Cache<Registrar> {
+    let (leave_pinned, mut settings) = (registration::PARAMS[0], setup.settings.clone());
+    if !registrar.pins() && settings.tristate(leave_pinned).is_none() {
+        settings.set(leave_pinned, "false").expect("it is a switch");
+    }
+    let mut setup = *setup;
+    setup.settings = &settings;
+    Cache::new(registrar, &setup)
+}
+
 impl Port {
-    pub fn open(setup: &Setup<'_>, offer: &Offer, shape: Shape) -> Result<Self, Error> {
-        // SAFETY: an offer has its attributes.
-        let depths = unsafe { [(*(*offer.info.raw()).tx_attr).size, (*(*offer.info.raw()).rx_attr).size] };
-        let [send_slots, receive_slots] = depths.map(|depth| depth.clamp(2, SLOTS));
-        let (slots, stride) =
-            (send_slots + receive_slots, (CONTEXT + shape.prefixes.longer() + shape.room).next_multiple_of(64));
-        let memory = MmapMut::map_anon(slots * stride).map_err(|cause| Error::os("map message buffers", cause))?;
-        let (memory, mut objects) = (MmapRaw::from(memory), Objects::open(offer, 2 * slots)?);
-        let (mut registrar, mut descriptor) = (Registrar::new(offer, &objects), null_mut());
+    pub fn open(setup: &Setup<'_>, description: &Description, mut shape: Shape) -> Result<Self, Error> {
+        // SAFETY: a description has its attributes.
+        let (transmit, receive, domain) = unsafe {
+            let info = &*description.info.raw();
+            (&*info.tx_attr, &*info.rx_attr, &*info.domain_attr)
+        };
+        let (len, is_multi) = (shape.prefixes.longer() + shape.room, description.facts.has_multi_receive);
+        let most = if domain.mr_mode as u32 & sys::FI_MR_LOCAL == 0 { SEND_SLOTS } else { RECEIVE_SLOTS };
+        let sending = Row { count: transmit.size.clamp(2, most), len };
+        let receiving = if is_multi { MULTI_RECEIVE } else { Row { count: receive.size.clamp(2, RECEIVE_SLOTS), len } };
+        let (buffers, slots) = (Buffers::new(sending, receiving)?, sending.count + receiving.count);
+        let completions = if is_multi { slots + receiving.count * receiving.len / SHORTEST } else { 2 * slots };
+        let mut objects = Objects::open(description, completions, len)?;
+        shape.room = shape.room.min(objects.longest_send().unwrap_or(usize::MAX));
+        let (mut registrar, mut descriptor, (base, size)) =
+            (Registrar::new(description, &objects), null_mut(), buffers.whole());
         if registrar.wants_local_buffers() {
-            let buffers = registrar.register(memory.as_mut_ptr(), memory.len(), sys::FI_SEND | sys::FI_RECV)?;
-            (objects.buffers, descriptor) = (buffers.object, buffers.descriptor);
+            let transfers = if description.facts.has_rma { sys::FI_READ | sys::FI_WRITE } else { 0 };
+            let registration = registrar.register(base, size, sys::FI_SEND | sys::FI_RECV | transfers)?;
+            (objects.buffers, descriptor) = (registration.object, registration.descriptor);
         }
-        let cache = offer.has_rma.then(|| Cache::new(registrar, setup));
-        let (free, spent) = ((0..send_slots).map(Slot).collect(), (send_slots..slots).map(Slot).collect());
-        let lent = vec![false; slots];
-        let mut port = Self { cache, objects, memory, descriptor, shape, stride, send_slots, lent, free, spent };
+        let mut port = Self {
+            cache: description.facts.has_rma.then(|| cache_for(registrar, setup)),
+            objects,
+            buffers,
+            descriptor,
+            shape,
+            longest_injected: if shape.prefixes.sending == 0 { transmit.inject_size } else { 0 },
+            is_multi,
+            lent: vec![false; slots],
+            readers: vec![0; slots],
+            copies_out: vec![None; sending.count],
+            free: (0..sending.count).rev().map(Slot).collect(),
+            spent: (sending.count..slots).rev().map(Slot).collect(),
+            batch: Default::default(),
+            unread: 0..0,
+        };
         port.post_receives()?;
         Ok(port)
+    }
+
+    /// The longest message.
+    pub fn room(&self) -> usize {
+        self.shape.room
+    }
+
+    pub fn reader(&self) -> Reader {
+        self.buffers.reader.clone()
     }
 
     pub fn name(&self) -> Result<Vec<u8>, Error> {
@@ -119,7 +166,7 @@ impl Port {
     }
 
     pub fn send_slots(&self) -> usize {
-        self.send_slots
+        self.buffers.sending.count
     }
 
     pub fn free_slots(&self) -> usize {
@@ -135,27 +182,42 @@ impl Port {
     }
 
     /// The context and the buffer of a slot that the provider does not have.
-    fn parts(&self, slot: Slot) -> (*mut c_void, *mut c_void) {
+    #[inline]
+    pub(super) fn parts(&self, slot: Slot) -> (*mut c_void, *mut c_void) {
         assert!(!self.lent[slot.0], "the provider has the slot");
-        let context = self.memory.as_mut_ptr().wrapping_add(slot.0 * self.stride);
-        (context.cast(), context.wrapping_add(CONTEXT).cast())
+        self.buffers.parts(slot.0)
     }
 
-    /// The room for a message.
+    /// The room for a message in a slot that was taken.
+    #[inline]
     pub fn bytes(&mut self, slot: Slot) -> &mut [u8] {
-        let Prefixes { sending, receiving } = self.shape.prefixes;
-        let prefix = if slot.0 < self.send_slots { sending } else { receiving };
+        assert!(slot.0 < self.send_slots());
         // SAFETY: the bytes lie within the mapping, and the provider does not have them.
-        unsafe { std::slice::from_raw_parts_mut(self.parts(slot).1.byte_add(prefix).cast(), self.shape.room) }
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.parts(slot).1.byte_add(self.shape.prefixes.sending).cast(),
+                self.shape.room,
+            )
+        }
     }
 
-    fn lend(&mut self, slot: Slot, attempt: &str, code: isize) -> Result<Taken, Error> {
+    #[inline]
+    pub(super) fn lend(&mut self, slot: Slot, attempt: &str, code: isize) -> Result<Taken, Error> {
         self.lent[slot.0] = code == 0;
-        match -code as i32 {
-            0 => Ok(Taken::Yes),
-            libc::EAGAIN => Ok(Taken::NotNow),
-            code => Err(failure(attempt, code)),
-        }
+        taken(attempt, code)
+    }
+
+    #[inline]
+    pub fn can_inject(&self, len: usize) -> bool {
+        len <= self.longest_injected
+    }
+
+    /// Has the provider copy the first `len` of a slot's bytes. There is no completion.
+    #[inline]
+    pub fn inject(&mut self, slot: Slot, len: usize, to: Destination) -> Result<Taken, Error> {
+        let (endpoint, bytes) = (self.objects.endpoint, self.bytes(slot)[..len].as_ptr());
+        // SAFETY: the bytes are valid during the call.
+        taken("send", unsafe { call!(endpoint, msg.inject(endpoint, bytes.cast(), len, to.0)) })
     }
 
     /// Sends the first `len` of a slot's bytes.
@@ -169,11 +231,20 @@ impl Port {
     }
 
     fn post_receives(&mut self) -> Result<(), Error> {
-        let (endpoint, len) = (self.objects.endpoint, self.shape.prefixes.receiving + self.shape.room);
+        let (endpoint, flags) = (self.objects.endpoint, u64::from(sys::FI_COMPLETION | sys::FI_MULTI_RECV));
+        let len =
+            if self.is_multi { self.buffers.receiving.len } else { self.shape.prefixes.receiving + self.shape.room };
         while let Some(&slot) = self.spent.last() {
-            let (context, buffer) = self.parts(slot);
+            let ((context, buffer), mut descriptor) = (self.parts(slot), self.descriptor);
+            let bytes = sys::iovec { iov_base: buffer, iov_len: len };
+            let many = sys::fi_msg { msg_iov: &bytes, desc: &mut descriptor, iov_count: 1, addr: !0, context, data: 0 };
             // SAFETY: the slot is left alone until its completion.
-            let code = unsafe { call!(endpoint, msg.recv(endpoint, buffer, len, self.descriptor, !0, context)) };
+            let code = unsafe {
+                match self.is_multi {
+                    true => call!(endpoint, msg.recvmsg(endpoint, &many, flags)),
+                    false => call!(endpoint, msg.recv(endpoint, buffer, len, self.descriptor, !0, context)),
+                }
+            };
             if self.lend(slot, "post a receive", code)? == Taken::NotNow {
                 break;
             }
@@ -182,76 +253,85 @@ impl Port {
         Ok(())
     }
 
-    /// Starts a transfer that finishes once its bytes are in place.
-    ///
-    /// # Safety
-    /// The local bytes must lie in their region, and stay valid until then.
-    pub unsafe fn transfer(
-        &mut self,
-        slot: Slot,
-        to: Destination,
-        direction: Direction,
-        transfer: &Transfer,
-    ) -> Result<Taken, Error> {
-        let registration = self.cache.as_ref().and_then(|cache| cache.key(transfer.region.id));
-        let mut descriptor = registration.expect("the region is registered").descriptor;
-        let local = sys::iovec { iov_base: transfer.local.cast(), iov_len: transfer.len };
-        let remote = sys::fi_rma_iov { addr: transfer.remote.address, len: transfer.len, key: transfer.remote.key };
-        let message = sys::fi_msg_rma {
-            msg_iov: &local,
-            desc: &mut descriptor,
-            iov_count: 1,
-            addr: to.0,
-            rma_iov: &remote,
-            rma_iov_count: 1,
-            context: self.parts(slot).0,
-            data: 0,
-        };
-        let (endpoint, delivered) = (self.objects.endpoint, sys::FI_COMPLETION | sys::FI_DELIVERY_COMPLETE);
-        // SAFETY: the caller vouches for the bytes. Without `FI_ASYNC_IOV` the provider keeps no pointer to `message`.
-        let code = unsafe {
-            match direction {
-                Direction::Put => call!(endpoint, rma.writemsg(endpoint, &message, delivered.into())),
-                Direction::Get => call!(endpoint, rma.readmsg(endpoint, &message, sys::FI_COMPLETION.into())),
-            }
-        };
-        self.lend(slot, "start a transfer", code)
+    /// Lets the provider use a message's bytes again.
+    #[inline]
+    pub fn release(&mut self, Message { slot, .. }: Message) {
+        self.readers[slot] -= 1;
+        self.spend_if_unused(slot);
+    }
+
+    #[inline]
+    fn spend_if_unused(&mut self, slot: usize) {
+        if self.readers[slot] == 0 && !self.lent[slot] {
+            self.spent.push(Slot(slot));
+        }
     }
 
     /// Makes progress, and returns the next completion.
+    #[inline]
     pub fn complete(&mut self) -> Option<Completion> {
         loop {
-            // A receive that cannot be posted is tried again the next time.
-            _ = self.post_receives();
-            let (context, outcome) = self.read_queue()?;
-            let index = context.addr().wrapping_sub(self.memory.as_ptr().addr()) / self.stride;
-            // Some providers also report errors that belong to no operation.
-            if !self.lent.get_mut(index).is_some_and(std::mem::take) {
+            if !self.spent.is_empty() {
+                // A receive that cannot be posted is tried again the next time.
+                _ = self.post_receives();
+            }
+            let (entry, outcome) = self.read_queue()?;
+            let slot = self.buffers.slot_of(entry.op_context);
+            // Some providers also report errors that belong to no operation, or to one that was injected.
+            if !self.lent.get(slot).is_some_and(|lent| *lent) {
                 continue;
             }
-            if index < self.send_slots {
-                return Some(Completion::Finished(Slot(index), outcome.map(drop)));
+            let is_sending = slot < self.send_slots();
+            self.lent[slot] = !is_sending && self.is_multi && entry.flags & u64::from(sys::FI_MULTI_RECV) == 0;
+            if is_sending {
+                if outcome.is_ok() {
+                    self.copy_out(Slot(slot))
+                } else {
+                    self.abandon(Slot(slot))
+                }
+                return Some(Completion::Finished(Slot(slot), outcome));
             }
-            self.spent.push(Slot(index));
-            let len = outcome.ok().and_then(|len| len.checked_sub(self.shape.prefixes.receiving));
-            if let Some(len) = len.filter(|len| *len <= self.shape.room) {
-                return Some(Completion::Received(Slot(index), len));
+            let first = self.buffers.offset(slot);
+            let start =
+                if self.is_multi { entry.buf.addr().wrapping_sub(self.buffers.whole().0.addr()) } else { first };
+            let bytes = start.saturating_add(self.shape.prefixes.receiving)..start.saturating_add(entry.len);
+            let is_inside = start >= first && bytes.end <= first + self.buffers.receiving.len;
+            if outcome.is_ok() && is_inside && (1..=self.shape.room).contains(&bytes.len()) {
+                self.readers[slot] += 1;
+                return Some(Completion::Received(Message { slot, bytes }));
             }
+            self.spend_if_unused(slot);
         }
     }
 
-    fn read_queue(&mut self) -> Option<(*mut c_void, Result<usize, Error>)> {
-        let (queue, mut entry) = (self.objects.queue, sys::fi_cq_msg_entry::default());
-        // SAFETY: the queue has this format.
-        let code = unsafe { call!(queue, ops.read(queue, (&raw mut entry).cast(), 1)) };
-        if code != -(sys::FI_EAVAIL as isize) {
-            return (code == 1).then_some((entry.op_context, Ok(entry.len)));
+    #[inline]
+    fn read_queue(&mut self) -> Option<(sys::fi_cq_data_entry, Result<(), Error>)> {
+        if self.unread.is_empty() {
+            // An entry of the shorter format is the beginning of one of these, so those come one at a time.
+            let (queue, most) = (self.objects.queue, if self.is_multi { BATCH } else { 1 });
+            // SAFETY: the batch has room for that many.
+            let code = unsafe { call!(queue, ops.read(queue, self.batch.as_mut_ptr().cast(), most)) };
+            if code == -(sys::FI_EAVAIL as isize) {
+                return self.read_error();
+            }
+            self.unread = 0..code.max(0) as usize;
         }
+        self.unread.next().map(|index| (self.batch[index], Ok(())))
+    }
+
+    #[cold]
+    fn read_error(&mut self) -> Option<(sys::fi_cq_data_entry, Result<(), Error>)> {
         // The second one is room for the fields that later versions have added.
-        let mut errors = [sys::fi_cq_err_entry::default(); 2];
+        let (queue, mut errors) = (self.objects.queue, [sys::fi_cq_err_entry::default(); 2]);
         // SAFETY: the provider writes one entry.
         let code = unsafe { call!(queue, ops.readerr(queue, errors.as_mut_ptr(), 0)) };
-        (code > 0).then(|| (errors[0].op_context, Err(failure("deliver to the peer", errors[0].err))))
+        let sys::fi_cq_err_entry { op_context, flags, err, .. } = errors[0];
+        (code > 0).then(|| {
+            (
+                sys::fi_cq_data_entry { op_context, flags, ..Default::default() },
+                Err(failure("deliver to the peer", err)),
+            )
+        })
     }
 
     /// What becomes readable when there is work, if the provider has such a thing.
@@ -264,18 +344,8 @@ impl Port {
     pub fn may_sleep(&mut self) -> bool {
         let (fabric, mut queue) = (self.objects.fabric, self.objects.queue.cast::<fid>());
         // SAFETY: the queue is open, and has a wait object.
-        self.doorbell().is_none() || unsafe { call!(fabric, ops.trywait(fabric, &mut queue, 1)) } != -libc::EAGAIN
-    }
-
-    /// Only for a port whose offer has RMA.
-    pub fn cache(&mut self) -> &mut Cache<Registrar> {
-        self.cache.as_mut().expect("the provider has RMA")
-    }
-
-    pub fn register(&mut self, base: *mut u8, len: usize, access: Access) -> Result<Region, Error> {
-        let pinned = self.cache().register(base, len, access)?;
-        let remote = Remote { address: pinned.key.address + pinned.offset as u64, key: pinned.key.key };
-        Ok(Region { id: pinned.id, remote })
+        let is_idle = |_| unsafe { call!(fabric, ops.trywait(fabric, &mut queue, 1)) } != -libc::EAGAIN;
+        self.unread.is_empty() && self.doorbell().is_none_or(is_idle)
     }
 }
 
@@ -283,6 +353,6 @@ impl Drop for Port {
     /// `verbs;ofi_rxm` of libfabric 1.17 crashes in closing an endpoint that has completions left to handle. Its own
     /// messages give us none, so an empty queue does not show that it has finished.
     fn drop(&mut self) {
-        (0..self.lent.len()).for_each(|_| _ = self.read_queue());
+        (0..SEND_SLOTS + RECEIVE_SLOTS).for_each(|_| _ = self.read_queue());
     }
 }

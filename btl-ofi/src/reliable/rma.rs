@@ -10,40 +10,54 @@ impl Rail {
     /// # Safety
     /// As for [`Rdma::put`].
     unsafe fn start(&mut self, direction: Direction, transfer: Transfer, notice: Option<Header>) -> Posted {
-        let slot = match self.reserve(transfer.peer, Task::Transfer(transfer.token, notice)) {
+        let mut core = self.core.lock();
+        self.core.rouse();
+        let slot = match core.reserve(transfer.peer, Task::Transfer(transfer.token, notice)) {
             Ok(slot) => slot,
             Err(Sent::Down) => return Posted::Down,
             Err(_) => return Posted::Full,
         };
-        let route = self.peers[transfer.peer].route.expect("an open peer has a route");
+        let route = core.peers[transfer.peer].route.expect("an open peer has a route");
         // SAFETY: the caller's promise is passed on.
-        let posted = match unsafe { self.port.transfer(slot, route.destination, direction, &transfer) } {
+        let posted = match unsafe { core.port.transfer(slot, route.destination, direction, &transfer) } {
             Ok(Taken::Yes) => return Posted::Started,
             Ok(Taken::NotNow) => Posted::Full,
             // If the peer is gone, the frames that are sent instead will show it.
             Err(_) => Posted::Refused,
         };
-        self.turned_away = true;
-        self.free(slot);
+        core.turned_away = true;
+        core.free(slot);
         posted
     }
 }
 
 impl Rdma for Rail {
     unsafe fn register(&mut self, base: *mut u8, len: usize, access: Access) -> Result<Region, Error> {
-        self.port.register(base, len, access)
+        self.core.lock().port.register(base, len, access)
+    }
+
+    unsafe fn expose(&mut self, base: *mut u8, len: usize) -> Result<Region, Error> {
+        let mut core = self.core.lock();
+        self.core.rouse();
+        core.port.expose(base, len).inspect(|region| core.windows.push(region.id))
+    }
+
+    fn is_worth_registering(&mut self, base: *mut u8, len: usize, access: Access) -> bool {
+        self.core.lock().port.cache().is_worth_registering(base, len, access)
     }
 
     fn deregister(&mut self, region: Region) {
-        self.port.cache().deregister(region.id);
+        let mut core = self.core.lock();
+        core.windows.retain(|window| *window != region.id);
+        core.port.cache().deregister(region.id);
     }
 
     fn keep(&mut self, base: *mut u8, len: usize) {
-        self.port.cache().keep(base, len);
+        self.core.lock().port.cache().keep(base, len);
     }
 
     fn release(&mut self, base: *mut u8, len: usize) {
-        self.port.cache().release(base, len);
+        self.core.lock().port.cache().release(base, len);
     }
 
     unsafe fn put(&mut self, transfer: Transfer, notice: Option<Header>) -> Posted {

@@ -44,6 +44,7 @@ fn libfabric(bytes: &[u8]) -> Option<(Preamble, &[u8])> {
         wire::parse_put(body).map(|(remote, rest)| [&wire::put_head(remote), rest].concat()),
     ];
     assert!(written.iter().flatten().all(|written| written == body));
+    assert!(!wire::holds_frames(preamble.kind, body) || wire::next_frame(preamble.kind, body).is_some());
     Some((preamble, body))
 }
 

@@ -3,23 +3,28 @@
 use std::ffi::CString;
 use std::ptr::{NonNull, null, null_mut};
 
-use railmpi_btl_api::Error;
+use railmpi_btl_api::{Error, Settings};
 use railmpi_libfabric_sys::{self as sys, Fabric, fi_info};
+use serde::{Deserialize, Serialize};
 
 use super::library::{failure, library, string};
 
-/// The version of the interface that the bindings were made from.
-const VERSION: u32 = 1 << 16 | 17;
+/// The version of the interface. Below it EFA leaves the device's RDMA off, and above it structures have grown.
+const VERSION: u32 = 1 << 16 | 18;
 
 /// What an endpoint promises.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Service {
+    #[default]
     Reliable,
     Datagram,
 }
 
 /// A list of descriptions that libfabric has allocated. Each has all its attribute structures.
 pub(super) struct Info(&'static Fabric, NonNull<fi_info>);
+
+// SAFETY: it is plain memory that belongs to no thread.
+unsafe impl Send for Info {}
 
 impl Info {
     /// A copy of one entry, or for null a blank one.
@@ -33,7 +38,7 @@ impl Info {
         self.1.as_ptr()
     }
 
-    fn query(provider: Option<&str>, service: Service, caps: u32) -> Result<Option<Self>, Error> {
+    fn query(provider: Option<&str>, service: Service, caps: u64) -> Result<Option<Self>, Error> {
         let library = library()?;
         let provider = provider.and_then(|name| CString::new(name).ok());
         // SAFETY: the hints are libfabric's own allocation, and it frees the name with them.
@@ -41,7 +46,7 @@ impl Info {
             let (hints, mut list) = (Self::copy(library, null())?, null_mut());
             let wanted = &mut *hints.raw();
             let domain = &mut *wanted.domain_attr;
-            wanted.caps = caps.into();
+            wanted.caps = caps;
             wanted.mode = sys::FI_CONTEXT | sys::FI_CONTEXT2;
             if service == Service::Datagram {
                 wanted.mode |= sys::FI_MSG_PREFIX;
@@ -70,7 +75,7 @@ impl Drop for Info {
 }
 
 /// The bytes before each message that belong to the provider. `verbs` has some only when receiving.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Prefixes {
     pub sending: usize,
     pub receiving: usize,
@@ -82,43 +87,82 @@ impl Prefixes {
     }
 }
 
-/// One kind of endpoint on one domain.
-pub struct Offer {
+/// What libfabric says of one kind of endpoint on one domain. A list of these is the section `ofi` of a saved survey.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
     pub service: Service,
     pub provider: String,
     pub fabric: String,
     pub domain: String,
     pub address_format: u32,
+    pub has_ip_address: bool,
     pub leaves_host: bool,
     pub has_rma: bool,
-    /// Whether transfers advance without calls to the library.
-    pub progresses_alone: bool,
+    pub has_multi_receive: bool,
     pub longest_message: usize,
     pub prefixes: Prefixes,
     pub bandwidth_mbs: Option<u32>,
-    pub pci_address: Option<String>,
+    pub pci: Option<String>,
+    pub numa_node: Option<u32>,
+}
+
+impl Facts {
+    pub fn is_local(&self) -> bool {
+        self.domain == "lo" || !self.leaves_host
+    }
+}
+
+/// Such an endpoint, ready to be opened.
+pub struct Description {
+    pub facts: Facts,
     pub(super) info: Info,
 }
 
-impl Offer {
-    /// What one provider offers, or all of them, best first.
-    pub fn all(provider: Option<&str>, service: Service) -> Result<Vec<Self>, Error> {
-        let mut list = None;
-        if service == Service::Reliable {
-            list = Info::query(provider, service, sys::FI_MSG | sys::FI_RMA)?;
+/// The capabilities to ask for, best first.
+fn wishes(service: Service, settings: &Settings) -> Vec<u64> {
+    let multi = if settings.switch(&crate::MULTI_RECEIVE) { sys::FI_MULTI_RECV } else { 0 };
+    let mut all = if service == Service::Reliable { vec![sys::FI_RMA | multi, sys::FI_RMA, multi, 0] } else { vec![0] };
+    all.dedup();
+    all.into_iter().map(|more| u64::from(sys::FI_MSG | more)).collect()
+}
+
+impl Description {
+    /// What one provider has, or all of them, best first.
+    pub fn all(provider: Option<&str>, service: Service, settings: &Settings) -> Result<Vec<Self>, Error> {
+        if provider == Some("efa") {
+            // SAFETY: the C library frees no old entry. With its own shared memory, EFA has no descriptor to sleep on.
+            unsafe { libc::setenv(c"FI_EFA_ENABLE_SHM_TRANSFER".as_ptr(), c"0".as_ptr(), 0) };
         }
-        if list.is_none() {
-            list = Info::query(provider, service, sys::FI_MSG)?;
+        for caps in wishes(service, settings) {
+            let mut all = Self::list(provider, service, caps)?;
+            if all.is_empty() {
+                continue;
+            }
+            // Some providers say that they reach other hosts only when they are asked. usnic refuses the question.
+            if service == Service::Reliable {
+                all.splice(..0, Self::list(provider, service, caps | sys::FI_REMOTE_COMM | sys::FI_LOCAL_COMM)?);
+            }
+            return Ok(all);
         }
-        let Some(list) = list else { return Ok(Vec::new()) };
+        Ok(Vec::new())
+    }
+
+    fn list(provider: Option<&str>, service: Service, caps: u64) -> Result<Vec<Self>, Error> {
+        let Some(list) = Info::query(provider, service, caps)? else { return Ok(Vec::new()) };
         // SAFETY: the entries live as long as `list`.
         unsafe {
             let entries = std::iter::successors(list.raw().as_ref(), |entry| entry.next.as_ref());
-            entries.map(|entry| Ok(Self::new(Info::copy(list.0, entry)?, service))).collect()
+            entries.map(|entry| Ok(Self::new(Info::copy(list.0, entry)?, service, caps))).collect()
         }
     }
 
-    fn new(info: Info, service: Service) -> Self {
+    /// Only multi-receive needs the longer one, which datagram providers may lack.
+    pub(super) fn queue_format(&self) -> sys::fi_cq_format {
+        if self.facts.has_multi_receive { sys::FI_CQ_FORMAT_DATA } else { sys::FI_CQ_FORMAT_MSG }
+    }
+
+    fn new(info: Info, service: Service, asked: u64) -> Self {
         // SAFETY: `info` has its attributes, and the pointers that may be null are checked.
         unsafe {
             let entry = &*info.raw();
@@ -132,27 +176,27 @@ impl Offer {
                 0 => 0,
                 _ => endpoint.msg_prefix_size,
             };
-            Self {
+            let pci = pci
+                .map(|it| format!("{:04x}:{:02x}:{:02x}.{:x}", it.domain_id, it.bus_id, it.device_id, it.function_id));
+            let node = |pci| std::fs::read_to_string(format!("/sys/bus/pci/devices/{pci}/numa_node")).ok();
+            let facts = Facts {
                 service,
                 provider: string(fabric.prov_name),
                 fabric: string(fabric.name),
                 domain: string(domain.name),
                 address_format: entry.addr_format,
-                leaves_host: (entry.caps | domain.caps) & sys::FI_REMOTE_COMM != 0,
+                has_ip_address: [sys::FI_SOCKADDR_IN, sys::FI_SOCKADDR_IN6].contains(&entry.addr_format),
+                leaves_host: service == Service::Datagram
+                    || (asked | entry.caps | domain.caps) & sys::FI_REMOTE_COMM != 0,
                 has_rma: entry.caps & u64::from(sys::FI_RMA) != 0 && domain.mr_key_size <= 8,
-                progresses_alone: domain.data_progress == sys::FI_PROGRESS_AUTO,
+                has_multi_receive: asked & u64::from(sys::FI_MULTI_RECV) != 0,
                 longest_message: endpoint.max_msg_size,
                 prefixes: Prefixes { sending: prefix((*entry.tx_attr).mode), receiving: prefix((*entry.rx_attr).mode) },
                 bandwidth_mbs: link.map(|link| (link.speed / 8_000_000) as u32).filter(|speed| *speed != 0),
-                pci_address: pci.map(|pci| {
-                    format!("{:04x}:{:02x}:{:02x}.{:x}", pci.domain_id, pci.bus_id, pci.device_id, pci.function_id)
-                }),
-                info,
-            }
+                numa_node: pci.as_ref().and_then(node).and_then(|node| node.trim().parse().ok()),
+                pci,
+            };
+            Self { facts, info }
         }
-    }
-
-    pub fn has_ip_address(&self) -> bool {
-        [sys::FI_SOCKADDR_IN, sys::FI_SOCKADDR_IN6].contains(&self.address_format)
     }
 }

@@ -1,0 +1,50 @@
+//! The plan, on the made-up surveys of `adapters/surveys`.
+
+use super::*;
+
+fn survey(name: &str) -> (Host, Vec<Facts>) {
+    let text = std::fs::read_to_string(format!("{}/../adapters/surveys/{name}.json", env!("CARGO_MANIFEST_DIR")));
+    railmpi_adapters::load(&text.unwrap(), "ofi").unwrap()
+}
+
+/// The fabric and domain of each rail, and its role.
+fn rails(name: &str, seat: Seat) -> Vec<(String, Role)> {
+    let (host, listed) = survey(name);
+    let choices = choose(&host, &listed, &Settings::default(), seat, Scope::Network).unwrap();
+    choices.iter().map(|it| (format!("{} {}", listed[it.index].fabric, listed[it.index].domain), it.role)).collect()
+}
+
+#[test]
+fn each_adapter_is_given_its_providers_and_others_none() {
+    let surveys = ["slingshot", "efa", "usnic", "omni-path", "eight-connectx7", "chelsio"];
+    let found = surveys.map(|name| providers(&survey(name).0, &Settings::default()).join(","));
+    assert_eq!(found, ["cxi", "efa", "usnic", "opx,psm2", "", ""]);
+}
+
+#[test]
+fn efa_is_used_through_the_fabric_that_takes_long_messages() {
+    let second_socket = [0, 1].map(|rank| rails("efa", Seat::new(rank, 2, Some(1))));
+    assert_eq!(second_socket, ["efa rdmap48s27-rdm", "efa rdmap64s27-rdm"].map(|name| [(name.into(), Role::Open)]));
+}
+
+#[test]
+fn a_full_host_gives_each_rank_one_near_slingshot_adapter() {
+    for rank in 0..128 {
+        let node = rank / 32;
+        assert_eq!(
+            rails("slingshot", Seat::new(rank, 128, Some(node))),
+            [(format!("cxi cxi{}", 3 - node), Role::Open)]
+        );
+    }
+}
+
+#[test]
+fn a_usnic_on_another_subnet_is_opened_on_demand() {
+    let roles = rails("usnic", Seat::new(1, 2, None)).into_iter().map(|(_, role)| role);
+    assert_eq!(Vec::from_iter(roles), [Role::OnDemand, Role::Open]);
+}
+
+#[test]
+fn omni_path_takes_its_first_provider_alone() {
+    assert_eq!(rails("omni-path", Seat::new(0, 1, None)), [("OPX-100 hfi1".into(), Role::Open)]);
+}

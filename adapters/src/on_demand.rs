@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Instant;
 
 use railmpi_btl_api::{
-    Btl, Caps, Endpoint, Error, Event, Header, Pace, Process, Rdma, Scope, Sent, Settings, Setup, Sleep,
+    Btl, Caps, Endpoint, Error, Event, Features, Header, Pace, Process, Rdma, Scope, Sent, Settings, Setup, Sleep,
 };
 
 use crate::bell::{self, Bell};
@@ -31,10 +31,11 @@ impl OnDemand {
     /// # Errors
     /// No descriptor is left.
     pub fn new(
-        caps: Caps,
+        mut caps: Caps,
         setup: &Setup<'_>,
         open: impl FnMut(&Setup<'_>, &[u8]) -> Result<Box<dyn Btl>, Error> + Send + 'static,
     ) -> Result<Self, Error> {
+        caps.features |= Features::ON_DEMAND;
         let (settings, doorbell) = (setup.settings.clone(), bell::set()?);
         Ok(Self {
             caps,
@@ -54,13 +55,16 @@ impl OnDemand {
         let (rail, opened) = ((self.open)(&setup, address)?, Bell::new()?);
         bell::watch(&self.doorbell, rail.doorbell().into_iter().chain([opened.as_fd()]))?;
         self.opened.insert(opened).ring();
+        // Some limits are known only now.
+        self.caps = rail.caps().clone();
+        self.caps.features |= Features::ON_DEMAND;
         Ok(rail)
     }
 }
 
 impl Btl for OnDemand {
     fn caps(&self) -> &Caps {
-        self.rail.as_ref().map_or(&self.caps, |rail| rail.caps())
+        &self.caps
     }
 
     fn address(&self) -> &[u8] {

@@ -20,6 +20,10 @@ bitflags::bitflags! {
         const CONFIRMED_PUT = 1 << 6;
         /// A put completes only once its bytes are visible at the target, so no get need follow it.
         const DELIVERED_PUT = 1 << 7;
+        /// A process whose endpoint was closed can be connected afresh, and nothing of the old endpoint arrives there.
+        const RECONNECTS = 1 << 8;
+        /// The port is opened by its first [`Btl::connect`](crate::Btl::connect). It has no address, and only calls others.
+        const ON_DEMAND = 1 << 9;
     }
 }
 

@@ -102,8 +102,6 @@ pub trait Btl: Send {
     fn caps(&self) -> &Caps;
 
     /// What a peer needs in order to connect. It includes a random token, which callers must show.
-    ///
-    /// It is empty for a rail that is opened *on demand*, by its first [`Btl::connect`]. Such a rail only calls others.
     fn address(&self) -> &[u8];
 
     /// Returns the endpoint of `peer`, whose rail of the same plugin published `address`.
@@ -144,7 +142,6 @@ pub trait Btl: Send {
     fn disarm(&mut self) {}
 
     /// Forgets an endpoint. Nothing more arrives from it, and it no longer touches registered memory.
-    /// A later [`Btl::connect`] to the same process begins afresh, or fails.
     fn close(&mut self, endpoint: Endpoint);
 
     /// The rail's one-sided operations, if [`Caps::features`] names any.

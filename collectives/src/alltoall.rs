@@ -1,5 +1,7 @@
 //! All-to-all.
 
+use std::ops::Range;
+
 use railmpi_datatype::Buffer;
 
 use crate::area::movement;
@@ -13,6 +15,7 @@ pub async fn alltoall<C: Channel>(channel: &C, send: Option<&Blocks>, recv: &Blo
     let team = &mut Team::new(channel);
     match team.choose(Operation::Alltoall, send.unwrap_or(recv).len(0), None) {
         Algorithm::Shared if team.size > 1 => movement::alltoall(team, send, recv).await,
+        Algorithm::TwoLevel => two_level(team, send.unwrap_or(recv), recv).await,
         Algorithm::Bruck => bruck(team, send.unwrap_or(recv), recv).await,
         algorithm => direct(team, algorithm, send, recv, Some).await,
     }
@@ -78,4 +81,75 @@ async fn bruck<C: Channel>(team: &mut Team<'_, C>, send: &Blocks, recv: &Blocks)
         hopping().for_each(|(index, k)| held(k).copy_from(&incoming.slice(index * len, len)));
     }
     (0..size).for_each(|k| team.copy(&held(k), &clipped(&recv.get(team.behind(k)), 0, len)));
+}
+
+/// All blocks from one host to another travel as one message. The ranks of a host share that work: each is the *agent*
+/// for every `n`th host, in both directions.
+async fn two_level<C: Channel>(team: &mut Team<'_, C>, send: &Blocks, recv: &Blocks) {
+    let (placement, len) = (team.channel.placement(), send.len(0));
+    let (n, me, here) = (placement.local_ranks().len(), placement.local_rank(), placement.host_of(team.rank));
+    let hosts_of = |agent: usize| (agent..placement.hosts()).step_by(n);
+    let ranks_of =
+        |agent: usize| hosts_of(agent).flat_map(|host| placement.places(host)).map(|place| placement.sorted(place));
+    let agents = 0..n.min(placement.hosts());
+    // The number of ranks that this one is the agent for.
+    let clients = ranks_of(me).count();
+    let room = team.scratch((team.size + 2 * n * clients) * len);
+    let own = room.slice(0, team.size * len);
+    let [first, second] = [0, 1].map(|index| room.slice((team.size + index * n * clients) * len, n * clients * len));
+    // Consecutive parts of a buffer: for each, the rank that it goes to or comes from, and its number of blocks.
+    let cut = |buffer: &Buffer, parts: &mut dyn Iterator<Item = (usize, usize)>| -> Vec<(usize, Buffer)> {
+        let part = |start: &mut usize, (rank, blocks): (usize, usize)| {
+            Some((rank, buffer.slice(std::mem::replace(start, *start + blocks * len), blocks * len)))
+        };
+        parts.scan(0, part).collect()
+    };
+    let by_agent = cut(&own, &mut agents.clone().map(|agent| (placement.local(agent), ranks_of(agent).count())));
+    let by_neighbour =
+        |buffer| cut(buffer, &mut placement.local_ranks().filter(|_| clients > 0).map(|rank| (rank, clients)));
+    let by_host = |buffer| {
+        let counterpart =
+            |places: Range<usize>| (placement.sorted(places.start + here % places.len()), n * places.len());
+        cut(buffer, &mut hosts_of(me).map(|host| counterpart(placement.places(host))))
+    };
+    // Turns `rows` rows of `width` blocks each into as many columns.
+    let transpose = |from: &Buffer, into: &Buffer, rows: usize, width: usize| {
+        for (row, column) in (0..rows).flat_map(|row| (0..width).map(move |column| (row, column))) {
+            into.slice((column * rows + row) * len, len).copy_from(&from.slice((row * width + column) * len, len));
+        }
+    };
+
+    for (index, rank) in agents.clone().flat_map(ranks_of).enumerate() {
+        own.slice(index * len, len).copy_from(&send.get(rank));
+    }
+    trade(team, &by_agent, &by_neighbour(&first)).await;
+    transpose(&first, &second, n, clients);
+    let arrivals = by_host(&first);
+    trade(team, &by_host(&second), &arrivals).await;
+    // Each arrival has a row for each of our ranks.
+    let mut column = 0;
+    for (host, (_, arrival)) in hosts_of(me).zip(&arrivals) {
+        let width = placement.places(host).len() * len;
+        (0..n).for_each(|row| {
+            second.slice(row * clients * len + column, width).copy_from(&arrival.slice(row * width, width))
+        });
+        column += width;
+    }
+    trade(team, &by_neighbour(&second), &by_agent).await;
+    for (index, rank) in agents.flat_map(ranks_of).enumerate() {
+        team.copy(&own.slice(index * len, len), &recv.get(rank));
+    }
+}
+
+/// Sends and receives these parts, each with its rank, all at once.
+async fn trade<C: Channel>(team: &mut Team<'_, C>, sends: &[(usize, Buffer)], receives: &[(usize, Buffer)]) {
+    let is_own = |(rank, _): &&(usize, Buffer)| *rank == team.rank;
+    if let Some(((_, from), (_, into))) = sends.iter().find(is_own).zip(receives.iter().find(is_own)) {
+        into.copy_from(from);
+    }
+    let sending = sends.iter().filter(|part| !is_own(part)).map(|(to, data)| team.start_send(*to, data.clone()));
+    let receiving =
+        receives.iter().filter(|part| !is_own(part)).map(|(from, into)| team.start_recv(*from, into.clone()));
+    let started: Vec<_> = sending.chain(receiving).collect();
+    team.wait(started).await;
 }

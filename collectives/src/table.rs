@@ -181,6 +181,7 @@ const ALLGATHER: &[Rule] = &[
 const ALLTOALL: &[Rule] = &[
     rule(Shared).bytes(SINGLE_COPY_BYTES),
     rule(Shared).bytes(SHARED_BLOCK_BYTES).long_blocks(),
+    rule(TwoLevel).bytes(BRUCK_BLOCK_BYTES),
     rule(Linear).ranks(ALL_PAIRS_RANKS),
     rule(Bruck).bytes(BRUCK_BLOCK_BYTES),
     rule(Linear).bytes(LINEAR_BLOCK_BYTES).ranks(LINEAR_RANKS),

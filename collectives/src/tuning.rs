@@ -24,7 +24,7 @@ pub static PARAMS: &[&Param] = params! {
     "gather": Linear Binomial;
     "scatter": Linear Binomial;
     "allgather": Shared TwoLevel Linear Bruck RecursiveDoubling NeighborExchange Ring;
-    "alltoall": Shared Linear Bruck Pairwise;
+    "alltoall": Shared TwoLevel Linear Bruck Pairwise;
     "alltoallv": Linear Pairwise;
     "reduce": Shared SharedSplit TwoLevel Binomial Pipeline ScatterGather;
     "allreduce": Shared SharedSplit TwoLevel Linear Star RecursiveDoubling ScatterAllgather Ring SegmentedRing;

@@ -215,6 +215,11 @@ impl<K: Label> Window<K> {
         self.arrived & 1 != 0
     }
 
+    /// The label of that datagram.
+    pub fn next_label(&mut self) -> Option<K> {
+        self.has_next().then(|| self.incoming.at(self.consumed).kind)
+    }
+
     /// The peer's next datagram, in order and once.
     pub fn consume(&mut self) -> Option<(K, &[u8])> {
         if !self.has_next() {

@@ -14,6 +14,9 @@ pub(crate) struct Port {
     pub name: String,
     pub subnet: u128,
     pub routed: bool,
+    pub bandwidth_mbs: u32,
+    /// Such a port cannot be called.
+    pub on_demand: bool,
     pub address: Vec<u8>,
 }
 
@@ -33,6 +36,8 @@ impl Modex {
                 name: format!("{} {}", caps.port, caps.details).trim_end().into(),
                 subnet: caps.subnet,
                 routed: caps.features.contains(Features::ROUTED),
+                bandwidth_mbs: caps.bandwidth_mbs,
+                on_demand: caps.features.contains(Features::ON_DEMAND),
                 address: rail.address().into(),
             }
         };
@@ -59,7 +64,14 @@ impl Modex {
     }
 
     fn ports_of<'a>(&'a self, plugin: &'a str) -> impl Iterator<Item = (usize, &'a Port)> + Clone {
-        self.ports.iter().enumerate().filter(move |(_, port)| port.plugin == plugin)
+        self.ports.iter().enumerate().filter(move |(_, port)| port.plugin == plugin && !port.on_demand)
+    }
+
+    /// Each of our ports on demand that has one of the peer's open ports on its subnet, with the first such.
+    pub(crate) fn pairs_on_demand(&self, peer: &Modex, plugin: &str) -> Vec<(usize, usize)> {
+        let mine = self.ports.iter().enumerate().filter(|(_, port)| port.plugin == plugin && port.on_demand);
+        let neighbour = |port: &Port| peer.ports_of(plugin).find(|(_, other)| other.subnet == port.subnet);
+        mine.filter_map(|(index, port)| Some((index, neighbour(port)?.0))).collect()
     }
 
     /// Which of our ports talks to which of the peer's. The peer arrives at the same pairs.
@@ -81,8 +93,9 @@ impl Modex {
         [self, peer].iter().all(|modex| modex.ports_of(&port.plugin).any(|(_, other)| other.subnet == port.subnet))
     }
 
-    pub(crate) fn port_names(&self) -> String {
-        let ports = self.ports.iter().filter(|port| port.plugin != "self");
+    pub(crate) fn port_names(&self, plugin: Option<&str>) -> String {
+        let ports =
+            self.ports.iter().filter(|port| plugin.map_or(port.plugin != "self", |plugin| port.plugin == plugin));
         let name = |port: &Port| {
             if port.name == port.plugin { port.name.clone() } else { format!("{} {}", port.plugin, port.name) }
         };
@@ -108,6 +121,8 @@ mod tests {
             name: String::new(),
             subnet,
             routed: subnet >= 100,
+            bandwidth_mbs: 0,
+            on_demand: false,
             address: Vec::new(),
         };
         Modex { host: String::new(), ports: subnets.iter().map(port).collect() }

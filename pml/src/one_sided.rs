@@ -2,7 +2,7 @@
 //!
 //! All of them use the lane of a peer's envelopes, so that they keep their order.
 
-use railmpi_btl_api::{Access, Error, Features, Posted, Region, Remote};
+use railmpi_btl_api::{Access, Atomic, Error, Features, Posted, Region, Remote};
 use railmpi_datatype::Buffer;
 
 use crate::lane::{LaneId, Op};
@@ -29,6 +29,8 @@ pub enum OneSided {
     Put,
     /// Reads into the local bytes.
     Get,
+    /// Changes an aligned word, whose old value goes to the local bytes.
+    Atomic(Atomic),
 }
 
 /// Whether a rail moves bytes with no help from either processor.
@@ -50,12 +52,16 @@ impl Engine {
 
     /// Registers memory on every network rail with true RDMA that will take it.
     pub fn expose(&mut self, memory: &Buffer) -> Exposed {
-        let register = |rail: &mut crate::engine::Rail| {
-            let caps = rail.btl.caps();
-            let serves = !memory.is_empty() && is_true_rdma(caps.features) && caps.plugin != "self";
-            serves.then(|| rdma::register(&mut *rail.btl, memory, Access::ReadWrite).ok())?
-        };
-        Exposed(self.rails.iter_mut().map(register).collect())
+        let mut regions = Vec::new();
+        for rail in 0..self.rails.len() {
+            let btl = &mut *self.rails[rail].btl;
+            let (features, plugin) = (btl.caps().features, btl.caps().plugin);
+            let serves = is_true_rdma(features) && plugin != "self" && !features.contains(Features::ON_DEMAND);
+            let region = (serves && !memory.is_empty()).then(|| rdma::expose(btl, memory)).transpose();
+            let warn = |cause| self.warn_once(&format!("a window is served by messages, which is slower: {cause}"));
+            regions.push(region.map_err(warn).ok().flatten());
+        }
+        Exposed(regions)
     }
 
     /// Ends those registrations.
@@ -79,6 +85,11 @@ impl Engine {
             Some(bond) => bond.path(rail).and_then(|path| path.far_rail).map(usize::from),
         };
         Ok(port.filter(|_| is_true_rdma(features)))
+    }
+
+    /// Whether a put to this peer is complete at the target once it is here, so that a flush needs no get.
+    pub fn puts_are_delivered(&mut self, peer: PeerId) -> bool {
+        self.primary_lane(peer).is_ok_and(|lane| self.state.lanes[lane].features.contains(Features::DELIVERED_PUT))
     }
 
     fn carrier_of(&self, lane: LaneId) -> LaneId {
@@ -112,10 +123,43 @@ impl Engine {
         Ok(id)
     }
 
+    /// Which of our ports all origins should use for atomics on this memory, if any has them.
+    pub fn atomics_port(&self, exposed: &Exposed) -> Option<usize> {
+        let caps = |rail: &usize| self.rails[*rail].btl.caps();
+        let fit = (0..exposed.0.len())
+            .filter(|rail| exposed.0[*rail].is_some() && caps(rail).features.contains(Features::ATOMICS));
+        fit.max_by_key(|rail| caps(rail).bandwidth_mbs)
+    }
+
+    /// Starts an atomic through the peer's [`Engine::atomics_port`], even if a nearer transport has its messages. It ends
+    /// as [`Engine::one_sided`] does.
+    ///
+    /// # Errors
+    /// No rail leads to that port.
+    pub fn atomic(
+        &mut self,
+        context: Context,
+        peer: PeerId,
+        port: usize,
+        operation: Atomic,
+        old: Buffer,
+        remote: Remote,
+    ) -> Result<RequestId, Error> {
+        let (lane, len) = (self.lane_to_port(peer, port)?, old.len());
+        let request = self.state.requests.start(Phase::OneSided, context.id(), old);
+        (request.due, request.bulk.lane) = (Due::bytes(len as u64), self.state.lanes[lane].owner);
+        let id = request.id;
+        let chunk = self.state.chunks.add(id, lane, Purpose::OneSided, 0..len);
+        self.state.lanes.enqueue(lane, Op::OneSided { chunk, operation: OneSided::Atomic(operation), remote });
+        self.pump();
+        Ok(id)
+    }
+
     pub(crate) fn attempt_one_sided(&mut self, id: ChunkId, operation: OneSided, remote: Remote) -> Attempt {
         let access = if operation == OneSided::Put { Access::Read } else { Access::ReadWrite };
         let posted = self.pin(id, access, remote).map(|(rail, pinned)| match operation {
             OneSided::Put => pinned.put(&mut *self.rails[rail].btl, None),
+            OneSided::Atomic(atomic) => pinned.atomic(&mut *self.rails[rail].btl, atomic),
             OneSided::Get => pinned.get(&mut *self.rails[rail].btl),
         });
         match posted.unwrap_or(Posted::Refused) {

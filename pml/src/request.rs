@@ -155,8 +155,9 @@ pub(crate) struct Bulk {
     pub rts: Rts,
     /// For a receive, the bytes that have yet to be asked for.
     pub unasked: std::ops::Range<usize>,
-    /// For a receive, how many of those to ask for at a time.
+    /// For a receive, how many of those to ask for at a time on its fastest rail, and the speed of that.
     pub chunk: usize,
+    pub fastest_mbs: u32,
     /// For a receive, whether its frames are stored past the cache.
     pub uncached: bool,
     pub frames: Frames,
@@ -232,6 +233,7 @@ impl Requests {
                 rts: bytemuck::Zeroable::zeroed(),
                 unasked: 0..0,
                 chunk: 0,
+                fastest_mbs: 0,
                 uncached: false,
                 frames: Frames::Stored,
                 region: None,

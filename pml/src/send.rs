@@ -234,7 +234,8 @@ impl Engine {
             let alone = self.state.routes.known.get(&lane.peer).is_some_and(|route| route.lanes.len() == 1);
             let cheap = by_processor || data.len() <= btl.caps().max_transfer;
             let region = &mut self.state.requests.get(send).bulk.region;
-            if region.is_none() && alone && cheap && lane.features.contains(Features::GET) {
+            let can_be_got = region.is_none() && alone && cheap && lane.features.contains(Features::GET);
+            if can_be_got && (by_processor || rdma::is_worth_registering(btl, data, Access::Read)) {
                 *region = rdma::register(btl, data, Access::Read).ok();
             }
             if let Some(region) = region {

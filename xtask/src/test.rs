@@ -27,6 +27,7 @@ const NEEDS: &[(&str, &str)] = &[
     ("libpmix.so.2", "libpmix2"),
     ("libfabric.so.1", "libfabric1"),
     ("libibverbs.so.1", "libibverbs1"),
+    ("librdmacm.so.1", "librdmacm1"),
     ("libibverbs", "ibverbs-providers"),
     ("qemu-system-x86_64", "qemu-system-x86"),
     ("busybox", "busybox-static"),
@@ -100,6 +101,7 @@ fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
         Part::Crates => cmd!(shell, "timeout {LIMIT} cargo test --workspace --no-fail-fast").run()?,
         Part::Programs => {
             cmd!(shell, "timeout {LIMIT} cargo test --manifest-path examples/btl-unix/Cargo.toml").run()?;
+            cmd!(shell, "timeout {LIMIT} tests/rigs/ofi-jobs {prefix}").run()?;
             cmd!(shell, "timeout {LIMIT} tests/fortran/run {prefix}").run()?;
             cmd!(shell, "timeout {LIMIT} examples/run {prefix}").arg(output_folder("dev")).run()?;
         }
@@ -110,10 +112,12 @@ fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
             cmd!(shell, "timeout {LIMIT} tests/packages/run {packages}").run()?;
         }
         Part::Rdma => {
-            for program in device_tests(shell)? {
+            let programs = device_tests(shell)?;
+            for program in &programs {
                 cmd!(shell, "timeout {LIMIT} tests/rigs/with-rdma {program}").run()?;
             }
             cmd!(shell, "timeout {LIMIT} tests/rigs/verbs-jobs {prefix}").run()?;
+            cmd!(shell, "timeout {LIMIT} tests/rigs/iwarp-jobs {prefix} {programs...}").run()?;
         }
     }
     Ok(())

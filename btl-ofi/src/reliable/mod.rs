@@ -142,6 +142,8 @@ pub struct Rail {
     address: Vec<u8>,
     /// Whether frames may have been held back since the last flush.
     is_gathering: bool,
+    /// Whether the kernel copies all bytes anyway, so that a get only adds a round trip.
+    is_sockets: bool,
 }
 
 impl Rail {
@@ -156,6 +158,7 @@ impl Rail {
             .set(Features::PUT | Features::GET | Features::CONFIRMED_PUT | Features::DELIVERED_PUT, facts.has_rma);
         let liveness = Liveness::new(setup, facts, &port);
         let peers = Peers::new(setup.me, plan::dialect(facts, port.room()), liveness.witness_port(), &port)?;
+        let is_sockets = facts.has_ip_address && port.max_unregistered() == usize::MAX;
         let (reader, address) = (port.reader(), peers.address.clone());
         let core = Attended::start(Core {
             errands: vec![None; port.send_slots()],
@@ -174,7 +177,7 @@ impl Rail {
             liveness,
             nap: Nap::default(),
         })?;
-        Ok(Self { lent: None, core, reader, caps, address, is_gathering: false })
+        Ok(Self { lent: None, core, reader, caps, address, is_gathering: false, is_sockets })
     }
 
     #[inline]

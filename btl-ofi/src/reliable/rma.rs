@@ -1,6 +1,6 @@
 //! Puts and gets. A put completes only on delivery, and its notice is sent after that, so neither needs any ordering.
 
-use railmpi_btl_api::{Access, Error, Header, Posted, Rdma, Region, Sent, Transfer};
+use railmpi_btl_api::{Access, Error, Header, LONGEST_COPIED, Posted, Rdma, Region, Sent, Transfer};
 
 use super::Rail;
 use super::send::Task;
@@ -43,7 +43,11 @@ impl Rdma for Rail {
     }
 
     fn is_worth_registering(&mut self, base: *mut u8, len: usize, access: Access) -> bool {
-        self.core.lock().port.cache().is_worth_registering(base, len, access)
+        if self.is_sockets {
+            len > LONGEST_COPIED
+        } else {
+            self.core.lock().port.cache().is_worth_registering(base, len, access)
+        }
     }
 
     fn deregister(&mut self, region: Region) {

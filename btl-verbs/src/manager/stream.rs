@@ -80,6 +80,12 @@ impl Stream {
         !self.is_paused && self.window.has_next()
     }
 
+    pub fn has_next_that_is_no_frame(&mut self) -> bool {
+        self.has_next()
+            && self.pieces.is_empty()
+            && !matches!(self.window.next_label(), Some(Kind::Piece | Kind::Frame))
+    }
+
     pub fn push(&mut self, kind: Kind, body: &[u8]) {
         if self.has_room() { self.window.push(kind, &[body]) } else { self.overflow.push_back((kind, body.into())) }
     }

@@ -101,11 +101,9 @@ pub fn plan(host: &Host, devices: &[DeviceFacts], files: &[DeviceFile], settings
                 limit >> 10
             ));
         }
-        port.caps.details += match role {
-            Role::Spare => ", spare",
-            Role::OnDemand => ", on demand",
-            _ => "",
-        };
+        if role == Role::Spare {
+            port.caps.details += ", spare";
+        }
         plan.ports.push(port);
     }
     plan
@@ -195,6 +193,7 @@ impl Found<'_> {
         if rings == Rings::Always {
             caps.details += ", eager RDMA";
         }
+        caps.features = Features::RECONNECTS;
         caps.features.set(Features::PUT | Features::GET, path.here.reads > 0);
         // An iWARP write completes once TCP has taken it.
         caps.features.set(Features::CONFIRMED_PUT, gid.fabric != Fabric::Iwarp);

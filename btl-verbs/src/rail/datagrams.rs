@@ -4,10 +4,10 @@ use railmpi_btl_api::{Endpoint, Event, Header, Process, Sent};
 
 use super::peer::{Phase, State};
 use super::receive::{Arrival, Place};
-use super::send::Body;
+use super::send::{Body, Outgoing};
 use super::{Rail, endpoint_of};
 use crate::manager::{Life, StreamId};
-use crate::wire::{HEAD, Handshake, Hello, Kind};
+use crate::wire::{HEAD, Handshake, Hello, Kind, Purpose};
 
 /// While no datagrams come, only one poll in this many looks for them.
 const COLD_INTERVAL: u32 = 16;
@@ -53,6 +53,9 @@ impl Rail {
     /// Sends to a peer whose connection is not up.
     #[inline(never)]
     pub(super) fn send_datagram(&mut self, id: usize, head: Header, body: Body<'_>) -> Sent {
+        if self.connection(id).is_some() && self.comes_up(id) {
+            return self.send_frame(id, Outgoing { purpose: Purpose::Data, head: [head.0, head.1], token: None }, body);
+        }
         let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.state == State::Open) else { return Sent::Down };
         let mut exchange = self.manager.exchange();
         let must_wait =
@@ -72,6 +75,17 @@ impl Rail {
         self.manager.rouse();
         self.note_demand(id, 1 + (len >> 10) as i64);
         Sent::Done
+    }
+
+    /// Takes the handshake as far as it can go, since a caller that only sends may never poll.
+    fn comes_up(&mut self, id: usize) -> bool {
+        let stream = self.peers[id].stream;
+        self.manager.exchange().receive();
+        while self.manager.exchange().stream(stream).has_next_that_is_no_frame() {
+            self.take_datagram(stream);
+        }
+        self.do_chores();
+        self.connection(id).is_some_and(|connection| connection.phase == Phase::Up)
     }
 
     /// Sends a datagram that is not a frame. There is always room for those.

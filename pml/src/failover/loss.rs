@@ -51,6 +51,10 @@ impl Engine {
         let heir = bond.live().find(|path| path.rail != rail).map(|path| path.lane).filter(|_| !bond.unprotected);
         let path = bond.path(rail).expect("the lane is a path");
         let dead = path.lane;
+        if std::mem::take(&mut path.is_on_trial) {
+            path.lane = LaneId::NONE;
+            return self.close_lane(dead);
+        }
         let Some(heir) = heir else {
             return self.lose_peer(dead, Some(cause.unwrap_or(&"the peer has found the rail dead")));
         };

@@ -7,6 +7,9 @@
 
 mod journal;
 mod loss;
+mod revival;
+
+use std::time::Instant;
 
 use railmpi_btl_api::{Btl, Endpoint, Features, Header, Pace, Sent};
 
@@ -37,6 +40,10 @@ pub(crate) struct Path {
     cause: Option<String>,
     /// Whether the peer has yet to hear, on this carrier, that it is lost.
     untold: bool,
+    /// Whether it has been opened anew, and nothing has come over it yet.
+    is_on_trial: bool,
+    probe_is_due: bool,
+    retry_at: Option<Instant>,
 }
 
 pub(crate) struct Bond {
@@ -60,14 +67,19 @@ impl Bond {
 
     fn path_or_new(&mut self, rail: usize, lane: LaneId) -> &mut Path {
         if self.path(rail).is_none() {
-            self.paths.push(Path { rail, lane, far_rail: None, next: None, cause: None, untold: false });
+            let (far_rail, next, cause, untold, is_on_trial, probe_is_due, retry_at) = Default::default();
+            self.paths.push(Path { rail, lane, far_rail, next, cause, untold, is_on_trial, probe_is_due, retry_at });
         }
         self.path(rail).expect("it is there now")
     }
 
     /// The paths that are not lost.
     pub fn live(&self) -> impl Iterator<Item = &Path> {
-        self.paths.iter().filter(|path| path.lane != LaneId::NONE)
+        self.paths.iter().filter(|path| path.lane != LaneId::NONE && !path.is_on_trial)
+    }
+
+    fn has_path_to_revive(&self) -> bool {
+        self.paths.iter().any(|path| path.lane == LaneId::NONE || path.probe_is_due)
     }
 
     /// Sends one of the frames that keep the bond going, if any is due. They are not numbered, and never kept.
@@ -114,6 +126,11 @@ impl State {
 
     pub(crate) fn on_path_frame(&mut self, lane: LaneId, head: Header, body: &[u8]) -> Result<Verdict, Malformed> {
         let (id, rail, number) = (self.lanes[lane].owner, self.lanes[lane].rail, wire::number(head));
+        let path = self.lanes.bond(id).path_or_new(rail, lane);
+        if std::mem::take(&mut path.is_on_trial) {
+            (path.probe_is_due, path.cause) = (true, None);
+            self.lanes.call_for_upkeep(id);
+        }
         let bond = self.lanes.bond(id);
         let (received, path) = (bond.received, bond.path_or_new(rail, lane));
         match (Kind::of(head), &mut path.next) {
@@ -126,7 +143,13 @@ impl State {
                     self.lanes.acknowledge(id);
                 }
             }
-            (Some(Kind::Receipt), _) => bond.journal.acknowledge(number)?,
+            (Some(Kind::Receipt), _) if head.1 == revival::PROBE => {}
+            (Some(Kind::Receipt), _) => {
+                bond.journal.acknowledge(number)?;
+                if bond.has_path_to_revive() {
+                    self.lanes.call_for_upkeep(id);
+                }
+            }
             (Some(Kind::Lost), _) => return Ok(Verdict::Lost { rail: number as usize, far_rail: head.1 as u16 }),
             (Some(Kind::PutDone), _) if number == wire::BY_PUT => return self.on_frame(id, head, body),
             (_, None) => return self.on_frame(id, head, body),
@@ -198,7 +221,10 @@ impl Engine {
         }
         let bond = self.state.lanes.bond(owner);
         bond.unprotected |= has_spoken;
-        bond.path_or_new(rail, id);
+        let path = bond.path_or_new(rail, id);
+        if path.lane == LaneId::NONE {
+            path.begin_trial(id);
+        }
         let rail = &mut self.rails[rail];
         rail.paths.resize(rail.lanes.len(), LaneId::NONE);
         (rail.lanes[index], rail.paths[index]) = (LaneId::NONE, id);
@@ -215,6 +241,9 @@ impl Engine {
     }
 
     pub(crate) fn attempt_upkeep(&mut self, id: LaneId) -> Attempt {
+        if self.state.lanes.bond(id).has_path_to_revive() {
+            self.revive_paths(id);
+        }
         let (window, lane) = (self.state.window(), &self.state.lanes[id]);
         let (rail, endpoint) = (lane.rail, lane.endpoint);
         match self.state.lanes.bond(id).keep_up(&mut *self.rails[rail].btl, endpoint, rail, window) {

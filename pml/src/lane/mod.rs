@@ -24,6 +24,7 @@ pub(crate) struct Lane {
     /// The rail's, copied here because the fast path needs it.
     pub eager_limit: usize,
     pub features: Features,
+    pub bandwidth_mbs: u32,
     pub peer: PeerId,
     pub down: bool,
     /// The lane that sends its frames: for a path its bond, and otherwise itself.
@@ -50,6 +51,7 @@ impl Lane {
             endpoint,
             eager_limit: caps.eager_limit.min(caps.max_frame),
             features: caps.features,
+            bandwidth_mbs: caps.bandwidth_mbs,
             peer,
             down: false,
             owner: LaneId::NONE,

@@ -1,19 +1,22 @@
 //! Which protocol moves a payload that is contiguous at both ends.
 //!
-//! An adapter's put or get always beats copying. Where processors do the work, the best way depends on the machine and
-//! on what the program does with its buffers before and after, so the receiver tries each, and keeps the one with
+//! An adapter's put or get beats copying once the buffers are registered.
+//!
+//! Where processors do the work, the best way depends on the machine and on
+//! what the program does with its buffers before and after, so the receiver tries each, and keeps the one with
 //! which messages of that size follow each other fastest. That pace includes the program's own cache misses. Where its
 //! computing drowns the difference, the choice does not matter.
 
 use std::time::{Duration, Instant};
 
-use railmpi_btl_api::Features;
+use railmpi_btl_api::{Access, Features, LONGEST_COPIED};
+use railmpi_datatype::Buffer;
 
 use super::ahead;
-use crate::Engine;
 use crate::lane::LaneId;
 use crate::params::Protocol;
 use crate::wire::Rts;
+use crate::{Engine, rdma};
 
 /// The first needs nothing of the sender, and so is the one to begin with.
 const CANDIDATES: [Protocol; 4] = [Protocol::Get, Protocol::Copy, Protocol::Split, Protocol::Uncached];
@@ -120,11 +123,12 @@ impl Engine {
         self.chooser.oversubscribed = oversubscribed;
     }
 
-    pub(super) fn choose(&mut self, lane: LaneId, rts: &Rts) -> Protocol {
+    pub(super) fn choose(&mut self, lane: LaneId, rts: &Rts, into: &Buffer) -> Protocol {
         let features = self.state.lanes[lane].features;
         let get = rts.has(Rts::REGISTERED) && features.contains(Features::GET);
         let (put, by_processor) = (features.contains(Features::PUT), features.contains(Features::CPU_COPY));
-        match self.state.config.protocol {
+        let forced = self.state.config.protocol;
+        match forced {
             Some(copy @ (Protocol::Copy | Protocol::Uncached)) => copy,
             Some(Protocol::Split) if get && put => Protocol::Split,
             Some(Protocol::Put) if put => Protocol::Put,
@@ -141,10 +145,20 @@ impl Engine {
             }
             // A put that both processors must work for saves a copy, but frames can follow their RTS at once.
             None if features.contains(Features::EMULATED_RDMA) && rts.len <= ahead::LONGEST as u64 => Protocol::Copy,
+            None if !by_processor && !self.gains_from_rdma(lane, rts, into) => Protocol::Copy,
             _ if get => Protocol::Get,
             _ if put && !by_processor => Protocol::Put,
             _ => Protocol::Copy,
         }
+    }
+
+    /// A middling message is copied unless both ends find it worth a registration.
+    fn gains_from_rdma(&mut self, lane: LaneId, rts: &Rts, into: &Buffer) -> bool {
+        let lane = &self.state.lanes[lane];
+        let sender_declined = lane.features.contains(Features::GET) && !rts.has(Rts::REGISTERED);
+        let (btl, len) = (&mut *self.rails[lane.rail].btl, into.len().min(rts.len as usize));
+        let is_middling = len <= LONGEST_COPIED.min(btl.caps().max_transfer);
+        !is_middling || rdma::is_worth_registering(btl, &into.slice(0, len), Access::ReadWrite) && !sender_declined
     }
 }
 

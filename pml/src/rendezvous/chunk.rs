@@ -89,6 +89,10 @@ impl Engine {
         if local.contiguous().is_none() || local.len() > btl.caps().max_transfer || btl.rdma().is_none() {
             return None;
         }
+        // Only memory that a peer will name needs a registration however short it is.
+        if chunk.purpose != Purpose::AwaitPut && local.len() <= btl.caps().max_unregistered {
+            return Some((lane.rail, Pinned::new(&local, Region::default(), lane.endpoint, remote, Token(id.0))?));
+        }
         let region = match chunk.region.map_or_else(|| rdma::register(btl, &local, access), Ok) {
             Ok(region) => *chunk.region.insert(region),
             Err(cause) => {
@@ -173,7 +177,9 @@ impl State {
         };
         let Some(request) = self.requests.unfinished(receive) else { return Attempt::Finished };
         if purpose == Purpose::Get {
-            self.lanes[lane].features.remove(Features::GET);
+            // The kernel's refusal is for good. An adapter may have a queue pair for this peer the next time.
+            let features = &mut self.lanes[lane].features;
+            features.set(Features::GET, features.contains(Features::GET) && !features.contains(Features::CPU_COPY));
         } else if !request.bulk.unasked.is_empty() {
             let rest =
                 super::cts(receive, &request.bulk.rts, std::mem::take(&mut request.bulk.unasked), Frames::Stored);

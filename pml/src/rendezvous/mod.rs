@@ -7,6 +7,7 @@
 pub(crate) mod ahead;
 mod choose;
 mod chunk;
+mod stripe;
 pub(crate) mod takeover;
 
 use railmpi_btl_api::{Caps, Features};
@@ -23,9 +24,6 @@ use crate::request::{Debt, Frames};
 use crate::wire::{ALL_BYTES, Kind, Range, Rts};
 use crate::{Engine, RequestId};
 
-/// A message is not cut into chunks smaller than this in order to use more rails.
-const LEAST_STRIPE: usize = 32 << 10;
-
 /// The length of the frames that copy a message. Where processors do the copying, a short message is cut finer, so
 /// that its receiver can begin before its sender has finished.
 pub(crate) fn frame_size(caps: &Caps, message: usize) -> usize {
@@ -37,11 +35,12 @@ impl Engine {
         let Some(request) = self.state.requests.unfinished(id) else { return };
         let (lane, rts, wanted) = (request.bulk.lane, request.bulk.rts, request.bulk.unasked.len());
         let direct = rts.has(Rts::CONTIGUOUS) && request.buffer.contiguous().is_some();
+        let into = request.buffer.clone();
         if rts.has(Rts::AHEAD) || wanted as u64 != rts.len || wanted == 0 {
             self.state.fin(id, if rts.has(Rts::AHEAD) { rts.len } else { rts.len - wanted as u64 });
         }
         if wanted != 0 {
-            let protocol = if direct { self.choose(lane, &rts) } else { Protocol::Copy };
+            let protocol = if direct { self.choose(lane, &rts, &into) } else { Protocol::Copy };
             self.state.requests.get(id).bulk.uncached = protocol == Protocol::Uncached;
             self.state.tell_wish(lane, &rts, matches!(protocol, Protocol::Copy | Protocol::Uncached));
             if !rts.has(Rts::AHEAD) {
@@ -103,9 +102,11 @@ impl Engine {
             let first = route.turn % lanes.len();
             lanes.rotate_left(first);
         }
-        let limits = lanes.iter().map(|&lane| self.rails[self.state.lanes[lane].rail].btl.caps().max_transfer);
+        let all = lanes.iter().map(|&lane| self.rails[self.state.lanes[lane].rail].btl.caps());
+        let (bandwidths, limits) = (all.clone().map(|caps| caps.bandwidth_mbs), all.map(|caps| caps.max_transfer));
         let bulk = &mut self.state.requests.get(id).bulk;
-        bulk.chunk = limits.fold(bulk.unasked.len().div_ceil(lanes.len()).max(LEAST_STRIPE), usize::min);
+        bulk.chunk = limits.fold(stripe::longest_chunk(bulk.unasked.len(), bandwidths.clone()), usize::min);
+        bulk.fastest_mbs = bandwidths.max().unwrap_or(0);
         for &lane in lanes.iter().cycle().take(lanes.len() * self.state.config.depth) {
             self.state.clear_next_put(id, lane);
         }
@@ -144,8 +145,9 @@ impl State {
 
     fn clear_next_put(&mut self, id: RequestId, lane: LaneId) {
         let Some(request) = self.requests.unfinished(id) else { return };
+        let len = stripe::chunk_for(request.bulk.chunk, self.lanes[lane].bandwidth_mbs, request.bulk.fastest_mbs);
         let unasked = &mut request.bulk.unasked;
-        let bytes = unasked.start..unasked.end.min(unasked.start + request.bulk.chunk);
+        let bytes = unasked.start..unasked.end.min(unasked.start + len);
         if !bytes.is_empty() {
             unasked.start = bytes.end;
             let chunk = self.chunks.add(id, lane, Purpose::AwaitPut, bytes);

@@ -78,7 +78,7 @@ impl Drop for Windows {
 /// The source is free at completion, and the bytes are there when the notice is.
 pub fn a_notice_follows_the_bytes_of_its_put(open: Open<'_>) {
     let Some(mut windows) = Windows::open(open, Features::PUT) else { return };
-    for len in [1, 9, windows.longest.min(4000), windows.longest / 3, windows.longest] {
+    for len in [1, 9, (windows.longest / 3).min(4000), windows.longest / 3, windows.longest] {
         let (bytes, notice) = (pattern(len, len), Header(7, len as u64));
         windows.bytes(0)[..len].copy_from_slice(&bytes);
         // SAFETY: the local bytes are registered, and live until the completion.
@@ -97,7 +97,7 @@ pub fn a_get_fetches_exactly_its_bytes(open: Open<'_>) {
     let Some(mut windows) = Windows::open(open, Features::GET) else { return };
     let bytes = pattern(1, windows.bytes(1).len());
     windows.bytes(1).copy_from_slice(&bytes);
-    for len in [1, 9, windows.longest.min(4000), windows.longest / 3, windows.longest] {
+    for len in [1, 9, (windows.longest / 3).min(4000), windows.longest / 3, windows.longest] {
         // SAFETY: the local bytes are registered, and live until the completion.
         windows.complete(5, len, |rdma, transfer| unsafe { rdma.get(transfer) });
         windows.assert_holds(0, 0, &bytes[5..5 + len]);

@@ -1,5 +1,7 @@
 //! Which lanes lead to a peer. They are chosen when the first message goes there, and its modex is fetched only then.
 
+mod pairing;
+
 use std::cmp::Reverse;
 
 use railmpi_btl_api::{Endpoint, Error, Process};
@@ -9,7 +11,7 @@ use smallvec::SmallVec;
 use crate::credit::Credit;
 use crate::event::lane_in;
 use crate::lane::{Lane, LaneId};
-use crate::modex::{Modex, Reach};
+use crate::modex::Modex;
 use crate::wire::Kind;
 use crate::{Engine, Outcome, PeerLost};
 
@@ -40,6 +42,10 @@ pub(crate) struct Routes {
     pub primary: Vec<LaneId>,
     pub known: FxHashMap<PeerId, Route>,
     pub bonds: FxHashMap<PeerId, LaneId>,
+    /// The rail and endpoint for each port of a peer that atomics go to.
+    to_ports: FxHashMap<(PeerId, usize), (usize, Endpoint)>,
+    /// Whether a peer is reached by something slower than an adapter.
+    has_detour: bool,
     strangers: Vec<Stranger>,
     ids: FxHashMap<Process, PeerId>,
 }
@@ -139,47 +145,6 @@ impl Engine {
         Ok(primary)
     }
 
-    /// Opens a lane on each paired rail of the best plugin that has any. Each comes with the peer's port.
-    fn connect(&mut self, process: Process, theirs: &Modex) -> Result<Vec<(LaneId, usize)>, String> {
-        let (mine, peer) = (self.modex(), self.peer(process));
-        let mut plugins: Vec<_> =
-            self.rails.iter().map(|rail| (Reverse(rail.btl.caps().priority), rail.btl.caps().plugin)).collect();
-        plugins.sort_unstable();
-        plugins.dedup();
-        let mut refusals: Vec<(&str, String)> = Vec::new();
-        for (_, plugin) in plugins {
-            for reach in [Reach::Subnet, Reach::Routed] {
-                let mut lanes = Vec::new();
-                for (rail, port) in mine.pairs(theirs, plugin, reach) {
-                    if self.is_lost(peer, rail) {
-                        continue;
-                    }
-                    match self.rails[rail].btl.connect(process, &theirs.ports[port].address) {
-                        Ok(endpoint) => lanes.push((self.lane_for(rail, endpoint, peer), port)),
-                        Err(cause) => refusals.push((plugin, format!("{}: {cause}", mine.ports[rail].name))),
-                    }
-                }
-                if lanes.is_empty() {
-                    continue;
-                }
-                if let Some((_, refusal)) = refusals.iter().find(|(better, _)| *better != plugin) {
-                    self.warn_once(&format!(
-                        "{process} on {} is reached by {plugin} instead of {refusal}",
-                        theirs.host
-                    ));
-                }
-                return Ok(lanes);
-            }
-        }
-        let advice = "choose transports with --mca btl, and interfaces with --mca btl_tcp_if_include";
-        if refusals.is_empty() {
-            let (here, there) = (mine.port_names(), theirs.port_names());
-            return Err(format!("no common transport and subnet (here: {here}; there: {there}); {advice}"));
-        }
-        let tried: Vec<_> = refusals.into_iter().map(|(_, refusal)| refusal).collect();
-        Err(format!("tried {}; {advice}", tried.join("; ")))
-    }
-
     pub(crate) fn warn_once(&mut self, message: &str) {
         if !std::mem::replace(&mut self.warned, true) {
             (self.identity.warn)(message);
@@ -198,7 +163,7 @@ impl Engine {
     #[cold]
     pub(crate) fn on_accepted(&mut self, rail: usize, endpoint: Endpoint, process: Process) {
         let peer = self.peer(process);
-        if self.is_lost(peer, rail) {
+        if self.is_lost_for_good(peer, rail) {
             self.rails[rail].btl.close(endpoint);
         } else {
             self.lane_for(rail, endpoint, peer);
@@ -206,7 +171,7 @@ impl Engine {
     }
 
     /// The lane of an endpoint, whichever side called first.
-    fn lane_for(&mut self, rail: usize, endpoint: Endpoint, peer: PeerId) -> LaneId {
+    pub(crate) fn lane_for(&mut self, rail: usize, endpoint: Endpoint, peer: PeerId) -> LaneId {
         self.lane_at(rail, endpoint).unwrap_or_else(|| {
             let (id, index) = (self.new_lane(rail, endpoint, peer), endpoint.0 as usize);
             let lanes = &mut self.rails[rail].lanes;

@@ -27,8 +27,8 @@ pub struct Destinations {
     device: Device,
     path: Path,
     known: FxHashMap<Location, Entry>,
-    /// Rung when a handle is ready. Each thread at work holds it.
-    bell: Arc<Arc<Bell>>,
+    /// Rung when a handle is ready. Each thread at work holds it, and so do we and the manager.
+    bell: Arc<Bell>,
 }
 
 impl Destinations {
@@ -36,7 +36,7 @@ impl Destinations {
     pub fn new(device: &Device, path: &Path, bell: Arc<Bell>) -> io::Result<Self> {
         let outcome = Arc::new(Ok(Destination::new(device, path, &path.here)?).into());
         let known = FxHashMap::from_iter([(path.here, Entry { begun: Instant::now(), outcome })]);
-        Ok(Self { device: device.clone(), path: *path, known, bell: Arc::new(bell) })
+        Ok(Self { device: device.clone(), path: *path, known, bell })
     }
 
     #[inline]

@@ -67,8 +67,8 @@ impl Rail {
     }
 
     fn warn_of_shortage(&mut self, cause: &Error) {
-        if let Some((job, warn)) = self.warn.take()
-            && host::is_first_to_claim(job, "verbs lacks a queue pair")
+        if let Some(warn) = self.warn.take()
+            && host::is_first_to_claim(self.job, "verbs lacks a queue pair")
         {
             warn(&format!(
                 "port {} reaches some busy peers by datagrams, which is slower: {cause}",

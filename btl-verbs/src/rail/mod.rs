@@ -69,8 +69,9 @@ pub struct Rail {
     ticks: u32,
     /// The latest bad event of the port, which may explain a failure.
     omen: Option<&'static str>,
-    /// Warns of the first shortage. It needs the job, in order to speak once for the host.
-    warn: Option<(u64, fn(&str))>,
+    job: u64,
+    /// It is taken by the first shortage.
+    warn: Option<fn(&str)>,
     cache: Cache<Pinner>,
     manager: Manager,
     doorbell: OwnedFd,
@@ -117,7 +118,8 @@ impl Rail {
             halted: VecDeque::new(),
             ticks: 0,
             omen: None,
-            warn: Some((setup.me.job, setup.warn)),
+            job: setup.me.job,
+            warn: Some(setup.warn),
             doorbell,
         })
     }

@@ -34,7 +34,9 @@ fn select(builder: Builder) -> Builder {
         .dynamic_library_name("Verbs")
         .allowlist_function(FUNCTIONS.join("|"))
         .allowlist_type("ibv_(access_flags|send_flags|qp_attr_mask|port_attr|wc_flags)|verbs_context")
-        .opaque_type("ibv_(flow|xrcd|wq|rwq|dm|counters|cq_ex|values|srq_init_attr_ex|qp_init_attr_ex|qp_open|ops_wr).*")
+        .opaque_type(
+            "ibv_(flow|xrcd|wq|rwq|dm|counters|cq_ex|values|srq_init_attr_ex|qp_init_attr_ex|qp_open|ops_wr).*",
+        )
         .opaque_type("ibv_(alloc_dm|counter_|device_attr_ex|query_device_ex|qp_rate|cq_init|modify_cq).*")
         .allowlist_var("IBV_LINK_LAYER_.*")
         // Their size differs between processors, so the libc crate supplies them.

@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex};
 
 use railmpi_btl_api::{Endpoint, Error, Event, Features, Header, Process, Settings};
 use railmpi_fuzz::Guarded;
-use railmpi_pml::{Caller, ContextId, ANY, Modex, Directory, Engine, Envelope, Identity, Mode, PARAMS, PeerId, Selector, Started};
+use railmpi_pml::{
+    ANY, Caller, ContextId, Directory, Engine, Envelope, Identity, Mode, Modex, PARAMS, PeerId, Selector, Started,
+};
 use script::{Script, ScriptedRail};
 
 const PEERS: u32 = 2;
@@ -97,8 +99,10 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
                 script(rail).deliver(Endpoint(peer.into()), head, body.collect());
             }
             Step::Send { peer, len, synchronous } => {
-                let (to, envelope) = (PeerId(1 + u32::from(peer)), Envelope { context: ContextId(0), source: 0, tag: 0 });
-                let started = engine.send(context, to, envelope, buffer(len), Mode { synchronous, caller: Caller::Waits });
+                let (to, envelope) =
+                    (PeerId(1 + u32::from(peer)), Envelope { context: ContextId(0), source: 0, tag: 0 });
+                let started =
+                    engine.send(context, to, envelope, buffer(len), Mode { synchronous, caller: Caller::Waits });
                 if let Ok(Started::Pending(id)) = started {
                     requests.push(id);
                 }

@@ -74,6 +74,12 @@ impl Placement {
         self.hosts.as_ref().map_or(1, |hosts| hosts.starts.len() - 1)
     }
 
+    /// So many ranks, or all, taken from the hosts in turns.
+    pub fn spread(&self, count: usize) -> Vec<usize> {
+        let nth_of_each = |nth| (0..self.hosts()).filter_map(move |host| self.places(host).nth(nth));
+        (0..count).flat_map(nth_of_each).take(count).map(|place| self.sorted(place)).collect()
+    }
+
     /// Whether each host holds one range of ranks, so that working by host keeps the order of operands.
     #[inline]
     pub(crate) fn is_consecutive(&self) -> bool {

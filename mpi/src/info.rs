@@ -23,6 +23,18 @@ impl Info {
         self.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
     }
 
+    /// The value of a key, if it is a number.
+    pub fn number(&self, key: &str) -> Option<u64> {
+        self.get(key)?.trim().parse().ok()
+    }
+
+    /// The alignment that is asked of allocated memory, if it is one that can be had.
+    pub fn alignment(&self) -> Option<usize> {
+        self.number("mpi_minimum_memory_alignment")
+            .filter(|bytes| bytes.is_power_of_two() && *bytes <= 1 << 30)
+            .map(|bytes| bytes as usize)
+    }
+
     /// Removes a key, and says whether it was there.
     pub fn remove(&mut self, key: &str) -> bool {
         self.0.extract_if(.., |(known, _)| known == key).count() != 0

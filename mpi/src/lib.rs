@@ -5,6 +5,7 @@
 //! serves it and the C libraries, and its interface follows their needs.
 
 #![warn(missing_docs)]
+#![deny(unsafe_code)]
 
 mod collective;
 mod comm;
@@ -38,4 +39,4 @@ pub use railmpi_pml::{ContextId, Lookup, Outcome, PartialId, RequestId};
 pub use request::{Callbacks, Generalized, Persistent, Request, Restartable};
 pub use status::{Rank, Status, Tag};
 pub use topology::{Cartesian, DistGraph, Graph, Topology, balanced_dims};
-pub use window::{Access, Assertions, Flavor, LockKind, Operation, Window};
+pub use window::{Access, Assertions, Flavor, LockKind, Operation, Ticket, Window};

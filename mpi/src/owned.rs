@@ -26,6 +26,11 @@ impl Owned {
     pub fn send(comm: &Comm, bytes: Vec<u8>, to: Rank, tag: Tag) -> Result<Self> {
         Self::start(comm.mpi(), bytes, |data| comm.start_send(data, to, tag, SendMode::Standard))
     }
+
+    /// Ends it if it is complete, and gives its bytes. This makes no progress.
+    pub fn try_finish(&mut self) -> Option<(Status, Vec<u8>)> {
+        crate::driver::output_now(Pin::new(self))
+    }
 }
 
 impl Future for Owned {

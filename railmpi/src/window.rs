@@ -6,19 +6,21 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::sync::{Mutex, PoisonError};
 
 use railmpi_datatype::{self as datatype, Datatype};
 use railmpi_mpi::{self as mpi, Access, Assertions, Class, Flavor, Info, LockKind, Operation};
 
 use crate::element::{shape, view, zero};
 use crate::op::datatype_of;
-use crate::{Comm, Element, Error, Integer, Number, Op, Peer, Result, Status};
+use crate::{Comm, Element, Error, Integer, Number, Op, Peer, Result};
 
 /// Elements on each rank that all ranks can reach, within an [`Epoch`].
 ///
 /// End it with [`Window::free`]. One that is dropped stays allocated, since other ranks may still use it.
 pub struct Window<T> {
     raw: ManuallyDrop<mpi::Window>,
+    turn: Mutex<()>,
     element: PhantomData<T>,
 }
 
@@ -31,7 +33,8 @@ pub enum Lock {
     Shared,
 }
 
-/// The access to a window. What it writes is in place when it ends; offsets count elements.
+/// The access to a window. What it writes is in place when it ends; offsets count elements. Threads that share it
+/// take turns.
 #[derive(Debug)]
 pub struct Epoch<'window, T>(&'window Window<T>);
 
@@ -44,7 +47,7 @@ impl Comm {
         let size = size.ok_or_else(|| Error::new(Class::Size, format_args!("{len} elements are too many")))?;
         let raw =
             self.collectively(|raw| mpi::Window::allocate(raw, Flavor::Allocate, size, unit, &Info::default()))?;
-        Ok(Window { raw: ManuallyDrop::new(raw), element: PhantomData })
+        Ok(Window { raw: ManuallyDrop::new(raw), turn: Mutex::new(()), element: PhantomData })
     }
 }
 
@@ -86,11 +89,10 @@ impl<T: Element> Epoch<'_, T> {
     fn perform(&self, operation: Operation, rank: usize, offset: usize, (count, ty): (usize, &Datatype)) -> Result<()> {
         let (window, displacement) = (&self.0.raw, offset.try_into().unwrap_or(i64::MAX));
         let access = Access { rank: Peer::from(rank).0, displacement, count, ty };
-        match window.start(operation, access).map_err(Error::of)? {
-            mpi::Request::Complete(status) => Status::of(status),
-            request => Status::of(request.wait(window.comm().mpi(), "an access to a window")),
-        }
-        .map(drop)
+        // Two threads that copy to the same elements at once would race.
+        let _alone = self.0.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let ticket = window.start(operation, access).map_err(Error::of)?;
+        ticket.map_or(Ok(()), |ticket| window.finish(ticket)).map_err(Error::of)
     }
 
     /// Writes to a rank's elements.

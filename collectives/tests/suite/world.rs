@@ -93,7 +93,7 @@ impl Channel for Rank {
     type Request = Request;
 
     fn rank(&self) -> usize {
-        self.id - self.peers.start
+        self.id.saturating_sub(self.peers.start)
     }
 
     fn size(&self) -> usize {

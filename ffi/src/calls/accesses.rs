@@ -28,7 +28,8 @@ impl Tracking for Tracked {
     const DONE: Handle = Handle::SENT;
 
     fn start(win: WinRef, operation: Operation, access: Access<'_>) -> Result<Handle> {
-        Ok(Handle::with(win.start(operation, access)?, || Some(win.into())))
+        let request = win.start(operation, access)?.map(|ticket| win.request(ticket));
+        Ok(request.map_or(Self::DONE, |request| Handle::with(request, || Some(win.into()))))
     }
 }
 
@@ -38,7 +39,7 @@ impl Tracking for Untracked {
 
     #[inline(always)]
     fn start(win: WinRef, operation: Operation, access: Access<'_>) -> Result<()> {
-        win.start(operation, access).map(|request| request.release(win.comm().mpi()))
+        win.start(operation, access).map(drop)
     }
 }
 

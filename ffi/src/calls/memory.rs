@@ -13,9 +13,7 @@ static ALLOCATED: Mutex<BTreeMap<usize, Layout>> = Mutex::new(BTreeMap::new());
 
 pub fn allocate(size: i64, hints: Info) -> Result<Address> {
     ensure!(size >= 0, Arg, "a size of {size} is negative");
-    let asked = hints.get("mpi_minimum_memory_alignment").and_then(|bytes| bytes.trim().parse().ok());
-    let alignment =
-        asked.filter(|bytes: &usize| bytes.is_power_of_two()).unwrap_or(0).max(if size < 4096 { 64 } else { 4096 });
+    let alignment = hints.alignment().unwrap_or(0).max(if size < 4096 { 64 } else { 4096 });
     let layout = Layout::from_size_align(size.max(1) as usize, alignment).ok();
     // SAFETY: the size is not zero.
     let Some((layout, base)) =

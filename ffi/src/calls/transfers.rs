@@ -1,4 +1,4 @@
-//! Reads and writes of files. Only the nonblocking collective forms leave work for after the call that starts them.
+//! Reads and writes of files. The split collective ones do their work in the call that begins them.
 
 use railmpi_mpi::{Direction, Place, Request, Result, Sharing, Status, bail, ensure};
 
@@ -41,18 +41,27 @@ pub fn run(
     status.report(Status::of(transfer(direction, sharing, position, data)))
 }
 
-pub fn start(direction: Direction, position: Position, data: (Address, Typed)) -> Result<Handle> {
-    let moved = transfer(direction, Sharing::Alone, position, data)?;
-    Ok(Handle::with(Request::Complete(Status::of(Ok(moved))), || Some(position.0.into())))
+fn start_access(
+    direction: Direction,
+    sharing: Sharing,
+    (file, place): Position,
+    data: (Address, Typed),
+) -> Result<Handle> {
+    let request = if file.can_start() {
+        announce(direction, file, &data.1);
+        file.file().start(direction, place, sharing, data.1.buffer, &data.1.ty.layout)?
+    } else {
+        Request::Complete(Status::of(Ok(transfer(direction, Sharing::Alone, (file, place), data)?)))
+    };
+    Ok(Handle::with(request, || Some(file.into())))
 }
 
-pub fn start_together(direction: Direction, (file, place): Position, (at, data): (Address, Typed)) -> Result<Handle> {
-    if !file.can_start_together() {
-        return start(direction, (file, place), (at, data));
-    }
-    announce(direction, file, &data);
-    let request = file.file().start_together(direction, place, data.buffer)?;
-    Ok(Handle::with(request, || Some(file.into())))
+pub fn start(direction: Direction, position: Position, data: (Address, Typed)) -> Result<Handle> {
+    start_access(direction, Sharing::Alone, position, data)
+}
+
+pub fn start_together(direction: Direction, position: Position, data: (Address, Typed)) -> Result<Handle> {
+    start_access(direction, Sharing::Together, position, data)
 }
 
 pub fn begin(direction: Direction, position: Position, data: (Address, Typed)) -> Result<()> {

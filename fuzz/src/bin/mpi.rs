@@ -1,4 +1,4 @@
-//! What a process hears above the engine: the orders of a window, the name of a port, and the root of another group.
+//! What a process hears above the engine: the active messages of a window, the name of a port, and the root of another group.
 
 #![no_main]
 
@@ -15,10 +15,10 @@ const WINDOW: usize = 8192;
 
 #[derive(Debug, arbitrary::Arbitrary)]
 enum Input<'a> {
-    /// Each order comes with the length of its data.
-    Orders {
+    /// Each message comes with the length of its data.
+    Messages {
         dynamic: bool,
-        orders: Vec<(u16, &'a [u8])>,
+        messages: Vec<(u16, &'a [u8])>,
     },
     PortName(&'a str),
     OtherRoot {
@@ -27,7 +27,7 @@ enum Input<'a> {
     },
 }
 
-fn obey(world: &Comm, dynamic: bool, orders: &[(u16, &[u8])]) {
+fn serve(world: &Comm, dynamic: bool, messages: &[(u16, &[u8])]) {
     static DATA: [u8; 1 << 16] = [1; 1 << 16];
     let (mpi, hints, mut memory) = (world.mpi(), Info::default(), Guarded::new(WINDOW));
     // SAFETY: the window is freed before the memory goes.
@@ -39,9 +39,9 @@ fn obey(world: &Comm, dynamic: bool, orders: &[(u16, &[u8])]) {
     }
     let mut sends = Vec::new();
     // A peer may ask for as much time and memory as it likes.
-    let modest = |order| Window::bytes_named_by(order).is_none_or(|bytes| bytes < 1 << 18);
-    for (len, order) in orders.iter().filter(|(_, order)| modest(order)) {
-        for (bytes, tag) in [*order, &DATA[..usize::from(*len)]].into_iter().zip(Window::TAGS) {
+    let modest = |message| Window::bytes_named_by(message).is_none_or(|bytes| bytes < 1 << 18);
+    for (len, message) in messages.iter().filter(|(_, message)| modest(message)) {
+        for (bytes, tag) in [*message, &DATA[..usize::from(*len)]].into_iter().zip(Window::TAGS) {
             // SAFETY: a send only reads, and ends below.
             let bytes = unsafe { Buffer::bytes(bytes.as_ptr().cast_mut(), bytes.len()) };
             sends.push(window.comm().start_send(bytes, Rank(0), tag, SendMode::Standard).unwrap());
@@ -77,7 +77,7 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     let mpi = Mpi::start(Options::from_environment(Vec::new()).unwrap()).unwrap();
     let world: Arc<Comm> = Comm::world(&mpi);
     match input {
-        Input::Orders { dynamic, orders } => obey(&world, dynamic, &orders),
+        Input::Messages { dynamic, messages } => serve(&world, dynamic, &messages),
         Input::PortName(name) => call_port(&world, name),
         Input::OtherRoot { records, tail } => join(&world, &records, tail),
     }

@@ -8,7 +8,7 @@ use railmpi_pml::{Caller, Context, Mode, RequestId, Selector, Started};
 
 use super::{Comm, Owner, Side};
 use crate::request::Awaited;
-use crate::{Class, Error, Group, Mpi};
+use crate::{Class, Error, Group, Mpi, Tag};
 
 /// The forms of collective. Each has its own range of tags, since programs in wide use start a blocking and a
 /// nonblocking one in different orders on different ranks.
@@ -63,6 +63,16 @@ pub(crate) struct Channels<'a> {
 }
 
 impl<'a> CommChannel<'a> {
+    /// Whether its collective is a blocking one.
+    pub fn blocks(&self) -> bool {
+        self.caller != Caller::Leaves
+    }
+
+    /// The tag of its collective, which no other that is under way on its communicator has.
+    pub fn tag(&self) -> Tag {
+        Tag(self.tag)
+    }
+
     #[inline]
     pub fn start_send(&self, to: usize, data: Buffer) -> Started {
         let address = self.side.address(to, Owner::Library, self.rank as i32 | self.class.0, self.tag);

@@ -44,14 +44,18 @@ impl CommChannel<'_> {
         Ok(values)
     }
 
+    /// Combines the ranks' numbers, one by one.
+    pub async fn combine(&self, numbers: &mut [u64], op: Op) -> Result<()> {
+        let reduction = Reduction::builtin(op, Datatype::basic(Basic::Uint64)).expect("integers have every operation");
+        // SAFETY: see above.
+        let operands = unsafe { Operands::new(None, numbers.as_mut_ptr().cast(), numbers.len()) };
+        Ok(coll::allreduce(self, &operands, &reduction).await?)
+    }
+
     /// Whether the flag is set on any rank.
     pub async fn is_anywhere(&self, flag: bool) -> Result<bool> {
-        let mut flag = u8::from(flag);
-        let any = Reduction::builtin(Op::Bor, Datatype::basic(Basic::Byte)).expect("bytes have a bitwise or");
-        // SAFETY: see above.
-        let operands = unsafe { Operands::new(None, &raw mut flag, 1) };
-        coll::allreduce(self, &operands, &any).await?;
-        Ok(flag != 0)
+        let mut flag = [flag.into()];
+        self.combine(&mut flag, Op::Bor).await.map(|()| flag != [0])
     }
 
     /// Gives each rank one of `values`, and returns what each had for this one.

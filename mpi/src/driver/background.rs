@@ -14,7 +14,7 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, 
 
 use super::doorbells::Doorbells;
 use super::sleep::Bell;
-use super::{Driver, Threads, without_unwinding};
+use super::{Driver, without_unwinding};
 
 /// How long the program must have been outside MPI.
 const ABSENCE: Duration = Duration::from_millis(1);
@@ -112,6 +112,7 @@ impl Driver {
 
     /// The body of the progress thread.
     pub fn serve(&self) {
+        super::task::IS_OURS.set(true);
         let (background, mut lookout) = (&self.background, Lookout::default());
         loop {
             background.doorbells.wait(None);
@@ -155,7 +156,7 @@ impl Driver {
             }
             if engine.progress() || engine.take_over(Instant::now) || self.tasks.has_work_for_any_thread() {
                 drop(engine);
-                without_unwinding(|| self.run_tasks(Threads::Any));
+                without_unwinding(|| self.run_tasks());
                 *lookout = Lookout::default();
                 continue;
             }

@@ -10,6 +10,7 @@ mod in_flight;
 #[allow(unsafe_code, reason = "it is a lock")]
 mod lock;
 mod messages;
+mod offload;
 mod signal;
 mod sleep;
 mod sync;
@@ -29,6 +30,7 @@ use railmpi_pml::{Effort, Engine, PeerLost};
 pub(crate) use idle::{Rouser, Wait, Witness};
 pub(crate) use in_flight::InFlight;
 pub use messages::Messages;
+pub(crate) use offload::Worker;
 pub(crate) use signal::Signal;
 pub(crate) use task::{NO_WAKER, Task, Threads, output_now};
 pub(crate) use thread::start_thread;
@@ -185,12 +187,6 @@ impl Driver {
         engine
     }
 
-    /// Whether another thread than the caller may be driving the engine.
-    #[inline(always)]
-    pub fn is_shared(&self) -> bool {
-        self.lock.is_shared()
-    }
-
     /// The descriptors that end a sleep.
     pub fn doorbells(&self) -> &Doorbells {
         &self.sleepers.bell
@@ -221,7 +217,7 @@ impl Driver {
             let mut idle = Idle::default();
             let outcome = loop {
                 let (outcome, polls_in_vain) = self.turn(persistence, &mut goal);
-                let is_idle = !self.run_tasks(Threads::Program) && polls_in_vain != 0;
+                let is_idle = !self.run_tasks() && polls_in_vain != 0;
                 match persistence {
                     _ if !matches!(outcome, Ok(None)) => break outcome,
                     Persistence::Wait(wait) if is_idle => idle.pause(self, wait, polls_in_vain),

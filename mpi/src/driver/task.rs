@@ -1,5 +1,6 @@
 //! Operations that go on while the program does something else: futures that the driver runs when they are woken.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -28,8 +29,13 @@ pub(crate) fn output_now<F: Future + ?Sized>(future: Pin<&mut F>) -> Option<F::O
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Threads {
     Any,
-    /// Not the progress thread, since the task calls the program.
+    /// None of the library, since the task calls the program.
     Program,
+}
+
+thread_local! {
+    /// Whether this thread is one of the library, on which the program expects no callback.
+    pub(super) static IS_OURS: Cell<bool> = const { Cell::new(false) };
 }
 
 #[derive(Default)]
@@ -103,13 +109,13 @@ impl Driver {
 
     /// Runs the woken tasks that this kind of thread may run, and says whether there were any.
     #[inline(always)]
-    pub(super) fn run_tasks(&self, caller: Threads) -> bool {
-        !self.tasks.is_idle() && self.run_woken_tasks(caller)
+    pub(super) fn run_tasks(&self) -> bool {
+        !self.tasks.is_idle() && self.run_woken_tasks()
     }
 
     #[inline(never)]
-    fn run_woken_tasks(&self, caller: Threads) -> bool {
-        let ran = self.tasks.run(Threads::Any) | (caller == Threads::Program && self.tasks.run(Threads::Program));
+    fn run_woken_tasks(&self) -> bool {
+        let ran = self.tasks.run(Threads::Any) | (!IS_OURS.get() && self.tasks.run(Threads::Program));
         if ran {
             self.end_burst();
             self.stir();

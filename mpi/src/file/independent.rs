@@ -2,19 +2,31 @@
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use railmpi_datatype::Buffer;
 
+use super::memory::fill;
 use super::view::View;
-use super::{Direction, File};
-use crate::Result;
+use super::{Direction, failure};
+use crate::{Error, Result};
 
 /// The most bytes that pass through a buffer of ours at a time.
 const STAGE: usize = 4 << 20;
 /// A gap up to this long between two runs is read along with them, which costs less than another call.
 const SMALL_GAP: u64 = 4096;
 
-impl File {
+/// A file as one rank has it open. Any thread may use it, and it calls nothing else of MPI.
+pub(super) struct Descriptor {
+    pub file: std::fs::File,
+    pub path: PathBuf,
+}
+
+impl Descriptor {
+    pub fn failure(&self, attempt: &'static str) -> impl Fn(io::Error) -> Error {
+        move |cause| failure(attempt, &self.path, &cause)
+    }
+
     /// Reads until `into` is full or the file ends.
     pub(super) fn read_at(&self, offset: u64, into: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;
@@ -65,33 +77,20 @@ impl File {
     }
 
     /// Moves the bytes at a position of the view, and returns how many there were.
-    pub(super) fn transfer_alone(
-        &self,
-        view: &View,
-        direction: Direction,
-        position: u64,
-        memory: &Buffer,
-    ) -> Result<usize> {
+    pub fn transfer(&self, view: &View, direction: Direction, position: u64, memory: &Buffer) -> Result<usize> {
         let step = if memory.contiguous().is_some() && view.filetype.is_dense() { usize::MAX } else { STAGE };
         let (mut done, mut runs, mut staged) = (0, Vec::new(), Vec::new());
         while done < memory.len() {
             let part = memory.slice(done, step.min(memory.len() - done));
             runs.clear();
             view.runs(position + done as u64, part.len(), &mut |offset, len| runs.push((offset, len)));
-            let moved = match (direction, part.contiguous()) {
-                (Direction::Write, Some(base)) => {
-                    // SAFETY: the buffer vouches for its bytes.
-                    self.write_runs(&runs, unsafe { std::slice::from_raw_parts(base, part.len()) })
-                }
-                (Direction::Read, Some(base)) => {
-                    // SAFETY: the buffer vouches for its bytes.
-                    self.read_runs(&runs, unsafe { std::slice::from_raw_parts_mut(base, part.len()) })
-                }
+            let moved = match (direction, part.as_bytes()) {
+                (Direction::Write, Some(bytes)) => self.write_runs(&runs, bytes),
                 (Direction::Write, None) => self.write_runs(&runs, &part.to_vec()),
-                (Direction::Read, None) => {
+                (Direction::Read, _) => fill(&part, |into| self.read_runs(&runs, into)).unwrap_or_else(|| {
                     staged.resize(part.len(), 0);
                     self.read_runs(&runs, &mut staged).inspect(|&count| part.unpack(0, &staged[..count]))
-                }
+                }),
             };
             let moved = moved.map_err(self.failure(if direction == Direction::Read { "read" } else { "write" }))?;
             done += moved;

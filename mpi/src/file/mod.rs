@@ -3,7 +3,11 @@
 //! A file holds the program's bytes and nothing else. Nothing is cached, and no write touches a byte that it was not
 //! given, so ranks need not share a page cache. The shared pointer and the lock of atomic mode live in a window.
 
+mod hints;
 mod independent;
+#[allow(unsafe_code, reason = "it is where buffers become slices, and slices buffers")]
+mod memory;
+mod pieces;
 mod representation;
 mod transfer;
 mod two_phase;
@@ -11,26 +15,20 @@ mod view;
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use railmpi_datatype::Datatype;
+use railmpi_datatype::{Datatype, Op};
 
 pub use representation::{Conversion, Representation};
 pub use transfer::{Direction, Place, Sharing, Whence};
 
+use self::independent::Descriptor;
 use self::view::View;
 use crate::{Class, Comm, Error, Flavor, Info, Result, Window, ensure};
-
-const HINTS: [(&str, &str); 4] = [
-    ("cb_buffer_size", "4194304"),
-    ("collective_buffering", "true"),
-    ("file_perm", "0666"),
-    ("mpi_memory_alloc_kinds", "mpi,system"),
-];
 
 bitflags::bitflags! {
     /// How a file is opened.
@@ -60,8 +58,7 @@ bitflags::bitflags! {
 /// A file that the ranks of a communicator have opened together.
 pub struct File {
     comm: Arc<Comm>,
-    file: std::fs::File,
-    path: PathBuf,
+    descriptor: Arc<Descriptor>,
     /// The path as the program gave it.
     name: String,
     amode: Amode,
@@ -156,9 +153,8 @@ impl File {
             atomic: AtomicBool::new(false),
             hints: hints.clone().into(),
             name: path.display().to_string(),
-            path: std::path::absolute(path).unwrap_or(path.into()),
+            descriptor: Arc::new(Descriptor { file, path: std::path::absolute(path).unwrap_or(path.into()) }),
             comm,
-            file,
             amode,
         };
         if amode.contains(Amode::APPEND) {
@@ -175,17 +171,13 @@ impl File {
     /// Ends all ranks' use of the file. Dropping it then closes the descriptor, which is when a network file system
     /// hands the data over, so that is done for a copy of it here, before the ranks part.
     pub fn close(&self) -> Result<()> {
-        drop(self.file.try_clone());
+        drop(self.descriptor.file.try_clone());
         self.shared.lock().free()?;
         if self.amode.contains(Amode::DELETE_ON_CLOSE) {
-            self.on_one_rank("MPI_File_close", || Self::delete(&self.path))
+            self.on_one_rank("MPI_File_close", || Self::delete(&self.descriptor.path))
         } else {
             Ok(())
         }
-    }
-
-    fn failure(&self, attempt: &'static str) -> impl Fn(io::Error) -> Error {
-        move |cause| failure(attempt, &self.path, &cause)
     }
 
     fn on_one_rank(&self, call: &'static str, act: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -204,7 +196,7 @@ impl File {
 
     /// Its size in bytes.
     pub fn size(&self) -> Result<u64> {
-        Ok(self.file.metadata().map_err(self.failure("find the size of"))?.len())
+        Ok(self.descriptor.file.metadata().map_err(self.descriptor.failure("find the size of"))?.len())
     }
 
     fn resize(&self, call: &'static str, size: i64, change: impl FnOnce(u64) -> io::Result<()>) -> Result<()> {
@@ -212,32 +204,25 @@ impl File {
         ensure!(size >= 0, Arg, "a size of {size} is negative");
         self.check_direction(Direction::Write)?;
         self.check_seekable()?;
-        self.on_one_rank(call, || change(size as u64).map_err(self.failure("resize")))
+        self.on_one_rank(call, || change(size as u64).map_err(self.descriptor.failure("resize")))
     }
 
     /// Cuts or extends it.
     pub fn set_size(&self, size: i64) -> Result<()> {
-        self.resize("MPI_File_set_size", size, |size| self.file.set_len(size))
+        self.resize("MPI_File_set_size", size, |size| self.descriptor.file.set_len(size))
     }
 
     /// Reserves space for its first `size` bytes.
     pub fn preallocate(&self, size: i64) -> Result<()> {
-        use std::os::fd::AsRawFd;
-        self.resize("MPI_File_preallocate", size, |size| {
-            // SAFETY: the descriptor is open.
-            match (size != 0).then(|| unsafe { libc::posix_fallocate(self.file.as_raw_fd(), 0, size as i64) }) {
-                None | Some(0) => Ok(()),
-                Some(code) => Err(io::Error::from_raw_os_error(code)),
-            }
-        })
+        self.resize("MPI_File_preallocate", size, |size| memory::preallocate(&self.descriptor.file, size))
     }
 
     /// Moves what all ranks have written to the storage device.
     pub fn sync(&self) -> Result<()> {
-        let synced = if self.amode.contains(Amode::READ_ONLY) { Ok(()) } else { self.file.sync_data() };
+        let synced = if self.amode.contains(Amode::READ_ONLY) { Ok(()) } else { self.descriptor.file.sync_data() };
         // A device or a pipe has nothing to move.
         let synced = synced.or_else(|cause| if cause.kind() == ErrorKind::InvalidInput { Ok(()) } else { Err(cause) });
-        agree(&self.comm, "MPI_File_sync", synced.map_err(self.failure("sync")))
+        agree(&self.comm, "MPI_File_sync", synced.map_err(self.descriptor.failure("sync")))
     }
 
     /// Whether accesses exclude each other.
@@ -250,18 +235,6 @@ impl File {
         same_everywhere(&self.comm, "MPI_File_set_atomicity", atomic.into(), "flag")?;
         self.atomic.store(atomic, Relaxed);
         Ok(())
-    }
-
-    /// The hints in effect.
-    pub fn hints(&self) -> Info {
-        let mut hints = Info::overlay(&HINTS, &self.hints.lock());
-        hints.set("filename", &self.name);
-        hints
-    }
-
-    /// Changes the hints that `hints` has.
-    pub fn set_hints(&self, hints: &Info) {
-        self.hints.lock().merge(hints);
     }
 
     fn view(&self) -> Arc<View> {
@@ -312,7 +285,8 @@ fn agree<T>(comm: &Comm, call: &'static str, outcome: Result<T>) -> Result<T> {
 }
 
 fn same_everywhere(comm: &Comm, call: &'static str, value: i64, what: &str) -> Result<()> {
-    let values = comm.collectively(call, async |channels| channels.local.gather_all(value).await)?;
-    ensure!(values.iter().all(|other| *other == value), NotSame, "the {what} differs between the ranks");
+    let mut extremes = [value as u64, !value as u64];
+    comm.collectively(call, async |channels| channels.local.combine(&mut extremes, Op::Min).await)?;
+    ensure!(extremes[0] == !extremes[1], NotSame, "the {what} differs between the ranks");
     Ok(())
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use railmpi_datatype::{Basic, Buffer, Datatype, pack_external32, unpack_external32};
+use railmpi_datatype::{Basic, Buffer, Datatype};
 
 use super::Direction;
+use super::memory::{convert_external32, lend};
+use super::view::View;
 use crate::Result;
 
 /// A representation that the program has registered. Its conversions come with each access, since they need the
@@ -67,7 +69,7 @@ impl Representation {
     }
 
     /// Converts between whole elements in memory and their bytes in the file.
-    pub(super) fn convert(
+    fn convert(
         &self,
         direction: Direction,
         memory: &Buffer,
@@ -76,16 +78,44 @@ impl Representation {
         converter: Converter<'_>,
     ) -> Result<()> {
         let elements = ty.elements_in(memory.len() as u64).unwrap_or(0) as usize;
-        // SAFETY: the buffer vouches for the elements, and `bytes` has their size in the file.
-        unsafe {
-            match (self, direction) {
-                (Self::External32, Direction::Write) => pack_external32(memory, ty, bytes),
-                (Self::External32, Direction::Read) => unpack_external32(memory, ty, bytes),
-                _ if elements == 0 || converter(direction, elements, bytes)? => {}
-                (_, Direction::Write) => Buffer::bytes(bytes.as_mut_ptr(), bytes.len()).copy_from(memory),
-                (_, Direction::Read) => memory.copy_from(&Buffer::bytes(bytes.as_mut_ptr(), bytes.len())),
-            }
+        match (self, direction) {
+            (Self::External32, _) => convert_external32(direction, memory, ty, bytes),
+            _ if elements == 0 || converter(direction, elements, bytes)? => {}
+            (_, Direction::Write) => lend(bytes, |bytes| bytes.copy_from(memory)),
+            (_, Direction::Read) => lend(bytes, |bytes| memory.copy_from(&bytes)),
         }
         Ok(())
+    }
+}
+
+impl View {
+    /// The bytes that the elements of a buffer have in the file.
+    pub fn len_in_file(&self, memory: &Buffer, ty: &Datatype) -> Result<usize> {
+        Ok(memory.len().checked_div(ty.size()).unwrap_or(0) * self.representation.in_file(ty)?.size())
+    }
+
+    /// Has `mover` read or write elements as they are in the file. Gives the bytes that have moved there, and in memory.
+    pub fn converting(
+        &self,
+        direction: Direction,
+        memory: &Buffer,
+        ty: &Datatype,
+        converter: Converter<'_>,
+        mover: impl FnOnce(&Buffer) -> Result<usize>,
+    ) -> Result<(usize, usize)> {
+        if self.representation.is_native() {
+            return mover(memory).map(|moved| (moved, moved));
+        }
+        let (in_file, mut bytes) = (self.representation.in_file(ty)?.size(), vec![0; self.len_in_file(memory, ty)?]);
+        if direction == Direction::Write {
+            self.representation.convert(direction, memory, ty, &mut bytes, converter)?;
+        }
+        let moved = lend(&mut bytes, |bytes| mover(&bytes))?;
+        let whole = moved.checked_div(in_file).unwrap_or(0);
+        if direction == Direction::Read {
+            let (memory, bytes) = (memory.slice(0, whole * ty.size()), &mut bytes[..whole * in_file]);
+            self.representation.convert(direction, &memory, ty, bytes, converter)?;
+        }
+        Ok((moved, whole * ty.size()))
     }
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use railmpi_datatype::{Basic, Buffer, Datatype};
 
+use super::memory::lend;
 use super::representation::Converter;
 use super::view::View;
-use super::{Amode, File, agree, same_everywhere};
+use super::{Amode, File, Representation, agree, same_everywhere};
 use crate::comm::Form;
 use crate::{Access, Assertions, LockKind, Operation, Rank, Request, Result, Status, Window, bail, ensure};
 
@@ -66,13 +67,13 @@ impl File {
                 !self.amode.contains(Amode::WRITE_ONLY),
                 Access,
                 "{} is open only for writing",
-                self.path.display()
+                self.descriptor.path.display()
             ),
             Direction::Write => ensure!(
                 !self.amode.contains(Amode::READ_ONLY),
                 ReadOnly,
                 "{} is open only for reading",
-                self.path.display()
+                self.descriptor.path.display()
             ),
         }
         Ok(())
@@ -90,18 +91,15 @@ impl File {
     /// Changes the shared pointer, and returns what it was.
     fn update_shared(&self, change: impl FnOnce(u64) -> Result<u64>) -> Result<u64> {
         let window = self.shared.lock();
-        let exchange = |operation: fn(Buffer) -> Operation, word: &mut u64| {
+        let exchange = |operation: fn(Buffer) -> Operation, word: u64| {
             let access = Access { rank: Rank(0), displacement: 0, count: 1, ty: Datatype::basic(Basic::Uint64) };
-            // SAFETY: the flush completes the operation while the word is borrowed.
-            window
-                .start(operation(unsafe { Buffer::bytes(std::ptr::from_mut(word).cast(), 8) }), access)?
-                .release(self.comm.mpi());
-            window.flush(Rank(0))
+            let mut bytes = word.to_ne_bytes();
+            lend(&mut bytes, |bytes| window.start(operation(bytes), access).and(window.flush(Rank(0))))?;
+            Result::<_>::Ok(u64::from_ne_bytes(bytes))
         };
         exclusively(&window, || {
-            let mut before = 0;
-            exchange(Operation::Get, &mut before)?;
-            exchange(Operation::Put, &mut change(before)?).map(|()| before)
+            let before = exchange(Operation::Get, 0)?;
+            exchange(Operation::Put, change(before)?).map(|_| before)
         })
     }
 
@@ -181,39 +179,58 @@ impl File {
 
     fn move_bytes(
         &self,
-        view: &View,
+        view: &Arc<View>,
         direction: Direction,
         sharing: Sharing,
         position: u64,
         bytes: &Buffer,
     ) -> Result<usize> {
+        let alone = || self.descriptor.transfer(view, direction, position, bytes);
         if self.is_atomic() {
-            let moved = exclusively(&self.shared.lock(), || self.transfer_alone(view, direction, position, bytes));
+            let moved = exclusively(&self.shared.lock(), alone);
             return if sharing == Sharing::Together { agree(&self.comm, TOGETHER, moved) } else { moved };
         }
         match sharing {
-            Sharing::Alone => self.transfer_alone(view, direction, position, bytes),
+            Sharing::Alone => alone(),
             Sharing::Together => self.comm.collectively(TOGETHER, async |channels| {
                 self.transfer_together(&channels.local, view, direction, position, bytes).await
             }),
         }
     }
 
-    /// Whether [`File::start_together`] applies, which is the same on all ranks. If not, each makes its access alone.
-    pub fn can_start_together(&self) -> bool {
-        self.view().representation.is_native() && !self.is_atomic()
+    /// Whether [`File::start`] applies. If not, the program's own conversions need its thread.
+    pub fn can_start(&self) -> bool {
+        !matches!(self.view().representation, Representation::Registered(_))
     }
 
-    /// Starts an access that all ranks make, at an offset or at their own pointers, without waiting for any of them.
-    pub fn start_together(self: &Arc<Self>, direction: Direction, place: Place, memory: Buffer) -> Result<Request> {
-        ensure!(self.can_start_together() && place != Place::Shared, UnsupportedOperation, "the access must block");
-        let position = self.claim(direction, place, Sharing::Alone, memory.len() as u64)?;
-        let (file, view, tag) = (Arc::clone(self), self.view(), self.comm.next_tag(Form::Nonblocking));
-        Ok(self.comm.mpi().request(async move {
+    /// Starts an access that goes on beside the program. Ranks that make it together do not wait for each other here.
+    pub fn start(
+        self: &Arc<Self>,
+        direction: Direction,
+        place: Place,
+        sharing: Sharing,
+        memory: Buffer,
+        ty: &Datatype,
+    ) -> Result<Request> {
+        ensure!(self.can_start(), UnsupportedOperation, "the access must block");
+        let (file, view, mpi) = (Arc::clone(self), self.view(), self.comm.mpi());
+        let position = self.claim(direction, place, Sharing::Alone, view.len_in_file(&memory, ty)? as u64)?;
+        if sharing == Sharing::Together && view.representation.is_native() && !self.is_atomic() {
+            let tag = self.comm.next_tag(Form::Nonblocking);
+            return Ok(mpi.request(async move {
+                Status::of(
+                    file.transfer_together(&file.comm.channels(tag).local, &view, direction, position, &memory).await,
+                )
+            }));
+        }
+        let ty = ty.clone();
+        let work = move || {
+            let mover = |bytes: &Buffer| file.move_bytes(&view, direction, Sharing::Alone, position, bytes);
             Status::of(
-                file.transfer_together(&file.comm.channels(tag).local, &view, direction, position, &memory).await,
+                view.converting(direction, &memory, &ty, &|_, _, _| Ok(false), mover).map(|(_, received)| received),
             )
-        }))
+        };
+        mpi.offload(work).map(Request::Task)
     }
 
     /// Reads or writes elements of `ty`, and returns how many bytes of `memory` that came to.
@@ -230,31 +247,10 @@ impl File {
         converter: Converter<'_>,
     ) -> Result<usize> {
         let view = self.view();
-        let in_file = view.representation.in_file(ty)?.size();
-        let len = memory.len().checked_div(ty.size()).unwrap_or(0) * in_file;
+        let len = view.len_in_file(memory, ty)?;
         let position = self.claim(direction, place, sharing, len as u64)?;
-        let (moved, received) = if view.representation.is_native() {
-            self.move_bytes(&view, direction, sharing, position, memory).map(|moved| (moved, moved))?
-        } else {
-            let mut bytes = vec![0; len];
-            if direction == Direction::Write {
-                view.representation.convert(direction, memory, ty, &mut bytes, converter)?;
-            }
-            // SAFETY: the transfer is over when the call returns.
-            let moved = self
-                .move_bytes(&view, direction, sharing, position, &unsafe { Buffer::bytes(bytes.as_mut_ptr(), len) })?;
-            let whole = moved.checked_div(in_file).unwrap_or(0);
-            if direction == Direction::Read {
-                view.representation.convert(
-                    direction,
-                    &memory.slice(0, whole * ty.size()),
-                    ty,
-                    &mut bytes[..whole * in_file],
-                    converter,
-                )?;
-            }
-            (moved, whole * ty.size())
-        };
+        let mover = |bytes: &Buffer| self.move_bytes(&view, direction, sharing, position, bytes);
+        let (moved, received) = view.converting(direction, memory, ty, converter, mover)?;
         if place == Place::Individual && moved < len {
             let mut pointer = self.pointer.lock();
             *pointer = pointer.saturating_sub((len - moved) as u64 / view.unit * view.unit);

@@ -1,216 +1,206 @@
-//! Collective access in two phases. Where the ranks' pieces interleave, the file is cut into chunks that the ranks
-//! take in turns: all pieces of a chunk meet in its owner's buffer, and go to or from the file in one call.
+//! Collective access in two phases. Where the ranks' pieces interleave, the file is cut into chunks that a few ranks of
+//! each host, the *aggregators*, take in turns. All pieces of a chunk meet in its aggregator's buffer, and go to or from
+//! the file in one call.
 //!
-//! The ranks trade their views once. Each can then work out every other's part of every chunk, so only data travels,
-//! and it is unpacked straight into its place.
+//! In a round each aggregator has one chunk. It hears only from the ranks that have pieces there, one after another,
+//! and only of those pieces. So nobody's memory grows with the number of ranks.
 
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
-use railmpi_collectives::alltoallv;
-use railmpi_datatype::{Buffer, Datatype};
+use railmpi_collectives::Channel;
+use railmpi_datatype::{Buffer, Op};
 
+use super::hints::{Buffering, Wish};
+use super::independent::Descriptor;
+use super::pieces::{Coverage, Pieces};
 use super::view::View;
 use super::{Direction, File};
 use crate::comm::CommChannel;
-use crate::{Blocks, Result, ensure};
+use crate::owned::Owned;
+use crate::{Rank, Result, SendMode, Tag};
 
 /// A rank whose runs are this long on average gains nothing from the detour.
 const LONG_RUN: usize = 256 << 10;
 
-/// What each rank tells the others first.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-struct Reach {
-    /// The first byte of the file that it touches, and the one after the last.
-    offsets: [u64; 2],
-    positions: [u64; 2],
-    chunk: u64,
-    /// The file's size, as it sees it.
-    size: u64,
-    /// Whether its access can take two phases, and whether it would gain by that.
-    able: u32,
-    eager: u32,
-}
-
-/// Which bytes of a chunk some rank has given.
-struct Coverage(Vec<u64>);
-
-impl Coverage {
-    fn mark(&mut self, bytes: Range<usize>) {
-        for word in bytes.start / 64..bytes.end.div_ceil(64) {
-            let (low, high) = (bytes.start.saturating_sub(word * 64), (bytes.end - word * 64).min(64));
-            self.0[word] |= u64::MAX >> (64 - high) & u64::MAX << low;
-        }
-    }
-
-    /// The first byte from `start` on that is marked, or that is not.
-    fn next(&self, start: usize, marked: bool) -> usize {
-        let bits = |word: usize| {
-            (if marked { self.0[word] } else { !self.0[word] }) & u64::MAX << start.saturating_sub(word * 64)
-        };
-        let word = (start / 64..self.0.len()).find(|&word| bits(word) != 0);
-        word.map_or(self.0.len() * 64, |word| word * 64 + bits(word).trailing_zeros() as usize)
-    }
-
-    fn runs(&self) -> impl Iterator<Item = Range<usize>> {
-        let run_from = |from| {
-            Some(self.next(from, true)).map(|start| start..self.next(start, false)).filter(|run| !run.is_empty())
-        };
-        std::iter::successors(run_from(0), move |last| run_from(last.end))
-    }
-}
-
-/// One rank's access.
-struct Part {
-    view: View,
+/// One rank's part in a collective access.
+struct Access<'a> {
+    file: &'a File,
+    channel: &'a CommChannel<'a>,
+    view: &'a View,
+    direction: Direction,
+    memory: &'a Buffer,
     positions: Range<u64>,
 }
 
-impl Part {
-    fn within(&self, offsets: Range<u64>) -> Range<u64> {
-        let start = self.view.position_at(offsets.start, self.positions.clone());
-        start..self.view.position_at(offsets.end, start..self.positions.end)
-    }
-
-    /// Its bytes in a chunk that begins at this offset of the file.
-    fn place_in(&self, chunk: &mut [u8], offset: u64, coverage: &mut Coverage) -> Result<Buffer> {
-        let (positions, ty) = (self.within(offset..offset + chunk.len() as u64), &self.view.filetype);
-        let (start, len, mut inside) = (positions.start as usize, (positions.end - positions.start) as usize, true);
-        self.view.runs(positions.start, len, &mut |at, len| match at.checked_sub(offset).map(|at| at as usize) {
-            Some(at) if at + len <= chunk.len() => coverage.mark(at..at + len),
-            _ => inside = false,
-        });
-        ensure!(inside, Io, "the displacements of another rank's filetype fall");
-        let origin = chunk.as_mut_ptr().wrapping_add(self.view.displacement as usize).wrapping_sub(offset as usize);
-        Ok(if len == 0 {
-            Buffer::EMPTY
-        } else {
-            // SAFETY: every run of the slice has just been seen to lie in the chunk, which outlives the exchange.
-            unsafe { Buffer::new(origin, (start + len).div_ceil(ty.size()), ty) }.slice(start, len)
-        })
-    }
-}
-
 impl File {
-    fn reach(&self, view: &View, direction: Direction, position: u64, len: usize) -> Reach {
-        let (len, hints, mut runs) = (if view.filetype.size() == 0 { 0 } else { len }, self.hints(), 0);
-        view.runs(position, len.min(LONG_RUN), &mut |_, _| runs += 1);
-        let chunk = hints
-            .get("cb_buffer_size")
-            .and_then(|bytes| bytes.trim().parse().ok())
-            .unwrap_or(0u64)
-            .clamp(4096, 1 << 30);
-        Reach {
-            offsets: if len == 0 {
-                [u64::MAX, 0]
-            } else {
-                [view.offset_of(position), view.offset_of(position + len as u64 - 1) + 1]
-            },
-            positions: [position, position + len as u64],
-            chunk,
-            size: if direction == Direction::Read { self.size().unwrap_or(0) } else { u64::MAX },
-            able: (view.rises && hints.is_true("collective_buffering")).into(),
-            eager: (runs > 2).into(),
-        }
-    }
-
     pub(super) async fn transfer_together(
         &self,
         channel: &CommChannel<'_>,
-        view: &View,
+        view: &Arc<View>,
         direction: Direction,
         position: u64,
         memory: &Buffer,
     ) -> Result<usize> {
-        let mine = self.reach(view, direction, position, memory.len());
-        let all = channel.gather_all(mine).await?;
-        let mut spans: Vec<[u64; 2]> =
-            all.iter().map(|reach| reach.offsets).filter(|[first, end]| first < end).collect();
-        spans.sort_unstable();
-        let interleaved = spans.windows(2).any(|pair| pair[1][0] < pair[0][1]);
-        let moved =
-            if interleaved && all.iter().all(|reach| reach.able != 0) && all.iter().any(|reach| reach.eager != 0) {
-                self.transfer_in_chunks(channel, view, direction, memory, &all).await
-            } else {
-                self.transfer_alone(view, direction, position, memory)
-            };
+        let len = if view.filetype.size() == 0 { 0 } else { memory.len() };
+        let (buffering, mut runs) = (self.buffering(), 0);
+        let wish = buffering.wish(direction);
+        view.runs(position, len.min(LONG_RUN), &mut |_, _| runs += 1);
+        // Whether any rank cannot take two phases, and whether any would gain by them.
+        let mut votes =
+            [u64::from(!view.rises || wish == Wish::Never) | u64::from(runs > 2 || wish == Wish::Always) << 1];
+        channel.combine(&mut votes, Op::Bor).await?;
+        let mut access =
+            Access { file: self, channel, view, direction, memory, positions: position..position + len as u64 };
+        let moved = match if votes == [2] { access.plan(buffering).await? } else { None } {
+            Some(buffering) => access.run_rounds(&buffering).await,
+            None => {
+                let (view, memory) = (Arc::clone(view), memory.clone());
+                access.on_file(move |file| file.transfer(&view, direction, position, &memory)).await.flatten()
+            }
+        };
         let agreed = channel.agree(moved.clone().map(drop)).await;
         moved.and_then(|moved| agreed.map(|()| moved))
     }
+}
 
-    async fn transfer_in_chunks(
-        &self,
-        channel: &CommChannel<'_>,
-        view: &View,
-        direction: Direction,
-        memory: &Buffer,
-        all: &[Reach],
-    ) -> Result<usize> {
-        let mut encoded = Vec::new();
-        view.filetype.encode(&mut encoded);
-        let views = channel.share(&(view.displacement, encoded)).await?;
-        let size = all.iter().map(|reach| reach.size).min().unwrap_or(0);
-        let part = |((displacement, encoded), reach): ((u64, Vec<u8>), &Reach)| {
-            let view = View { displacement, filetype: Datatype::decode(&encoded)?, ..View::default() };
-            Ok(Part {
-                positions: reach.positions[0]..view.position_at(size, reach.positions[0]..reach.positions[1]),
-                view,
-            })
-        };
-        let parts = views.into_iter().zip(all).map(part).collect::<Result<Vec<Part>>>()?;
-        let (me, ranks, chunk_len) = (self.comm.rank(), all.len() as u64, all[0].chunk);
-        let (own, mut chunk, mut outcome) = (&parts[me], vec![0; chunk_len as usize], Ok(()));
-        let next_wanted = |from: u64| {
-            parts
-                .iter()
-                .map(|part| (part, part.within(from..u64::MAX)))
-                .filter(|(_, rest)| !rest.is_empty())
-                .map(|(part, rest)| part.view.offset_of(rest.start))
-                .min()
-        };
-        let mut from = 0;
-        while let Some(wanted) = next_wanted(from) {
-            let offset_of = |rank: u64| (wanted / chunk_len + rank) * chunk_len;
-            let (offset, mut coverage) = (offset_of(me as u64), Coverage(vec![0; chunk.len().div_ceil(64)]));
-            let places =
-                parts.iter().map(|part| part.place_in(&mut chunk, offset, &mut coverage)).collect::<Result<_>>()?;
-            let piece = |rank| {
-                let positions = own.within(offset_of(rank)..offset_of(rank + 1));
-                memory
-                    .slice((positions.start - own.positions.start) as usize, (positions.end - positions.start) as usize)
-            };
-            let (places, pieces) = (Blocks::each(places), Blocks::each((0..ranks).map(piece).collect()));
-            // After a failure the rounds go on, since the other ranks are in them.
-            if direction == Direction::Write {
-                alltoallv(channel, Some(&pieces), &places).await?;
-                let written = coverage
-                    .runs()
-                    .try_for_each(|run| self.file.write_all_at(&chunk[run.clone()], offset + run.start as u64));
-                outcome = outcome.and(written.map_err(self.failure("write")));
-            } else {
-                let needed = coverage.runs().reduce(|first, last| first.start..last.end).unwrap_or(0..0);
-                outcome = outcome.and(
-                    self.read_at(offset + needed.start as u64, &mut chunk[needed])
-                        .map(drop)
-                        .map_err(self.failure("read")),
-                );
-                alltoallv(channel, Some(&places), &pieces).await?;
-            }
-            from = offset_of(ranks);
+impl Access<'_> {
+    /// Does something that blocks: here if the access does, and otherwise beside the program.
+    async fn on_file<T: Send + 'static>(&self, work: impl FnOnce(&Descriptor) -> T + Send + 'static) -> Result<T> {
+        if self.channel.blocks() {
+            return Ok(work(&self.file.descriptor));
         }
-        outcome.map(|()| (own.positions.end - own.positions.start) as usize)
+        let descriptor = Arc::clone(&self.file.descriptor);
+        Ok(self.channel.mpi.offload(move || work(&descriptor))?.await)
+    }
+
+    /// Agrees on the chunks, unless the ranks' accesses lie apart. A read is cut at the end of the file.
+    async fn plan(&mut self, own: Buffering) -> Result<Option<Buffering>> {
+        let Range { start, end } = self.positions;
+        let (first, last) =
+            if start == end { (u64::MAX, 0) } else { (self.view.offset_of(start), self.view.offset_of(end - 1) + 1) };
+        let size = if self.direction == Direction::Read { self.file.size().unwrap_or(0) } else { u64::MAX };
+        let is_optional = own.wish(self.direction) != Wish::Always;
+        let mut least = [first, !last, size, own.chunk, own.aggregators, is_optional.into()];
+        self.channel.combine(&mut least, Op::Min).await?;
+        let (mut spans, [first_of_all, last_of_all, size, chunk, aggregators, is_optional]) =
+            ([last.saturating_sub(first)], least);
+        self.channel.combine(&mut spans, Op::Sum).await?;
+        self.positions.end = self.view.position_at(size, start..end);
+        // Spans that do not overlap add up to no more than the span of all.
+        let interleaves = spans[0] > (!last_of_all).saturating_sub(first_of_all);
+        Ok((interleaves || is_optional == 0).then_some(Buffering { chunk, aggregators, ..own }))
+    }
+
+    async fn run_rounds(&self, buffering: &Buffering) -> Result<usize> {
+        let (comm, chunk_len) = (&self.file.comm, buffering.chunk);
+        let aggregators = self.channel.placement().spread(buffering.aggregators as usize);
+        let (count, turn) = (aggregators.len() as u64, aggregators.iter().position(|&rank| rank == comm.rank()));
+        // Programs never see this communicator, and the data of a round follow its pieces under the same tag.
+        let (tag, mut next, mut chunk, mut outcome) = (self.channel.tag(), self.positions.start, Vec::new(), Ok(()));
+        loop {
+            let mut wanted = [if next < self.positions.end { self.view.offset_of(next) / chunk_len } else { u64::MAX }];
+            self.channel.combine(&mut wanted, Op::Min).await?;
+            if wanted == [u64::MAX] {
+                return outcome.map(|()| (self.positions.end - self.positions.start) as usize);
+            }
+            // An aggregator keeps to the same chunks, and so to the same stripes, whatever is accessed.
+            let (mut callers, mut transfers, mut headers) = (vec![0; aggregators.len()], Vec::new(), Vec::new());
+            while let Some(number) = (next < self.positions.end)
+                .then(|| self.view.offset_of(next) / chunk_len)
+                .filter(|&it| it < wanted[0] + count)
+            {
+                let end = self.view.position_at((number + 1) * chunk_len, next..self.positions.end);
+                let (place, len) = ((number % count) as usize, (end - next) as usize);
+                let (to, data) =
+                    (Rank(aggregators[place] as i32), self.memory.slice((next - self.positions.start) as usize, len));
+                headers.push(Owned::send(
+                    comm,
+                    Pieces::of(self.view, next, len, number * chunk_len).encode(),
+                    to,
+                    tag,
+                )?);
+                transfers.push(match self.direction {
+                    Direction::Write => comm.start_send(data, to, tag, SendMode::Standard)?,
+                    Direction::Read => comm.start_recv(data, to, reply_tag(tag))?,
+                });
+                (callers[place], next) = (1, end);
+            }
+            self.channel.combine(&mut callers, Op::Sum).await?;
+            // After a failure the rounds go on, since the other ranks are in them.
+            if let Some(turn) = turn.filter(|&turn| callers[turn] != 0) {
+                let number = wanted[0] + (turn as u64 + count - wanted[0] % count) % count;
+                outcome = outcome
+                    .and(self.aggregate(&mut chunk, number * chunk_len..(number + 1) * chunk_len, callers[turn]).await);
+            }
+            for transfer in transfers {
+                outcome = outcome.and(transfer.completion(comm.mpi()).await.checked().map(drop));
+            }
+        }
+    }
+
+    /// Serves the ranks that have pieces in one chunk. `chunk` is room, which grows as far as they reach.
+    async fn aggregate(&self, chunk: &mut Vec<u8>, offsets: Range<u64>, callers: u64) -> Result<()> {
+        let (comm, mpi, tag) = (&self.file.comm, self.file.comm.mpi(), self.channel.tag());
+        let (mut coverage, mut read, mut data, mut outcome) = (Coverage::default(), 0..0, Vec::new(), Ok(()));
+        for _ in 0..callers {
+            let message = comm.next_message(tag).await;
+            let (caller, room) = (message.status().source, vec![0; message.status().len]);
+            let (_, header) = Owned::start(mpi, room, |into| Ok(message.start_recv(mpi, into)))?.await;
+            let pieces = Pieces::decode(&header, (offsets.end - offsets.start) as usize)?;
+            chunk.resize(chunk.len().max(pieces.span().end), 0);
+            data.resize(pieces.len(), 0);
+            if self.direction == Direction::Write {
+                let status;
+                (status, data) = Owned::start(mpi, data, |into| comm.start_recv(into, caller, tag))?.await;
+                outcome = outcome.and(status.checked().map(drop));
+                pieces.scatter(&data, chunk, &mut coverage);
+            } else {
+                outcome = outcome.and(self.read_more(chunk, offsets.start, &mut read, pieces.span()).await);
+                pieces.gather(chunk, &mut data);
+                (_, data) = Owned::send(comm, data, caller, reply_tag(tag))?.await;
+            }
+        }
+        if self.direction == Direction::Read {
+            return outcome;
+        }
+        let bytes = std::mem::take(chunk);
+        let write = move |file: &Descriptor| {
+            let written = coverage
+                .runs()
+                .try_for_each(|run| file.file.write_all_at(&bytes[run.clone()], offsets.start + run.start as u64));
+            (written.map_err(file.failure("write")), bytes)
+        };
+        let written;
+        (written, *chunk) = self.on_file(write).await?;
+        outcome.and(written)
+    }
+
+    /// Widens the part of a chunk that has been read, so that it has these bytes.
+    async fn read_more(
+        &self,
+        chunk: &mut Vec<u8>,
+        offset: u64,
+        read: &mut Range<usize>,
+        wanted: Range<usize>,
+    ) -> Result<()> {
+        let had = if read.start == read.end { wanted.start..wanted.start } else { read.clone() };
+        *read = had.start.min(wanted.start)..had.end.max(wanted.end);
+        let (missing, mut bytes) = ([read.start..had.start, had.end..read.end], std::mem::take(chunk));
+        let fill = move |file: &Descriptor| {
+            let filled = missing
+                .into_iter()
+                .try_for_each(|part| file.read_at(offset + part.start as u64, &mut bytes[part]).map(drop));
+            (filled.map_err(file.failure("read")), bytes)
+        };
+        let filled;
+        (filled, *chunk) = self.on_file(fill).await?;
+        filled
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn coverage_joins_touching_runs_and_keeps_holes() {
-        let mut coverage = Coverage(vec![0; 4]);
-        [3..5, 60..64, 64..130, 100..120, 131..256].into_iter().for_each(|bytes| coverage.mark(bytes));
-        assert_eq!(coverage.runs().collect::<Vec<_>>(), [3..5, 60..130, 131..256]);
-    }
+/// The tags of collectives leave this bit clear.
+fn reply_tag(tag: Tag) -> Tag {
+    Tag(tag.0 | 1 << 30)
 }

@@ -4,6 +4,7 @@ mod hang;
 mod params;
 mod progress_thread;
 mod shutdown;
+#[allow(unsafe_code, reason = "it asks the kernel for the namespace of a socket")]
 mod transports;
 mod waiting;
 
@@ -26,7 +27,7 @@ pub use params::all_params;
 pub use transports::{Transport, survey};
 
 use crate::comm::Registry;
-use crate::driver::{Driver, EngineGuard, Rouser};
+use crate::driver::{Driver, EngineGuard, Rouser, Worker};
 use crate::dynamic::Ports;
 use crate::{Group, Result};
 
@@ -88,6 +89,7 @@ impl Directory for Modexes {
 /// One process's part in a job. All its methods may be called from any thread.
 pub struct Mpi {
     pub(crate) driver: Arc<Driver>,
+    worker: Worker,
     /// Whether all ranks of the host know, without asking each other, that they outnumber their cores.
     pub(crate) launched_oversubscribed: bool,
     /// Whether the progress thread may call the program.
@@ -127,6 +129,7 @@ impl Mpi {
             comms: Mutex::new(Registry::new(&mut engine)),
             driver: Arc::new(Driver::new(engine, Duration::from_micros(settings.number(&params::SLEEP_AFTER)))?),
             launched_oversubscribed: host::cores_at_launch().is_some_and(|cores| ranks_here > cores),
+            worker: Worker::default(),
             calls_back_anywhere: AtomicBool::new(false),
             hang_report_after: hang_report_after.map(Duration::from_secs),
             tuning: Tuning::new(&settings),

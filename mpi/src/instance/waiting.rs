@@ -5,7 +5,7 @@ use std::pin::pin;
 use railmpi_pml::{Effort, Engine, RequestId};
 
 use crate::driver::{Anywhere, Goal, InEngine, Messages, Persistence, Rouser, Task, Threads, Wait, output_now};
-use crate::{Mpi, Status};
+use crate::{Mpi, Result, Status};
 
 impl Mpi {
     #[inline(always)]
@@ -108,6 +108,11 @@ impl Mpi {
     /// Starts a task that any thread may run.
     pub(crate) fn spawn<T: Send + 'static>(&self, future: impl Future<Output = T> + Send + 'static) -> Task<T> {
         self.driver.spawn(Threads::Any, future)
+    }
+
+    /// Has work that blocks done beside the program.
+    pub(crate) fn offload<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<Task<T>> {
+        Ok(self.worker.run(&self.driver, work)?)
     }
 
     /// Sends what nonblocking sends have left waiting for company.

@@ -122,6 +122,15 @@ impl Comm {
         self.finish_send(self.begin_send(data, to, tag, mode, Caller::Waits)?, call)
     }
 
+    /// Starts sending a copy of some bytes, which needs no looking after.
+    pub(crate) fn send_copy(&self, bytes: &[u8], to: Rank, tag: Tag) -> Result<Option<Owned>> {
+        match self.start_send_run(bytes, to, tag) {
+            Some(None) => Ok(None),
+            Some(Some(id)) => Owned::start(self.mpi(), Vec::new(), |_| Ok(Request::Message(id))).map(Some),
+            None => Owned::send(self, bytes.into(), to, tag).map(Some),
+        }
+    }
+
     /// Starts a send.
     #[inline(always)]
     pub fn start_send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<Request> {

@@ -2,9 +2,10 @@
 
 use railmpi_datatype::{Basic, Buffer, Datatype, Op, kernel};
 
-use super::Window;
+use super::active_message::{Action, malformed};
 use super::memory::{Control, check_range, combine};
-use crate::{Flavor, Rank, Request, Result, bail, ensure};
+use super::{Ticket, Window};
+use crate::{Flavor, Rank, Result, bail, ensure};
 
 /// The elements of a target that an operation is on.
 #[derive(Clone, Copy)]
@@ -76,6 +77,32 @@ impl Operation {
         }
     }
 
+    /// Does what a message of this kind asks for, and returns the old bytes if they are wanted.
+    pub(super) fn serve(
+        action: Action,
+        data: &[u8],
+        target: &Buffer,
+        uniform: Option<Basic>,
+        control: &Control,
+    ) -> Result<Vec<u8>> {
+        let (mut before, half) = (vec![0; if action.is_answered() { target.len() } else { 0 }], data.len() / 2);
+        // SAFETY: the operation ends within this call, and only reads the data.
+        let (data, old) = unsafe {
+            (Buffer::bytes(data.as_ptr().cast_mut(), data.len()), Buffer::bytes(before.as_mut_ptr(), before.len()))
+        };
+        let operation = match action {
+            Action::Accumulate(op, fetches) => {
+                Self::Accumulate(*Op::ALL.get(usize::from(op)).ok_or_else(malformed)?, data, fetches.then_some(old))
+            }
+            Action::CompareSwap => {
+                Self::CompareSwap { new: data.slice(0, half), expected: data.slice(half, half), old }
+            }
+            Action::Put | Action::Get => Self::Put(data),
+        };
+        operation.apply(target, operation.check(target.len(), uniform)?, control);
+        Ok(before)
+    }
+
     /// Does it, after [`Operation::check`].
     #[inline(always)]
     pub(super) fn apply(&self, target: &Buffer, basic: Basic, control: &Control) {
@@ -110,7 +137,7 @@ impl Window {
         let target = self.core.targets.get(rank.0 as usize)?;
         let ((span, _), offset) = (target.mapped?, usize::try_from(displacement).ok()?.checked_mul(target.unit)?);
         let inside = len != 0 && offset.checked_add(len)? <= span.len();
-        (inside && self.epochs.check_access(Some(rank.0 as usize)).is_ok()).then(|| span.base().wrapping_add(offset))
+        (inside && self.epochs.allows(rank.0 as usize)).then(|| span.base().wrapping_add(offset))
     }
 
     /// Combines one word into a target that is mapped here, and fetches its old value.
@@ -143,14 +170,14 @@ impl Window {
         Some(())
     }
 
-    /// Starts an operation. The request says when it is complete at the origin, and may be released.
+    /// Starts an operation. Unless it is complete at the origin, it gives a ticket, which need not be used.
     #[inline(always)]
-    pub fn start(&self, operation: Operation, access: Access<'_>) -> Result<Request> {
+    pub fn start(&self, operation: Operation, access: Access<'_>) -> Result<Option<Ticket>> {
         let Access { count, ty, .. } = access;
         let rank = self.core.comm.checked(access.rank)?;
-        self.epochs.check_access(rank)?;
+        rank.filter(|&rank| !self.epochs.allows(rank)).map_or(Ok(()), |rank| self.open_to(rank))?;
         let len = count.saturating_mul(ty.size());
-        let Some(rank) = rank.filter(|_| len != 0) else { return Ok(Request::Done) };
+        let Some(rank) = rank.filter(|_| len != 0) else { return Ok(None) };
         let (target, basic) = (&self.core.targets[rank], operation.check(len, ty.uniform())?);
         let dynamic = self.flavor == Flavor::Dynamic;
         ensure!(access.displacement >= 0 || dynamic, Disp, "a displacement of {} is negative", access.displacement);
@@ -167,6 +194,6 @@ impl Window {
                 return self.core.start_remote(rank, operation, offset, count, ty);
             }
         }
-        Ok(Request::Done)
+        Ok(None)
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
+use railmpi_btl_api::host::SharedMemory;
 use railmpi_datatype::{Basic, Buffer, Datatype, Kernel};
 
 use super::LockKind;
@@ -26,6 +27,11 @@ impl Span {
 
     pub fn len(self) -> usize {
         self.1
+    }
+
+    pub fn all(self) -> Buffer {
+        // SAFETY: the memory is valid until the window is freed, and MPI leaves conflicts to the program.
+        unsafe { Buffer::bytes(self.base(), self.1) }
     }
 
     /// The elements at an offset, if all their bytes are inside.
@@ -89,13 +95,26 @@ impl Memory {
 pub(super) struct Control {
     /// Held for the length of one accumulate.
     guard: AtomicBool,
-    /// `MPI_Win_lock` serves tickets in order, and so is fair.
-    next_ticket: AtomicU32,
-    admitted: AtomicU32,
-    left: AtomicU32,
+    /// How many have asked for `MPI_Win_lock`, and how many have left it: writers in the low half, readers in the high.
+    asked: AtomicU64,
+    left: AtomicU64,
 }
 
 impl Control {
+    /// The words of the rank at this place of a mapping, which begins with those of all its ranks. The reference must not
+    /// outlive the window's storage.
+    pub fn within(mapping: &SharedMemory, place: usize) -> &'static Self {
+        assert!((place + 1) * size_of::<Self>() <= mapping.size());
+        // SAFETY: they lie in the mapping, which is aligned and began as zeros, and are only used atomically.
+        unsafe { &*mapping.base().cast::<Self>().add(place) }
+    }
+
+    /// The same for words that are kept in a box.
+    pub fn kept(&self) -> &'static Self {
+        // SAFETY: only the window's targets have the reference, and the box goes after them.
+        unsafe { &*std::ptr::from_ref(self) }
+    }
+
     #[inline(always)]
     pub fn atomically(&self, change: impl FnOnce()) {
         for attempt in 0u32.. {
@@ -109,24 +128,23 @@ impl Control {
         self.guard.store(false, Release);
     }
 
-    pub fn take_ticket(&self) -> u32 {
-        self.next_ticket.fetch_add(1, Relaxed)
+    fn weight(kind: LockKind) -> u64 {
+        if kind == LockKind::Shared { 1 << 32 } else { 1 }
     }
 
-    /// A reader enters once all before it have entered, and are readers or have left; a writer once all have left.
-    pub fn try_enter(&self, ticket: u32, kind: LockKind) -> bool {
-        let entered = if kind == LockKind::Shared { &self.admitted } else { &self.left }.load(Acquire) == ticket;
-        if entered && kind == LockKind::Shared {
-            self.admitted.fetch_add(1, Release);
-        }
-        entered
+    pub fn take_ticket(&self, kind: LockKind) -> u64 {
+        self.asked.fetch_add(Self::weight(kind), Relaxed)
+    }
+
+    /// A reader enters once all writers before it have left, and a writer once all before it have. So the lock is fair,
+    /// and no reader waits for another.
+    pub fn may_enter(&self, ticket: u64, kind: LockKind) -> bool {
+        let left = self.left.load(Acquire);
+        if kind == LockKind::Shared { left as u32 == ticket as u32 } else { left == ticket }
     }
 
     pub fn leave(&self, kind: LockKind) {
-        if kind == LockKind::Exclusive {
-            self.admitted.fetch_add(1, Release);
-        }
-        self.left.fetch_add(1, Release);
+        self.left.fetch_add(Self::weight(kind), Release);
     }
 }
 

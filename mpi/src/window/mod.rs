@@ -5,36 +5,43 @@
 //! a processor that holds the target's [guard](memory::Control), so all of them exclude each other whichever way
 //! they came.
 
+#[allow(unsafe_code, reason = "it changes the words of a target that it has checked")]
 mod access;
+mod active;
+mod active_message;
 mod epoch;
 #[cfg(fuzzing)]
 mod fuzzing;
+#[allow(unsafe_code, reason = "it checks each access against the memory that a window has")]
 mod memory;
-mod order;
+mod passive;
 mod remote;
 mod server;
+mod storage;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use railmpi_btl_api::host::{self, SharedMemory};
 use railmpi_datatype::Buffer;
 use railmpi_pml::Exposed;
-use serde::{Deserialize, Serialize};
 
 pub use access::{Access, Operation};
 pub use epoch::{Assertions, LockKind};
+pub use remote::Ticket;
 
 use self::epoch::Epochs;
 use self::memory::{Control, Memory, Span};
-use self::remote::Link;
+use self::remote::Origin;
+use self::server::Server;
+use self::storage::{Part, Storage};
 use crate::driver::Task;
-use crate::{Class, Comm, Error, Info, Rank, Result, bail, ensure};
+use crate::{Comm, Info, Rank, Result, bail, ensure};
 
-const HINTS: [(&str, &str); 7] = [
+const HINTS: [(&str, &str); 8] = [
     ("no_locks", "false"),
     ("accumulate_ordering", "rar,raw,war,waw"),
     ("accumulate_ops", "same_op_no_op"),
+    ("mpi_accumulate_granularity", "0"),
     ("same_size", "false"),
     ("same_disp_unit", "false"),
     ("alloc_shared_noncontig", "false"),
@@ -54,22 +61,13 @@ pub enum Flavor {
     Dynamic,
 }
 
-/// What each rank tells the others when a window is made.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable, Serialize, Deserialize)]
-#[repr(C)]
-struct Description {
-    host: u64,
-    size: u64,
-    unit: u64,
-    alignment: u64,
-}
-
 struct Target {
     /// Its memory and control words, if they can be reached from here.
     mapped: Option<(Span, &'static Control)>,
     size: usize,
     unit: usize,
-    link: Link,
+    /// Its address and key on each of its rails, if any has true RDMA.
+    keys: Vec<Option<(u64, u64)>>,
 }
 
 /// What the server and the unfinished operations need, and so keep alive.
@@ -78,10 +76,10 @@ struct Core {
     targets: Box<[Target]>,
     /// This rank's own.
     memory: Memory,
-    /// Keeps each order and its reply in step.
-    posting: Mutex<()>,
+    origin: Mutex<Origin>,
+    server: Mutex<Server>,
     /// What `Target::mapped` points into.
-    _storage: (Option<SharedMemory>, Box<Control>),
+    storage: Storage,
 }
 
 /// A window.
@@ -94,19 +92,6 @@ pub struct Window {
     all_mapped: bool,
     exposed: Mutex<Exposed>,
     hints: Mutex<Info>,
-}
-
-/// Where each rank of a host lies in its mapping, after the control words, and the size of it all.
-fn lay_out(parts: &[Description], host: u64, packed: bool) -> (Vec<Option<usize>>, usize) {
-    let mut end = (parts.len() * size_of::<Control>()).next_multiple_of(4096);
-    let place = |part: &Description| {
-        (part.host == host).then(|| {
-            let start = if packed { end } else { end.next_multiple_of(part.alignment as usize) };
-            end = start.saturating_add(part.size as usize).min(1 << 60);
-            start
-        })
-    };
-    (parts.iter().map(place).collect(), end)
 }
 
 impl Window {
@@ -128,41 +113,33 @@ impl Window {
     fn new(parent: &Comm, flavor: Flavor, given: Span, unit: usize, hints: &Info) -> Result<Self> {
         const CALL: &str = "MPI_Win_create";
         parent.require_intra()?;
-        let (comm, me) = (parent.duplicate()?, parent.rank());
+        let comm = parent.duplicate()?;
         comm.set_name("a window");
-        let asked = hints.get("mpi_minimum_memory_alignment").and_then(|bytes| bytes.parse().ok());
-        let alignment = asked.filter(|bytes: &u64| bytes.is_power_of_two()).unwrap_or(0).clamp(128, 4096);
-        let mine = Description { host: host::identity(), size: given.len() as u64, unit: unit as u64, alignment };
+        let mine = Part::new(given.len(), unit, hints);
         let parts = comm.collectively(CALL, async |channels| channels.local.gather_all(mine).await)?;
-        let (mut places, mut storage) = (vec![None; parts.len()], None);
-        if let Flavor::Allocate | Flavor::Shared = flavor {
-            (places, storage) =
-                Self::allocate_storage(&comm, flavor, &parts).map(|(places, storage)| (places, Some(storage)))?;
+        let storage = Storage::new(&comm, flavor, given, &parts)?;
+        let (own, all_mapped) = (storage.locate(comm.rank()).expect("a rank reaches itself").0, storage.maps_all());
+        let (mut exposed, mut keys) = (Exposed::default(), Vec::new());
+        if !all_mapped && flavor != Flavor::Dynamic {
+            exposed = comm.mpi().engine().expose(&own.all());
+            keys = comm.collectively(CALL, async |channels| channels.local.share(&exposed.keys()).await)?;
         }
-        let private = Box::<Control>::default();
-        // SAFETY: the core keeps the mapping and the private words as long as the targets, and zero is their start.
-        let locate = |rank: usize| unsafe {
-            match storage.as_ref().zip(places[rank]) {
-                Some((storage, place)) => Some((
-                    Span::new(storage.base().add(place), parts[rank].size as usize),
-                    &*storage.base().cast::<Control>().add(rank),
-                )),
-                None => (rank == me).then(|| (given, &*std::ptr::from_ref(&*private))),
-            }
-        };
-        let (own, all_mapped) = (locate(me).expect("a rank reaches itself").0, places.iter().all(Option::is_some));
-        let (exposed, links) = Link::establish(&comm, own, all_mapped || flavor == Flavor::Dynamic)?;
-        let target = |(rank, link)| Target {
-            mapped: locate(rank),
-            size: parts[rank].size as usize,
-            unit: parts[rank].unit as usize,
-            link,
+        let target = |(rank, part): (usize, &Part)| Target {
+            mapped: storage.locate(rank),
+            size: part.size as usize,
+            unit: part.unit as usize,
+            keys: keys
+                .get_mut(rank)
+                .map(std::mem::take)
+                .filter(|keys| keys.iter().any(Option::is_some))
+                .unwrap_or_default(),
         };
         let core = Arc::new(Core {
-            targets: links.into_iter().enumerate().map(target).collect(),
+            targets: parts.iter().enumerate().map(target).collect(),
             memory: if flavor == Flavor::Dynamic { Memory::Attached(Mutex::default()) } else { Memory::Fixed(own) },
-            posting: Mutex::new(()),
-            _storage: (storage, private),
+            origin: Mutex::default(),
+            server: Mutex::default(),
+            storage,
             comm,
         });
         Ok(Self {
@@ -173,39 +150,6 @@ impl Window {
             core,
             flavor,
             all_mapped,
-        })
-    }
-
-    /// One mapping for the ranks of each host, or else one for each rank.
-    fn allocate_storage(
-        comm: &Comm,
-        flavor: Flavor,
-        parts: &[Description],
-    ) -> Result<(Vec<Option<usize>>, SharedMemory)> {
-        let (me, shared) = (comm.rank(), flavor == Flavor::Shared);
-        let (mut places, len) = lay_out(parts, parts[me].host, shared);
-        let leader = places.iter().position(Option::is_some).expect("this rank is on its host");
-        ensure!(
-            !shared || places.iter().all(Option::is_some),
-            RmaShared,
-            "the ranks of a shared window are on different hosts"
-        );
-        comm.collectively("MPI_Win_allocate", async |channels| {
-            if let Some(storage) =
-                channels.local.share_memory(leader, len, shared || comm.mpi().shares_memory()).await?
-            {
-                return Ok((places, storage));
-            }
-            let mut alone = parts.to_vec();
-            alone[me].host = !alone[me].host;
-            let len;
-            (places, len) = lay_out(&alone, alone[me].host, false);
-            let storage = SharedMemory::create(len).map_err(|cause| Error::new(Class::NoMem, cause));
-            channels.local.agree(storage.as_ref().map(drop).map_err(Error::clone)).await?;
-            ensure!(!shared, RmaShared, "the ranks cannot map each other's memory; they may be in separate containers");
-            let mut storage = storage?;
-            storage.stop_sharing();
-            Ok((places, storage))
         })
     }
 
@@ -238,7 +182,7 @@ impl Window {
         let target = &targets[self.core.comm.checked(rank)?.unwrap_or_else(first)];
         // An empty part has an address only where programs may count on it: their own, or one among contiguous parts.
         let placed = match self.flavor {
-            Flavor::Shared => !self.hints.lock().is_true("alloc_shared_noncontig"),
+            Flavor::Shared => self.core.storage.is_contiguous,
             flavor => flavor != Flavor::Allocate,
         };
         let span = target.mapped.map(|(span, _)| span).filter(|span| span.len() != 0 || placed);
@@ -265,7 +209,15 @@ impl Window {
 
     /// The hints in effect.
     pub fn hints(&self) -> Info {
-        Info::overlay(&HINTS, &self.hints.lock())
+        let mut hints = Info::overlay(&HINTS, &self.hints.lock());
+        // These were settled when the memory was allocated.
+        hints.set("alloc_shared_noncontig", self.flavor == Flavor::Shared && !self.core.storage.is_contiguous);
+        self.core
+            .storage
+            .asked_alignment
+            .into_iter()
+            .for_each(|bytes| hints.set("mpi_minimum_memory_alignment", bytes));
+        hints
     }
 
     /// Changes the hints that `hints` has.

@@ -1,45 +1,66 @@
 //! The origin's side of operations on a target that is not mapped here.
+//!
+//! Only a target with something unfinished or unflushed has a *link*, so a flush costs what the epoch has done. An
+//! operation needs no task: its requests complete by themselves, and later calls reap them.
 
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::fence;
+use std::task::{Context, Poll, ready};
 
 use railmpi_btl_api::Remote;
 use railmpi_datatype::{Buffer, Datatype};
-use railmpi_pml::{Exposed, OneSided};
+use railmpi_pml::OneSided;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::memory::Span;
-use super::order::{Action, DATA, Elements, MOST_INLINE, ORDER, Order, REPLY};
-use super::{Core, Operation};
+use super::active_message::{Action, ActiveMessage, Claim, DATA, Elements, GRANT, HEADER, MOST_INLINE, REPLY};
+use super::{Core, Memory, Operation, Window};
 use crate::comm::Owner;
-use crate::driver::InFlight;
-use crate::{Comm, Rank, Request, Result, SendMode, Status, Tag, ensure};
+use crate::driver::{NO_WAKER, Rouser};
+use crate::owned::Owned;
+use crate::{Error, Rank, Request, Result, SendMode, Status, Tag, ensure};
 
-/// What is under way to one target.
-#[derive(Default)]
-pub(super) struct Link {
-    /// The target's address and key on each of its rails.
-    keys: Vec<Option<(u64, u64)>>,
-    operations: InFlight,
-    /// Whether an order or an RDMA write may not have taken effect there yet.
-    has_ordered: AtomicBool,
-    has_written: AtomicBool,
+/// With so many unfinished operations on one target, the next waits for the older half.
+const MOST_UNFINISHED: usize = 1024;
+
+/// An operation that was not complete at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    rank: usize,
+    serial: u64,
 }
 
-/// The requests of one order, and the bytes that they need.
-pub(super) struct Posted(Vec<Request>, #[expect(dead_code, reason = "a send is reading it")] Vec<u8>);
+/// What one operation waits for.
+#[derive(Default)]
+struct Unfinished {
+    header: Option<Owned>,
+    requests: SmallVec<[Request; 2]>,
+    /// For a transfer by the rail itself, what to send instead if that refuses it after all.
+    fallback: Option<Box<(Operation, Elements)>>,
+}
 
-impl Link {
-    /// Registers this rank's memory on the rails that have true RDMA, unless `needless`, and learns the others' keys.
-    pub fn establish(comm: &Comm, own: Span, needless: bool) -> Result<(Exposed, Vec<Self>)> {
-        if needless {
-            return Ok((Exposed::default(), (0..comm.size()).map(|_| Self::default()).collect()));
-        }
-        // SAFETY: the memory is valid until the window is freed, which conceals it.
-        let exposed = comm.mpi().engine().expose(&unsafe { Buffer::bytes(own.base(), own.len()) });
-        let keys = comm.collectively("MPI_Win_create", async |channels| channels.local.share(&exposed.keys()).await)?;
-        Ok((exposed, keys.into_iter().map(|keys| Self { keys, ..Self::default() }).collect()))
-    }
+#[derive(Default)]
+struct Link {
+    /// By their serial numbers.
+    unfinished: VecDeque<(u64, Unfinished)>,
+    /// The last active message and the last RDMA write that may not have taken effect yet.
+    unflushed_message: Option<u64>,
+    unflushed_write: Option<u64>,
+    /// The first failure that nobody has heard of.
+    error: Option<Error>,
+}
+
+/// Its lock also keeps each active message and the receive of its answer in step.
+#[derive(Default)]
+pub(super) struct Origin {
+    links: FxHashMap<usize, Link>,
+    serial: u64,
+    /// Where active messages are put together.
+    bytes: Vec<u8>,
 }
 
 impl Core {
@@ -51,74 +72,73 @@ impl Core {
         self.comm.start_recv(into, Rank(from as i32), tag)
     }
 
-    /// Sends an order with its data, and starts the receive of its answer.
-    pub fn post(&self, rank: usize, order: &Order, data: &[Buffer], answer: Option<(Buffer, Tag)>) -> Result<Posted> {
-        let mut bytes = postcard::to_allocvec(order).expect("a vector takes any length");
-        let inline = data.iter().map(Buffer::len).sum::<usize>() <= MOST_INLINE;
-        data.iter().filter(|_| inline).for_each(|part| bytes.extend(part.to_vec()));
-        let _in_step = self.posting.lock();
-        let mut requests = Vec::from_iter(answer.map(|(into, tag)| self.recv(into, rank, tag)).transpose()?);
-        // SAFETY: the bytes stay with the requests.
-        requests.push(self.send(unsafe { Buffer::bytes(bytes.as_mut_ptr(), bytes.len()) }, rank, ORDER)?);
-        requests.extend(data.first().filter(|_| !inline).map(|data| self.send(data.clone(), rank, DATA)).transpose()?);
-        Ok(Posted(requests, bytes))
-    }
-
-    pub async fn completion(&self, posted: Posted) -> Result<()> {
-        let mut outcome = Ok(());
-        for request in posted.0 {
-            outcome = outcome.and(request.completion(self.comm.mpi()).await.checked().map(drop));
+    /// Sends an active message, with data that rides behind it.
+    fn post(
+        &self,
+        bytes: &mut Vec<u8>,
+        rank: usize,
+        message: &ActiveMessage,
+        inline: &[&Buffer],
+    ) -> Result<Option<Owned>> {
+        bytes.clear();
+        *bytes = postcard::to_extend(message, std::mem::take(bytes)).expect("a vector takes any length");
+        for part in inline {
+            match part.as_bytes() {
+                Some(part) => bytes.extend_from_slice(part),
+                None => bytes.append(&mut part.to_vec()),
+            }
         }
-        outcome
+        self.comm.send_copy(bytes, Rank(rank as i32), HEADER)
     }
 
-    fn order_access(&self, rank: usize, operation: &Operation, elements: Elements) -> Result<Posted> {
-        let (action, data, answer) = match operation.clone() {
-            Operation::Put(data) => (Action::Put, vec![data], None),
-            Operation::Get(into) => (Action::Get, Vec::new(), Some(into)),
-            Operation::Accumulate(op, data, old) => (Action::accumulate(op, old.is_some()), vec![data], old),
-            Operation::CompareSwap { new, expected, old } => (Action::CompareSwap, vec![new, expected], Some(old)),
+    /// Starts an operation as an active message. Says too whether it takes a flush to know that it has taken effect.
+    fn post_access(
+        &self,
+        bytes: &mut Vec<u8>,
+        rank: usize,
+        operation: &Operation,
+        elements: Elements,
+    ) -> Result<(Unfinished, bool)> {
+        let (action, data, answer): (_, &[&Buffer], _) = match operation {
+            Operation::Put(data) => (Action::Put, &[data], None),
+            Operation::Get(into) => (Action::Get, &[], Some(into)),
+            Operation::Accumulate(op, data, old) => (Action::accumulate(*op, old.is_some()), &[data], old.as_ref()),
+            Operation::CompareSwap { new, expected, old } => (Action::CompareSwap, &[new, expected], Some(old)),
         };
-        let order = Order::Access { action, elements, len: data.iter().map(Buffer::len).sum() };
-        let posted = self.post(rank, &order, &data, answer.map(|into| (into, REPLY)));
-        // Only a dynamic window's target can refuse an order, so elsewhere an answer is as good as a flush.
-        if !action.is_answered() || matches!(self.memory, super::Memory::Attached(_)) {
-            self.targets[rank].link.has_ordered.store(true, Relaxed);
-        }
-        posted
+        let (len, mut unfinished) = (data.iter().map(|part| part.len()).sum(), Unfinished::default());
+        let (inline, following) = if len <= MOST_INLINE { (data, None) } else { (&[][..], data.first()) };
+        unfinished.header = self.post(bytes, rank, &ActiveMessage::Access { action, elements, len }, inline)?;
+        unfinished.requests.extend(answer.map(|into| self.recv(into.clone(), rank, REPLY)).transpose()?);
+        unfinished.requests.extend(following.map(|&data| self.send(data.clone(), rank, DATA)).transpose()?);
+        // Only a dynamic window's target can refuse an access, so elsewhere an answer is as good as a flush.
+        Ok((unfinished, !action.is_answered() || matches!(self.memory, Memory::Attached(_))))
     }
 
     /// Starts a transfer by the rail itself, if it can do that for this target.
     fn start_rdma(&self, rank: usize, kind: OneSided, local: &Buffer, offset: u64) -> Result<Option<Request>> {
-        let (keys, peer) = (&self.targets[rank].link.keys, self.comm.group().peer(rank));
-        if keys.iter().all(Option::is_none) || local.contiguous().is_none() || local.is_empty() {
+        let (keys, peer) = (&self.targets[rank].keys, self.comm.group().peer(rank));
+        if keys.is_empty() || local.contiguous().is_none() || local.is_empty() {
             return Ok(None);
         }
         let mut engine = self.comm.mpi().engine();
         let Some(&Some((address, key))) = engine.rdma_port(peer)?.and_then(|port| keys.get(port)) else {
             return Ok(None);
         };
-        let remote = Remote { address: address + offset, key };
-        Ok(Some(Request::Message(engine.one_sided(
-            self.comm.context(Owner::Library),
-            peer,
-            kind,
-            local.clone(),
-            remote,
-        )?)))
+        let (context, remote) = (self.comm.context(Owner::Library), Remote { address: address + offset, key });
+        Ok(Some(Request::Message(engine.one_sided(context, peer, kind, local.clone(), remote)?)))
     }
 
     #[inline(never)]
     pub fn start_remote(
-        self: &Arc<Self>,
+        &self,
         rank: usize,
         operation: Operation,
         offset: i64,
         count: usize,
         ty: &Datatype,
-    ) -> Result<Request> {
-        let (link, elements, start) =
-            (&self.targets[rank].link, Elements::new(offset, count, ty), (offset + ty.true_lb() as i64) as u64);
+    ) -> Result<Option<Ticket>> {
+        let (elements, start) = (Elements::new(offset, count, ty), (offset + ty.true_lb() as i64) as u64);
+        let mut origin = self.origin.lock();
         let direct = match &operation {
             Operation::Put(data) if ty.is_dense() => self.start_rdma(rank, OneSided::Put, data, start)?,
             Operation::Get(into) if ty.is_dense() => {
@@ -126,59 +146,186 @@ impl Core {
             }
             _ => None,
         };
-        let begun = match direct {
-            Some(request) => {
-                link.has_written.fetch_or(matches!(operation, Operation::Put(_)), Relaxed);
-                Err((request, elements))
+        origin.serial += 1;
+        let Origin { links, serial, bytes } = &mut *origin;
+        let (link, serial) = (links.entry(rank).or_default(), *serial);
+        let unfinished = if let Some(request) = direct {
+            link.unflushed_write = matches!(operation, Operation::Put(_)).then_some(serial).or(link.unflushed_write);
+            Unfinished {
+                header: None,
+                requests: [request].into_iter().collect(),
+                fallback: Some(Box::new((operation, elements))),
             }
-            None => Ok(self.order_access(rank, &operation, elements)?),
+        } else {
+            let (unfinished, needs_flush) = self.post_access(bytes, rank, &operation, elements)?;
+            link.unflushed_message = needs_flush.then_some(serial).or(link.unflushed_message);
+            unfinished
         };
-        if begun.as_ref().is_ok_and(|posted| posted.0.iter().all(|request| matches!(request, Request::Done))) {
-            return Ok(Request::Done);
+        if unfinished.header.is_none() && unfinished.requests.iter().all(|request| matches!(request, Request::Done)) {
+            return Ok(None);
         }
-        let (core, number) = (Arc::clone(self), link.operations.begin());
-        Ok(self.comm.mpi().request(async move {
-            let finish = async {
-                let posted = match begun {
-                    Ok(posted) => posted,
-                    Err((request, elements)) => match request.completion(core.comm.mpi()).await.checked()?.cancelled {
-                        // The rail has refused it after all.
-                        true => core.order_access(rank, &operation, elements)?,
-                        false => return Ok(()),
-                    },
-                };
-                core.completion(posted).await
-            };
-            let outcome = finish.await;
-            core.targets[rank].link.operations.end(number);
-            Status::of(outcome.map(|()| 0))
-        }))
+        link.unfinished.push_back((serial, unfinished));
+        let older_half = link.unfinished.get(MOST_UNFINISHED / 2).filter(|_| link.unfinished.len() >= MOST_UNFINISHED);
+        if let Some(&(last, _)) = older_half {
+            drop(origin);
+            self.run("an access to a window", poll_fn(|_| self.poll_up_to(rank, last)))?;
+        }
+        Ok(Some(Ticket { rank, serial }))
     }
 
-    /// Waits until the operations that have been started on a target are complete here.
-    pub async fn flush_locally(&self, rank: usize) {
-        let operations = &self.targets[rank].link.operations;
-        operations.ended_up_to(operations.last()).await;
+    fn run<F: Future>(&self, call: &'static str, future: F) -> F::Output {
+        self.comm.mpi().block_on(call, Rouser::Engine, future)
     }
 
-    /// Waits until they are complete there too. `closing` is sent in any case, and serves as the flush.
-    pub async fn flush(&self, rank: usize, closing: Option<Order>) -> Result<()> {
-        let (link, mut byte) = (&self.targets[rank].link, [0u8]);
-        // SAFETY: every request that uses the byte is awaited here.
-        let answer = unsafe { Buffer::bytes(byte.as_mut_ptr(), 1) };
-        self.flush_locally(rank).await;
-        // With threads, another flush that has taken the mark may not have finished yet.
-        let threaded = self.comm.mpi().driver.is_shared();
-        let take = |mark: &AtomicBool| if threaded { mark.load(Relaxed) } else { mark.swap(false, Relaxed) };
-        if take(&link.has_written)
-            && let Some(read) = self.start_rdma(rank, OneSided::Get, &answer, 0)?
+    /// Polls the operation at this place of a link. It stays there, with nothing left to wait for.
+    fn poll_one(
+        &self,
+        bytes: &mut Vec<u8>,
+        (rank, link): (usize, &mut Link),
+        place: usize,
+        task: &mut Context<'_>,
+    ) -> Poll<()> {
+        let (serial, unfinished) = &mut link.unfinished[place];
+        while let Some(request) = unfinished.requests.last_mut() {
+            let status = ready!(request.poll(self.comm.mpi(), task));
+            unfinished.requests.pop();
+            link.error = link.error.take().or(status.error);
+            if let Some((operation, elements)) = unfinished.fallback.take().filter(|_| status.cancelled).map(|it| *it) {
+                match self.post_access(bytes, rank, &operation, elements) {
+                    Ok((again, _)) => {
+                        (*unfinished, link.unflushed_message) = (again, link.unflushed_message.max(Some(*serial)))
+                    }
+                    Err(error) => _ = link.error.get_or_insert(error),
+                }
+            }
+        }
+        if let Some(header) = &mut unfinished.header {
+            ready!(Pin::new(header).poll(task));
+            unfinished.header = None;
+        }
+        Poll::Ready(())
+    }
+
+    /// Reaps a target's operations up to a serial number. It registers no waker, as a task may be waiting for one of them.
+    fn poll_up_to(&self, rank: usize, last: u64) -> Poll<Result<()>> {
+        let Origin { links, bytes, .. } = &mut *self.origin.lock();
+        let Some(link) = links.get_mut(&rank) else { return Poll::Ready(Ok(())) };
+        while link.unfinished.front().is_some_and(|(serial, _)| *serial <= last) {
+            ready!(self.poll_one(bytes, (rank, link), 0, &mut Context::from_waker(NO_WAKER)));
+            link.unfinished.pop_front();
+        }
+        Poll::Ready(link.error.take().map_or(Ok(()), Err))
+    }
+
+    fn poll_ticket(&self, Ticket { rank, serial }: Ticket, task: &mut Context<'_>) -> Poll<Result<()>> {
+        let Origin { links, bytes, .. } = &mut *self.origin.lock();
+        let Some(link) = links.get_mut(&rank) else { return Poll::Ready(Ok(())) };
+        if let Ok(place) = link.unfinished.binary_search_by_key(&serial, |(serial, _)| *serial) {
+            ready!(self.poll_one(bytes, (rank, link), place, task));
+            link.unfinished.remove(place);
+        }
+        Poll::Ready(link.error.take().map_or(Ok(()), Err))
+    }
+
+    /// The targets that have a link.
+    pub fn busy_targets(&self) -> Vec<usize> {
+        self.origin.lock().links.keys().copied().collect()
+    }
+
+    /// Waits until the operations that have been started on some targets are complete here.
+    pub fn flush_locally(&self, call: &'static str, ranks: &[usize]) -> Result<()> {
+        let last = self.origin.lock().serial;
+        self.reap(call, ranks, last)
+    }
+
+    fn reap(&self, call: &'static str, ranks: &[usize], last: u64) -> Result<()> {
+        ranks.iter().map(|&rank| self.run(call, poll_fn(|_| self.poll_up_to(rank, last)))).fold(Ok(()), Result::and)
+    }
+
+    /// Waits until they are complete there too, on all at the same time, and then gives up the lock of each that `unlocks`.
+    pub fn flush(&self, call: &'static str, ranks: &[usize], unlocks: impl Fn(usize) -> bool) -> Result<()> {
+        let (mpi, last) = (self.comm.mpi(), self.origin.lock().serial);
+        let mut outcome = self.reap(call, ranks, last);
+        let mut answers = SmallVec::<[(usize, Owned); 1]>::new();
+        for &rank in ranks
+            .iter()
+            .filter(|rank| self.origin.lock().links.get(rank).is_some_and(|link| link.unflushed_write.is_some()))
         {
-            read.completion(self.comm.mpi()).await.checked()?;
+            // A read cannot pass the writes before it.
+            let read = |byte| Ok(self.start_rdma(rank, OneSided::Get, &byte, 0)?.unwrap_or(Request::Done));
+            answers.push((rank, Owned::start(mpi, vec![0], read)?));
         }
-        if let Some(order) = closing.or(take(&link.has_ordered).then_some(Order::Flush)) {
-            self.completion(self.post(rank, &order, &[], Some((answer, REPLY)))?).await?;
-            ensure!(byte == [0], RmaRange, "rank {rank} has refused an access to memory that is not in its window");
+        for (_, read) in answers.drain(..) {
+            outcome = outcome.and(self.run(call, read).0.checked().map(drop));
         }
-        Ok(())
+        for &rank in ranks {
+            let Origin { links, bytes, .. } = &mut *self.origin.lock();
+            let answered = links.get(&rank).is_some_and(|link| link.unflushed_message.is_some());
+            let message = if unlocks(rank) { ActiveMessage::Unlock { answered } } else { ActiveMessage::Flush };
+            if answered || unlocks(rank) {
+                self.post(bytes, rank, &message, &[])?;
+            }
+            if answered {
+                answers.push((rank, Owned::start(mpi, vec![0], |byte| self.recv(byte, rank, REPLY))?));
+            }
+        }
+        for (rank, answer) in answers {
+            outcome = outcome.and(check_flushed(rank, self.run(call, answer)));
+        }
+        self.forget_flushed(ranks, last);
+        outcome
+    }
+
+    fn forget_flushed(&self, ranks: &[usize], last: u64) {
+        let links = &mut self.origin.lock().links;
+        for rank in ranks {
+            let Some(link) = links.get_mut(rank) else { continue };
+            link.unflushed_message.take_if(|serial| *serial <= last);
+            link.unflushed_write.take_if(|serial| *serial <= last);
+            if link.unfinished.is_empty()
+                && link.unflushed_message.or(link.unflushed_write).is_none()
+                && link.error.is_none()
+            {
+                links.remove(rank);
+            }
+        }
+    }
+
+    /// The same for all targets.
+    pub fn flush_all(&self, call: &'static str) -> Result<()> {
+        fence(SeqCst);
+        self.flush(call, &self.busy_targets(), |_| false)
+    }
+
+    /// Asks a target's server for its lock, and waits for it if that is to be `answered`.
+    pub fn lock(&self, call: &'static str, rank: usize, kind: Claim, answered: bool) -> Result<()> {
+        self.post(&mut self.origin.lock().bytes, rank, &ActiveMessage::Lock { kind, answered }, &[])?;
+        if answered {
+            self.recv(Buffer::EMPTY, rank, GRANT)?.wait(self.comm.mpi(), call).checked().map(drop)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn check_flushed(rank: usize, (status, refused): (Status, Vec<u8>)) -> Result<()> {
+    status.checked()?;
+    ensure!(refused == [0], RmaRange, "rank {rank} has refused an access to memory that is not in its window");
+    Ok(())
+}
+
+impl Window {
+    /// A request that completes once an operation is complete at the origin.
+    pub fn request(&self, ticket: Ticket) -> Request {
+        let core = Arc::clone(&self.core);
+        self.core
+            .comm
+            .mpi()
+            .request(poll_fn(move |task| core.poll_ticket(ticket, task).map(|outcome| Status::of(outcome.map(|()| 0)))))
+    }
+
+    /// Waits for that.
+    pub fn finish(&self, ticket: Ticket) -> Result<()> {
+        self.core.run("an access to a window", poll_fn(|task| self.core.poll_ticket(ticket, task)))
     }
 }

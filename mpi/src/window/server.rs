@@ -1,17 +1,23 @@
-//! The target's side: a task that obeys orders one after another, whenever this rank makes progress.
+//! The target's side: a task that handles active messages, whenever this rank makes progress.
 //!
-//! An order is checked like any bytes from a peer. One that is refused touches no memory; its data is dropped, its
+//! Those of one origin take effect in order. Most are handled at once. One that must wait, for its payload or for the
+//! lock, gets a task of its own, and its origin a queue, so that no other origin waits with it.
+//!
+//! A message is checked like any bytes from a peer. One that is refused touches no memory; its data is dropped, its
 //! answer is empty, and its origin hears of it at the next flush.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
-use railmpi_datatype::{Buffer, Op};
-use rustc_hash::FxHashSet;
+use railmpi_datatype::{Basic, Buffer};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::order::{Action, DATA, Elements, GRANT, MOST_INLINE, ORDER, Order, REPLY, malformed};
+use super::active_message::{Action, ActiveMessage, Claim, DATA, Elements, GRANT, HEADER, MOST_INLINE, REPLY};
 use super::{Core, LockKind, Operation};
-use crate::{Result, Tag, ensure};
+use crate::owned::Owned;
+use crate::{Message, Rank, Result, Tag, ensure};
 
 /// The room for operands stays for the next accumulate, unless it has grown beyond this.
 const MOST_KEPT: usize = 32 << 20;
@@ -21,143 +27,227 @@ const MOST_KEPT: usize = 32 << 20;
 struct Locks {
     holders: usize,
     exclusive: bool,
-    waiting: VecDeque<(usize, LockKind)>,
+    waiting: VecDeque<(usize, Claim)>,
+    /// Those who have waited: the task of each, until it has heard that it has the lock.
+    wakers: FxHashMap<usize, Option<Waker>>,
 }
 
 impl Locks {
-    fn next_grant(&mut self) -> Option<usize> {
-        let fits =
-            |(_, kind): &mut (usize, LockKind)| self.holders == 0 || (!self.exclusive && *kind == LockKind::Shared);
-        let (origin, kind) = self.waiting.pop_front_if(fits)?;
-        (self.holders, self.exclusive) = (self.holders + 1, kind == LockKind::Exclusive);
-        Some(origin)
+    fn try_enter(&mut self, claim: Claim) -> bool {
+        let exclusive = claim == Claim::Alone(LockKind::Exclusive);
+        let fits = self.holders == 0 || !(self.exclusive || exclusive);
+        if fits {
+            (self.holders, self.exclusive) = (self.holders + 1, exclusive);
+        }
+        fits
+    }
+
+    /// Says whether it is granted at once. `MPI_Win_lock_all` takes its locks in any order, so it must not queue behind a
+    /// writer, who may be waiting for another such caller.
+    fn ask(&mut self, origin: usize, claim: Claim) -> bool {
+        let granted = (self.waiting.is_empty() || claim == Claim::AmongAll) && self.try_enter(claim);
+        if !granted {
+            self.waiting.push_back((origin, claim));
+            self.wakers.insert(origin, None);
+        }
+        granted
+    }
+
+    fn leave(&mut self) {
+        self.holders = self.holders.saturating_sub(1);
+        if self.holders == 0 {
+            let mut is_first = true;
+            for (origin, claim) in std::mem::take(&mut self.waiting) {
+                if (is_first || claim == Claim::AmongAll) && self.try_enter(claim) {
+                    self.wakers.remove(&origin).flatten().into_iter().for_each(Waker::wake);
+                } else {
+                    is_first = false;
+                    self.waiting.push_back((origin, claim));
+                }
+            }
+        }
+    }
+
+    fn poll_granted(&mut self, origin: usize, waker: &Waker) -> Poll<()> {
+        self.wakers.get_mut(&origin).map_or(Poll::Ready(()), |known| {
+            *known = Some(waker.clone());
+            Poll::Pending
+        })
     }
 }
 
-/// The bytes of a vector.
-///
-/// # Safety
-/// The vector must be neither dropped nor resized while the buffer is in use.
-unsafe fn view(bytes: &mut [u8]) -> Buffer {
-    // SAFETY: the caller vouches for it.
-    unsafe { Buffer::bytes(bytes.as_mut_ptr(), bytes.len()) }
+#[derive(Default)]
+pub(super) struct Server {
+    locks: Locks,
+    /// The origins that have had an access refused since their last flush.
+    refused: FxHashSet<usize>,
+    /// For each origin that is held up, its later messages.
+    queues: FxHashMap<usize, VecDeque<Message>>,
+    spare_operands: Vec<u8>,
+}
+
+/// What a message still waits for.
+enum Delay {
+    Header(Owned),
+    /// Its target, unless it is refused.
+    Data(Action, usize, Option<(Buffer, Option<Basic>)>),
+    Lock {
+        answered: bool,
+    },
 }
 
 impl Core {
     pub async fn serve(self: Arc<Self>) {
-        let (mut locks, mut refused) = (Locks::default(), FxHashSet::default());
-        let (mut bytes, mut operands) = (Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
         loop {
-            let message = self.comm.next_message(ORDER).await;
+            let message = self.comm.next_message(HEADER).await;
             let origin = message.status().source.0 as usize;
-            bytes.resize(message.status().len, 0);
-            // SAFETY: the receive is awaited at once.
-            message.start_recv(self.comm.mpi(), unsafe { view(&mut bytes) }).completion(self.comm.mpi()).await;
-            match postcard::take_from_bytes(&bytes) {
-                Ok((Order::Access { action, elements, len }, inline)) => {
-                    if self.obey(origin, action, &elements, len, inline, &mut operands).await.is_err() {
-                        refused.insert(origin);
-                    }
-                    if operands.len() > MOST_KEPT {
-                        operands = Vec::new();
-                    }
-                }
-                Ok((Order::Lock(kind), _)) => locks.waiting.push_back((origin, kind)),
-                Ok((order @ (Order::Flush | Order::Unlock(_)), _)) => {
-                    locks.holders = locks.holders.saturating_sub(matches!(order, Order::Unlock(_)).into());
-                    self.answer(origin, REPLY, vec![refused.remove(&origin).into()]);
-                }
-                Err(_) => _ = refused.insert(origin),
+            if let Some(queue) = self.server.lock().queues.get_mut(&origin) {
+                queue.push_back(message);
+                continue;
             }
-            while let Some(origin) = locks.next_grant() {
-                self.answer(origin, GRANT, Vec::new());
+            if let Some(delay) = self.receive(origin, message, &mut bytes) {
+                self.server.lock().queues.insert(origin, VecDeque::new());
+                self.comm.mpi().spawn(Arc::clone(&self).serve_origin(origin, delay)).detach();
             }
         }
     }
 
-    /// Sends bytes without waiting for their receiver.
-    fn answer(&self, origin: usize, tag: Tag, mut bytes: Vec<u8>) {
-        // SAFETY: the task keeps the bytes until the send is complete.
-        let Ok(sending) = self.send(unsafe { view(&mut bytes) }, origin, tag) else { return };
-        let mpi = Arc::clone(self.comm.mpi());
-        let finish = async move {
-            sending.completion(&mpi).await;
-            drop(bytes);
-        };
-        self.comm.mpi().spawn(finish).detach();
-    }
-
-    /// Receives the data that follows an order. Into an empty buffer, that drops it.
-    async fn take_data(&self, origin: usize, into: Buffer) -> Result<()> {
-        self.recv(into, origin, DATA)?.completion(self.comm.mpi()).await.checked().map(drop)
-    }
-
-    async fn obey(
-        &self,
-        origin: usize,
-        action: Action,
-        elements: &Elements,
-        len: usize,
-        inline: &[u8],
-        operands: &mut Vec<u8>,
-    ) -> Result<()> {
-        let follows = len > MOST_INLINE;
-        let located = elements.datatype().and_then(|ty| {
-            let target = self.memory.view(elements.offset, elements.count, &ty)?;
-            ensure!(
-                len <= 2 * target.len() && (follows || inline.len() == len),
-                Intern,
-                "the order's data has the wrong length"
-            );
-            Ok((target, ty.uniform()))
-        });
-        let outcome = match (located, action) {
-            (Ok((target, _)), Action::Put) if follows => return self.take_data(origin, target).await,
-            (Ok((target, _)), Action::Get) => {
-                return self.send(target, origin, REPLY).map(|sending| sending.release(self.comm.mpi()));
+    /// Serves an origin that is held up, until its queue is empty.
+    async fn serve_origin(self: Arc<Self>, origin: usize, first: Delay) {
+        let (mut next, mut bytes) = (Some(first), Vec::new());
+        loop {
+            while let Some(delay) = next.take() {
+                next = self.overcome(origin, delay).await;
             }
-            (Ok((target, uniform)), _) => {
-                operands.resize(operands.len().max(len), 0);
-                // SAFETY: the vector is left alone until the order has been obeyed.
-                let data = unsafe { view(&mut operands[..len]) };
-                data.unpack(0, if follows { &[] } else { inline });
-                let arrived = if follows { self.take_data(origin, data.clone()).await } else { Ok(()) };
-                arrived.and_then(|()| self.change(&target, uniform, action, data))
-            }
-            (Err(cause), _) if follows => self.take_data(origin, Buffer::EMPTY).await.and(Err(cause)),
-            (Err(cause), _) => Err(cause),
-        };
-        let verdict = outcome.as_ref().map(drop).map_err(Clone::clone);
-        if action.is_answered() {
-            self.answer(origin, REPLY, outcome.unwrap_or_default());
+            let mut server = self.server.lock();
+            let Some(message) = server.queues.get_mut(&origin).and_then(VecDeque::pop_front) else {
+                server.queues.remove(&origin);
+                return;
+            };
+            drop(server);
+            next = self.receive(origin, message, &mut bytes);
         }
-        verdict
     }
 
-    /// Changes the target, and returns its old bytes if they are wanted.
-    fn change(
-        &self,
-        target: &Buffer,
-        uniform: Option<railmpi_datatype::Basic>,
-        action: Action,
-        data: Buffer,
-    ) -> Result<Vec<u8>> {
-        let mut before = vec![0; if action.is_answered() { target.len() } else { 0 }];
-        // SAFETY: the operation is over before `before` moves.
-        let (old, half) = (unsafe { view(&mut before) }, data.len() / 2);
-        let operation = match action {
-            Action::Accumulate(op, fetches) => Operation::Accumulate(
-                *Op::ALL.get(usize::from(op)).ok_or_else(malformed)?,
-                data,
-                fetches.then_some(old),
-            ),
-            Action::CompareSwap => {
-                Operation::CompareSwap { new: data.slice(0, half), expected: data.slice(half, half), old }
+    fn receive(&self, origin: usize, message: Message, room: &mut Vec<u8>) -> Option<Delay> {
+        let mpi = self.comm.mpi();
+        room.resize(message.status().len, 0);
+        let mut header = Owned::start(mpi, std::mem::take(room), |into| Ok(message.start_recv(mpi, into))).ok()?;
+        let Some((_, bytes)) = header.try_finish() else { return Some(Delay::Header(header)) };
+        *room = bytes;
+        self.handle(origin, room)
+    }
+
+    fn handle(&self, origin: usize, bytes: &[u8]) -> Option<Delay> {
+        match postcard::take_from_bytes(bytes) {
+            Ok((ActiveMessage::Access { action, elements, len }, inline)) => {
+                let target = self.locate(&elements, len, inline).ok();
+                if len > MOST_INLINE {
+                    return Some(Delay::Data(action, len, target));
+                }
+                self.access(origin, action, target, inline);
             }
-            Action::Put | Action::Get => Operation::Put(data),
-        };
+            Ok((ActiveMessage::Lock { kind, answered }, _)) => {
+                if !self.server.lock().locks.ask(origin, kind) {
+                    return Some(Delay::Lock { answered });
+                }
+                self.grant(origin, answered);
+            }
+            Ok((ActiveMessage::Flush, _)) => self.confirm(origin),
+            Ok((ActiveMessage::Unlock { answered }, _)) => {
+                self.server.lock().locks.leave();
+                if answered {
+                    self.confirm(origin);
+                }
+            }
+            Err(_) => self.refuse(origin),
+        }
+        None
+    }
+
+    async fn overcome(&self, origin: usize, delay: Delay) -> Option<Delay> {
+        match delay {
+            Delay::Header(header) => return self.handle(origin, &header.await.1),
+            Delay::Lock { answered } => {
+                poll_fn(|task| self.server.lock().locks.poll_granted(origin, task.waker())).await;
+                self.grant(origin, answered);
+            }
+            Delay::Data(Action::Put, _, Some((target, _))) => {
+                let status = self.recv(target, origin, DATA).ok()?.completion(self.comm.mpi()).await;
+                status.error.into_iter().for_each(|_| self.refuse(origin));
+            }
+            Delay::Data(action, len, target) => {
+                // Into no room at all, the data of a refused access is dropped.
+                let (len, mut room) =
+                    (if target.is_some() { len } else { 0 }, std::mem::take(&mut self.server.lock().spare_operands));
+                room.resize(room.len().max(len), 0);
+                let operands = Owned::start(self.comm.mpi(), room, |room| self.recv(room.slice(0, len), origin, DATA));
+                let (status, room) = operands.ok()?.await;
+                self.access(
+                    origin,
+                    action,
+                    target.filter(|_| status.error.is_none() && status.len == len),
+                    &room[..len],
+                );
+                if room.len() <= MOST_KEPT {
+                    self.server.lock().spare_operands = room;
+                }
+            }
+        }
+        None
+    }
+
+    fn locate(&self, elements: &Elements, len: usize, inline: &[u8]) -> Result<(Buffer, Option<Basic>)> {
+        let ty = elements.datatype()?;
+        let target = self.memory.view(elements.offset, elements.count, &ty)?;
+        ensure!(
+            len <= 2 * target.len() && (len > MOST_INLINE || inline.len() == len),
+            Intern,
+            "the data has the wrong length"
+        );
+        Ok((target, ty.uniform()))
+    }
+
+    /// Makes an access whose data is here, and answers it.
+    fn access(&self, origin: usize, action: Action, target: Option<(Buffer, Option<Basic>)>, data: &[u8]) {
         let (_, control) = self.targets[self.comm.rank()].mapped.expect("a rank reaches itself");
-        operation.apply(target, operation.check(target.len(), uniform)?, control);
-        Ok(before)
+        let old = match (target, action) {
+            (Some((target, _)), Action::Get) => {
+                return self
+                    .send(target, origin, REPLY)
+                    .into_iter()
+                    .for_each(|sending| sending.release(self.comm.mpi()));
+            }
+            (target, _) => {
+                target.and_then(|(target, uniform)| Operation::serve(action, data, &target, uniform, control).ok())
+            }
+        };
+        if old.is_none() {
+            self.refuse(origin);
+        }
+        if action.is_answered() {
+            self.answer(origin, REPLY, &old.unwrap_or_default());
+        }
+    }
+
+    fn refuse(&self, origin: usize) {
+        self.server.lock().refused.insert(origin);
+    }
+
+    fn confirm(&self, origin: usize) {
+        let refused = self.server.lock().refused.remove(&origin);
+        self.answer(origin, REPLY, &[refused.into()]);
+    }
+
+    fn grant(&self, origin: usize, answered: bool) {
+        if answered {
+            self.answer(origin, GRANT, &[]);
+        }
+    }
+
+    /// Sends bytes without waiting for their receiver. One that cannot be reached needs none.
+    fn answer(&self, origin: usize, tag: Tag, bytes: &[u8]) {
+        _ = self.comm.send_copy(bytes, Rank(origin as i32), tag);
     }
 }

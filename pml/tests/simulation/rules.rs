@@ -140,8 +140,9 @@ fn a_flood_stays_within_the_budget() {
 #[test]
 fn a_receive_finishes_while_the_nonblocking_sender_is_away() {
     let features = Features::PUT | Features::GET | Features::CPU_COPY;
-    let (mut cluster, mut clock) =
-        (Cluster::new(1, 2, 1, Config { features, ..Config::default() }, &[]), Instant::now());
+    // What a rail holds back is for the progress thread of its sender.
+    let config = Config { features, full_chance: 0.0, held_chance: 0.0, ..Config::default() };
+    let (mut cluster, mut clock) = (Cluster::new(1, 2, 1, config, &[]), Instant::now());
     // So many that the contest tries every protocol.
     for serial in 0..2000 {
         let (mut data, mut into) = (Memory::holding(&payload(serial, 900), 1), Memory::blank(900, 1));

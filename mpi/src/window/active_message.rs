@@ -1,4 +1,4 @@
-//! The active messages of a window. They travel on its own communicator, and a target obeys them in order.
+//! The active messages of a window. They travel on its own communicator, and a target handles those of each origin in order.
 
 use railmpi_datatype::{Basic, Datatype, Op};
 use serde::{Deserialize, Serialize};
@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use super::LockKind;
 use crate::{Class, Error, Result, Tag};
 
-/// An [`Order`], and any data that is short enough to ride behind it.
-pub(super) const ORDER: Tag = Tag(0);
-/// Longer data, which follows its order.
+/// An [`ActiveMessage`], and any data that is short enough to ride behind it.
+pub(super) const HEADER: Tag = Tag(0);
+/// Longer data, which follows its active message.
 pub(super) const DATA: Tag = Tag(1);
-/// What was read, or for a flush one byte that says whether any order since the last was refused.
+/// What was read, or for a flush one byte that says whether any access since the last was refused.
 pub(super) const REPLY: Tag = Tag(2);
 pub(super) const GRANT: Tag = Tag(3);
 pub(super) const POSTED: Tag = Tag(4);
@@ -78,8 +78,16 @@ impl Elements {
     }
 }
 
+/// How a lock is asked for.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Claim {
+    Alone(LockKind),
+    /// As one of the shared locks of `MPI_Win_lock_all`.
+    AmongAll,
+}
+
 #[derive(Serialize, Deserialize)]
-pub(super) enum Order {
+pub(super) enum ActiveMessage {
     /// `len` is that of the data.
     Access {
         action: Action,
@@ -87,11 +95,17 @@ pub(super) enum Order {
         len: usize,
     },
     Flush,
-    Lock(LockKind),
-    /// It is a flush too.
-    Unlock(LockKind),
+    /// Later messages of its origin wait until it is granted.
+    Lock {
+        kind: Claim,
+        answered: bool,
+    },
+    /// If it is answered, it is a flush too.
+    Unlock {
+        answered: bool,
+    },
 }
 
 pub(super) fn malformed() -> Error {
-    Error::new(Class::Intern, "a window has received a malformed order")
+    Error::new(Class::Intern, "a window has received a malformed active message")
 }

@@ -134,7 +134,9 @@ impl Engine {
             Some(Protocol::Put) if put => Protocol::Put,
             None if get && put && by_processor && !self.chooser.oversubscribed => {
                 let unattended = rts.has(Rts::UNATTENDED);
-                if unattended && !self.state.takeover.trusts() {
+                // Taking over is one get.
+                let too_long = rts.len > self.rails[self.state.lanes[lane].rail].btl.caps().max_transfer as u64;
+                if unattended && (too_long || !self.state.takeover.trusts()) {
                     return Protocol::Get;
                 }
                 match self.chooser.race(rts.len as usize) {

@@ -141,11 +141,12 @@ fn a_flood_stays_within_the_budget() {
 fn a_receive_finishes_while_the_nonblocking_sender_is_away() {
     let features = Features::PUT | Features::GET | Features::CPU_COPY;
     // What a rail holds back is for the progress thread of its sender.
-    let config = Config { features, full_chance: 0.0, held_chance: 0.0, ..Config::default() };
+    let config = Config { features, max_transfer: 1000, full_chance: 0.0, held_chance: 0.0, ..Config::default() };
     let (mut cluster, mut clock) = (Cluster::new(1, 2, 1, config, &[]), Instant::now());
     // So many that the contest tries every protocol.
     for serial in 0..2000 {
-        let (mut data, mut into) = (Memory::holding(&payload(serial, 900), 1), Memory::blank(900, 1));
+        let len = if serial % 5 == 0 { 1010 } else { 900 };
+        let (mut data, mut into) = (Memory::holding(&payload(serial, len), 1), Memory::blank(len, 1));
         let (send, receive) = (cluster.send(0, &mut data, Mode::NONBLOCKING), cluster.recv(0, &mut into));
         // The first message makes the connection, and later senders leave at any point.
         (0..if serial == 0 { 1000 } else { serial % 7 }).for_each(|_| cluster.step());
@@ -155,7 +156,7 @@ fn a_receive_finishes_while_the_nonblocking_sender_is_away() {
             _ = receiver.step() || receiver.take_over(|| clock);
             receiver.collect(receive).is_some()
         });
-        assert!(finishes && into.holds(&payload(serial, 900)), "message {serial}");
+        assert!(finishes && into.holds(&payload(serial, len)), "message {serial}");
         cluster.wait(0, send.unwrap());
         cluster.until(|cluster| cluster.is_quiet());
     }

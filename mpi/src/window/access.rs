@@ -155,7 +155,9 @@ impl Window {
         old: *mut u8,
     ) -> Option<()> {
         let (kernel, size) = (kernel(op, ty.uniform()?)?, ty.size());
-        let word = self.mapped_run(rank, displacement, size).filter(|_| ty.is_dense() && operand != old)?;
+        let word = self
+            .mapped_run(rank, displacement, size)
+            .filter(|_| ty.is_dense() && operand != old && !self.has_adapter_atomics)?;
         // SAFETY: all three are one element.
         self.core.targets[rank.0 as usize].mapped?.1.atomically(|| unsafe {
             if size == 8 {
@@ -182,6 +184,9 @@ impl Window {
         let dynamic = self.flavor == Flavor::Dynamic;
         ensure!(access.displacement >= 0 || dynamic, Disp, "a displacement of {} is negative", access.displacement);
         let offset = access.displacement.saturating_mul(target.unit as i64);
+        if self.has_adapter_atomics && self.core.accumulates_by_adapter(rank, &operation, (offset, count, ty), basic)? {
+            return Ok(None);
+        }
         match target.mapped {
             Some((_, control)) if dynamic => {
                 operation.apply(&self.core.memory.view(offset, count, ty)?, basic, control)

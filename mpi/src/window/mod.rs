@@ -3,12 +3,13 @@
 //! Each target is reached in one of three ways: its memory is mapped here; the rail has true RDMA, which serves
 //! contiguous puts and gets; or its [server](server) does the work on active messages. Every accumulate is applied by
 //! a processor that holds the target's [guard](memory::Control), so all of them exclude each other whichever way
-//! they came.
+//! they came, unless a hint allows the [adapter's atomics](atomics).
 
 #[allow(unsafe_code, reason = "it changes the words of a target that it has checked")]
 mod access;
 mod active;
 mod active_message;
+mod atomics;
 mod epoch;
 #[cfg(fuzzing)]
 mod fuzzing;
@@ -68,6 +69,8 @@ struct Target {
     unit: usize,
     /// Its address and key on each of its rails, if any has true RDMA.
     keys: Vec<Option<(u64, u64)>>,
+    /// Which of those rails takes atomics, if its hint allows them.
+    atomics_port: Option<usize>,
 }
 
 /// What the server and the unfinished operations need, and so keep alive.
@@ -90,6 +93,7 @@ pub struct Window {
     /// Where there is none, all ranks map each other and lock in shared memory.
     server: Mutex<Option<Task<()>>>,
     all_mapped: bool,
+    has_adapter_atomics: bool,
     exposed: Mutex<Exposed>,
     hints: Mutex<Info>,
 }
@@ -122,15 +126,17 @@ impl Window {
         let (mut exposed, mut keys) = (Exposed::default(), Vec::new());
         if !all_mapped && flavor != Flavor::Dynamic {
             exposed = comm.mpi().engine().expose(&own.all());
-            keys = comm.collectively(CALL, async |channels| channels.local.share(&exposed.keys()).await)?;
+            let port = comm.mpi().engine().atomics_port(&exposed).filter(|_| hints.is_true(atomics::HINT));
+            keys = comm.collectively(CALL, async |channels| channels.local.share(&(exposed.keys(), port)).await)?;
         }
         let target = |(rank, part): (usize, &Part)| Target {
             mapped: storage.locate(rank),
             size: part.size as usize,
             unit: part.unit as usize,
+            atomics_port: keys.get(rank).and_then(|(_, port)| *port),
             keys: keys
                 .get_mut(rank)
-                .map(std::mem::take)
+                .map(|(keys, _)| std::mem::take(keys))
                 .filter(|keys| keys.iter().any(Option::is_some))
                 .unwrap_or_default(),
         };
@@ -143,6 +149,7 @@ impl Window {
             comm,
         });
         Ok(Self {
+            has_adapter_atomics: core.agree_on_adapters(CALL)?,
             server: Mutex::new((!all_mapped).then(|| core.comm.mpi().spawn(Arc::clone(&core).serve()))),
             epochs: Epochs::new(parts.len()),
             exposed: exposed.into(),
@@ -210,6 +217,9 @@ impl Window {
     /// The hints in effect.
     pub fn hints(&self) -> Info {
         let mut hints = Info::overlay(&HINTS, &self.hints.lock());
+        if self.has_adapter_atomics {
+            hints.set(atomics::HINT, true);
+        }
         // These were settled when the memory was allocated.
         hints.set("alloc_shared_noncontig", self.flavor == Flavor::Shared && !self.core.storage.is_contiguous);
         self.core

@@ -150,7 +150,10 @@ impl Core {
         let Origin { links, serial, bytes } = &mut *origin;
         let (link, serial) = (links.entry(rank).or_default(), *serial);
         let unfinished = if let Some(request) = direct {
-            link.unflushed_write = matches!(operation, Operation::Put(_)).then_some(serial).or(link.unflushed_write);
+            let is_delivered = || self.comm.mpi().engine().puts_are_delivered(self.comm.group().peer(rank));
+            if matches!(operation, Operation::Put(_)) && !is_delivered() {
+                link.unflushed_write = Some(serial);
+            }
             Unfinished {
                 header: None,
                 requests: [request].into_iter().collect(),

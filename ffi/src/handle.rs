@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 
 use parking_lot::Mutex;
+use railmpi_mpi::{Class, Error, Result};
 
 const MARK: u32 = 0b110 << 29;
 const INDEX_BITS: u32 = 24;
@@ -105,13 +106,10 @@ impl<T: Tabled> Object<T> {
         Arc::new(Self { value, handle, users: AtomicU32::new(0) })
     }
 
-    /// The object of a handle.
-    ///
-    /// # Safety
-    /// The reference must not be used after the object's last handle is freed, which MPI forbids a program to do while
-    /// another thread is passing it to a call.
+    /// The object of a handle that the program has passed. MPI forbids it to free the last one during the call, and a
+    /// reference that outlasts the call comes from [`Self::hold`].
     #[inline(always)]
-    pub unsafe fn find(handle: u32) -> Option<&'static Self> {
+    pub(crate) fn find(handle: u32) -> Option<&'static Self> {
         let slot = T::table()
             .slots
             .get(index_of(handle))
@@ -124,9 +122,8 @@ impl<T: Tabled> Object<T> {
     pub fn search(is_it: impl Fn(&T) -> bool) -> Option<Arc<Self>> {
         // An object that is being dropped waits for this lock before its memory goes.
         let _no_drops = T::table().free.lock();
-        // SAFETY: see above. One that the program still has a handle for is not being dropped.
-        let mut living =
-            T::table().slots.iter().filter_map(|(_, slot)| unsafe { Self::find(slot.handle.load(Acquire)) });
+        // One that the program still has a handle for is not being dropped.
+        let mut living = T::table().slots.iter().filter_map(|(_, slot)| Self::find(slot.handle.load(Acquire)));
         living.find(|object| object.users.load(Acquire) != 0 && is_it(object)).map(Self::hold)
     }
 
@@ -168,6 +165,35 @@ impl<T: Tabled> Object<T> {
         self.users.fetch_update(AcqRel, Acquire, |users| users.checked_sub(1)).ok()?;
         // SAFETY: `publish` has left this reference behind.
         Some(unsafe { Arc::from_raw(self) })
+    }
+
+    /// The same for `MPI_*_free`, which fails with this class.
+    pub fn take_back(&self, class: Class) -> Result<Arc<Self>> {
+        let cause = if self.is_predefined() {
+            "a predefined object cannot be freed"
+        } else {
+            "the handle has been freed already"
+        };
+        self.retract().ok_or_else(|| Error::new(class, cause))
+    }
+}
+
+/// A place for an object that lives for ever, which is read with one load.
+pub struct Shortcut<T: Tabled>(AtomicPtr<Object<T>>);
+
+impl<T: Tabled> Shortcut<T> {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Option<&'static Object<T>> {
+        // SAFETY: it is null, or came from a static reference.
+        unsafe { self.0.load(Acquire).as_ref() }
+    }
+
+    pub fn set(&self, object: Option<&'static Object<T>>) {
+        self.0.store(object.map_or(std::ptr::null(), std::ptr::from_ref).cast_mut(), Release);
     }
 }
 

@@ -8,14 +8,21 @@
 //! An argument's `load` is where the program's word is taken that a pointer is good. What it returns carries that
 //! promise, so most functions of [`calls`] are safe ones.
 
+#![deny(unsafe_code)]
 #![allow(clippy::missing_safety_doc, reason = "the one contract is stated above")]
 
 pub mod abi;
 pub mod calls;
+#[allow(unsafe_code)]
 mod handle;
+mod handler;
+#[allow(unsafe_code)]
 pub mod kind;
 mod raise;
 mod state;
+mod strings;
+#[allow(unsafe_code)]
+mod system;
 
 /// What the generated entry points name.
 pub mod prelude {
@@ -29,7 +36,17 @@ pub mod prelude {
     pub use crate::calls::accesses::{Tracked, Untracked};
     pub use crate::calls::buffered::Process;
     pub use crate::calls::*;
+    pub use crate::handler::{Holder, Subject};
     pub use crate::kind::status::Field;
-    pub use crate::kind::{self, Few, load_all, load_few, place, store_all};
-    pub use crate::raise::{Holder, Subject, conclude};
+    pub use crate::kind::{Few, load_all, load_few, place, store_all};
+    pub use crate::raise::conclude;
+
+    /// Every kind, under the name that the table has for it.
+    pub mod kind {
+        pub use crate::kind::Array;
+        pub use crate::kind::numbers::*;
+        pub use crate::kind::objects::*;
+        pub use crate::kind::pointers::*;
+        pub use crate::kind::status::{self, array as statuses, real as real_status};
+    }
 }

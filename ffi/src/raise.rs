@@ -3,108 +3,16 @@
 //! An error with no object is raised on `MPI_COMM_SELF`. While the program has set no handler there, the one of
 //! `MPI_COMM_WORLD` applies, as older programs expect.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
-use railmpi_mpi::Error;
-
 use crate::abi::Abi;
 use crate::calls::tools::events::Event;
 use crate::calls::tools::registrations;
-use crate::calls::{codes, lifecycle};
-use crate::handle::{Object, Tabled, tabled};
-
-/// The kinds of object that have attributes or an error handler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Holder {
-    Comm,
-    Datatype,
-    File,
-    Session,
-    Win,
-}
-
-/// A handler that the program has written. It is called with a handle and a code, and may change the code.
-pub struct UserHandler {
-    pub holder: Holder,
-    pub call: Box<dyn Fn(u32, i32) -> i32 + Send + Sync>,
-}
-tabled!(UserHandler, 2);
-
-#[derive(Clone)]
-pub enum Errhandler {
-    Fatal,
-    Abort,
-    Return,
-    User(Arc<Object<UserHandler>>),
-}
-
-/// An object's handler. `None` is the default that it began with.
-pub type HandlerSlot = Mutex<Option<Errhandler>>;
-
-/// The handler of `MPI_FILE_NULL`, which new files inherit.
-pub static NO_FILE: HandlerSlot = Mutex::new(None);
-
-/// What has an error handler.
-pub trait Raising: Tabled {
-    const HOLDER: Holder;
-
-    fn handler(&self) -> &HandlerSlot;
-}
-
-pub trait AnyRaising: Send + Sync {
-    fn parts(&self) -> (Holder, u32, &HandlerSlot);
-}
-
-impl<T: Raising> AnyRaising for Object<T> {
-    fn parts(&self) -> (Holder, u32, &HandlerSlot) {
-        (T::HOLDER, self.handle(), self.handler())
-    }
-}
-
-/// Whose handler gets an error.
-#[derive(Clone)]
-pub enum Subject {
-    Object(Arc<dyn AnyRaising>),
-    NoFile,
-    /// An object that could not be made, with the handler that it was to have.
-    Unborn(Holder, Errhandler),
-}
-
-impl<T: Raising> From<&Object<T>> for Subject {
-    fn from(object: &Object<T>) -> Self {
-        Self::Object(object.hold())
-    }
-}
+use crate::calls::{codes, world};
+use crate::handler::{Errhandler, Failure, Holder, Raising, Subject};
+use crate::{state, system};
 
 impl Subject {
-    pub fn slot(&self) -> Option<(Holder, &HandlerSlot)> {
-        match self {
-            Self::Object(object) => Some((object.parts().0, object.parts().2)),
-            Self::NoFile => Some((Holder::File, &NO_FILE)),
-            Self::Unborn(..) => None,
-        }
-    }
-
-    pub fn handler(&self) -> Errhandler {
-        match (self, self.slot()) {
-            (Self::Unborn(_, handler), _) => handler.clone(),
-            (_, Some((Holder::File, slot))) => slot.lock().clone().unwrap_or(Errhandler::Return),
-            (_, slot) => slot.and_then(|(_, slot)| slot.lock().clone()).unwrap_or(Errhandler::Fatal),
-        }
-    }
-
-    fn handle<A: Abi>(&self) -> u32 {
-        match self {
-            Self::Object(object) => object.parts().1,
-            Self::NoFile => A::FILE_NULL,
-            Self::Unborn(Holder::Session, _) => A::SESSION_NULL,
-            Self::Unborn(..) => A::COMM_NULL,
-        }
-    }
-
     fn of_nothing() -> Self {
-        match lifecycle::predefined_comms() {
+        match world::predefined_comms() {
             Some([_, myself]) if myself.handler().lock().is_some() => myself.into(),
             Some([world, _]) => world.into(),
             None => Self::Unborn(Holder::Comm, Errhandler::Fatal),
@@ -117,35 +25,8 @@ impl Subject {
         match self.handler() {
             Errhandler::Return => code,
             Errhandler::User(handler) => (handler.call)(self.handle::<A>(), code),
-            Errhandler::Fatal | Errhandler::Abort => lifecycle::end_job(code, &describe()),
+            Errhandler::Fatal | Errhandler::Abort => end_job(code, &describe()),
         }
-    }
-}
-
-/// An error, and whose handler gets it if the call's arguments do not say.
-pub struct Failure(Box<(Error, Option<Subject>)>);
-
-impl Failure {
-    #[cold]
-    pub fn on(subject: Option<Subject>, error: Error) -> Self {
-        Self(Box::new((error, subject)))
-    }
-
-    pub fn error(&self) -> &Error {
-        &self.0.0
-    }
-
-    /// Another error, for the same handler.
-    pub fn replace(mut self, error: Error) -> Self {
-        self.0.0 = error;
-        self
-    }
-}
-
-impl From<Error> for Failure {
-    #[cold]
-    fn from(error: Error) -> Self {
-        Self::on(None, error)
     }
 }
 
@@ -165,7 +46,19 @@ pub fn conclude<A: Abi>(
 #[cold]
 #[inline(never)]
 fn raise<A: Abi>(call: &'static str, failure: Failure, subject: Option<Subject>) -> i32 {
-    let (error, blamed) = *failure.0;
+    let (error, blamed) = failure.into_parts();
     let code = codes::of::<A>(&error);
     blamed.or(subject).unwrap_or_else(Subject::of_nothing).notify::<A>(code, || format!("{call} has failed: {error}"))
+}
+
+/// Prints a last message, and ends every rank. It takes no lock of MPI, so it works from anywhere.
+pub fn end_job(code: i32, message: &str) -> ! {
+    let unnumbered = || {
+        let rank = ["PMI_RANK", "PMIX_RANK"].iter().find_map(|name| std::env::var(name).ok());
+        format!("rank {} on {}", rank.as_deref().unwrap_or("0"), railmpi_runtime::host::name())
+    };
+    let who = state::started().map_or_else(unnumbered, |mpi| mpi.label());
+    system::flush_streams();
+    railmpi_runtime::tell(format_args!("{who}: {message}"));
+    railmpi_runtime::launcher::abort(code)
 }

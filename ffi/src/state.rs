@@ -3,18 +3,29 @@
 //! It starts with the first of them. A launcher lets a process join its job only once, so when the last session closes
 //! the instance stays, for the next one, and shuts down when the process exits.
 
-use std::ffi::{CStr, OsStr};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use railmpi_btl_api::{Param, Settings};
 use railmpi_mpi::{Mpi, Options, Result, bail, ensure};
 
-use crate::abi::Abi;
+use crate::abi::{Abi, ThreadLevel};
+use crate::system;
 
 static MPI: OnceLock<Arc<Mpi>> = OnceLock::new();
 static USE: Mutex<Use> = Mutex::new(Use { users: 0, ended: false, pid: 0 });
+
+/// The thread level that `MPI_Init` has granted.
+pub static LEVEL: OnceLock<ThreadLevel> = OnceLock::new();
+/// The parameters that the program has written through `MPI_T`, which beat every other source.
+pub static WRITTEN: Mutex<Vec<(&'static Param, String)>> = Mutex::new(Vec::new());
+
+pub fn apply_written(settings: &mut Settings) {
+    WRITTEN
+        .lock()
+        .iter()
+        .for_each(|(param, value)| settings.set(param, value).expect("it was checked when it was written"));
+}
 
 struct Use {
     /// The open sessions, and the world.
@@ -44,32 +55,19 @@ pub fn mpi() -> Result<&'static Arc<Mpi>> {
     Ok(mpi)
 }
 
-/// The `mpiexec` of the tree that this library is in.
-fn own_mpiexec() -> Option<PathBuf> {
-    // SAFETY: all zeros is a valid `Dl_info`, and its file name is a C string once the call has succeeded.
-    let library = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr((&raw const MPI).cast(), &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
-    };
-    Some(Path::new(OsStr::from_bytes(library.to_bytes())).parent()?.join("../bin/mpiexec"))
-}
-
 fn start<A: Abi>() -> Result<Arc<Mpi>> {
-    // SAFETY: the name is a C string, and nothing is loaded.
-    let rival = unsafe { libc::dlopen(A::RIVAL.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
     ensure!(
-        rival.is_null(),
+        !system::is_loaded(A::RIVAL),
         Other,
         "this process has loaded both libmpi_abi.so.1 and libmpi.so.12, whose handles do not mix; build all its \
          parts for one ABI (mpicc --abi=mpich builds for libmpi.so.12)"
     );
     let mut options = Options::from_environment(railmpi::plugins())?;
-    options.mpiexec = own_mpiexec().unwrap_or(options.mpiexec);
-    crate::calls::tools::controls::apply_written(&mut options.settings);
+    options.mpiexec = system::library_folder().map_or(options.mpiexec, |folder| folder.join("../bin/mpiexec"));
+    apply_written(&mut options.settings);
     let mpi = Mpi::start(options)?;
     railmpi_runtime::crash::install(mpi.label());
-    // SAFETY: the library is never unloaded.
-    unsafe { libc::atexit(at_exit) };
+    system::at_exit(at_exit);
     Ok(mpi)
 }
 
@@ -87,6 +85,11 @@ impl Use {
     fn end(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.ended, true) { Ok(()) } else { mpi()?.shut_down() }
     }
+}
+
+/// Sessions alone have every level.
+pub fn thread_level() -> Result<ThreadLevel> {
+    mpi().map(|_| LEVEL.get().copied().unwrap_or(ThreadLevel::Multiple))
 }
 
 /// Counts one more user, and starts the instance for the first.

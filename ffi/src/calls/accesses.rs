@@ -4,10 +4,11 @@ use railmpi_datatype::Op;
 use railmpi_mpi::{Access, Buffer, Operation, Rank, Result, bail, ensure};
 
 use super::bundle::{Data, Part, Target, Typed, buffer};
+use super::datatypes::TypeRef;
 use super::requests::Handle;
 use super::windows::WinRef;
-use super::{TypeRef, operations};
-use crate::kind::Address;
+use super::{operations, quick};
+use crate::kind::pointers::Address;
 
 /// What a call gives back for its operation.
 pub trait Tracking {
@@ -55,14 +56,6 @@ fn check_same_elements(origin: &Typed, access: Access<'_>) -> Result<()> {
     Ok(())
 }
 
-/// The origin's bytes and the target's, if both are one run of the same length and the target is mapped here.
-#[inline(always)]
-fn mapped_runs(origin: &Data, target: Target, win: WinRef) -> Option<(*mut u8, *mut u8, usize)> {
-    let (run, (rank, displacement, count, ty)) = (origin.run()?, target);
-    let len = ty.plain_size()?.checked_mul(count).filter(|&len| len == run.len())?;
-    Some((run.cast(), win.mapped_run(rank, displacement, len)?, len))
-}
-
 #[inline(always)]
 fn access((rank, displacement, count, ty): Target) -> Result<Access<'static>> {
     Ok(Access { rank, displacement, count, ty: ty.committed()? })
@@ -70,22 +63,18 @@ fn access((rank, displacement, count, ty): Target) -> Result<Access<'static>> {
 
 #[inline(always)]
 pub fn put<T: Tracking>(_: T, data: Data, target: Target, win: WinRef) -> Result<T::Output> {
-    let Some((from, to, len)) = mapped_runs(&data, target, win) else {
-        return data.then(move |data| T::start(win, Operation::Put(data), access(target)?));
-    };
-    // SAFETY: the program vouches for its bytes, and the window for the target's.
-    unsafe { to.copy_from(from, len) };
-    Ok(T::DONE)
+    match quick::put(&data, target, win) {
+        Some(()) => Ok(T::DONE),
+        None => data.then(move |data| T::start(win, Operation::Put(data), access(target)?)),
+    }
 }
 
 #[inline(always)]
 pub fn get<T: Tracking>(_: T, into: Data, target: Target, win: WinRef) -> Result<T::Output> {
-    let Some((to, from, len)) = mapped_runs(&into, target, win) else {
-        return into.then(move |into| T::start(win, Operation::Get(into), access(target)?));
-    };
-    // SAFETY: the program vouches for its bytes, and the window for the target's.
-    unsafe { to.copy_from(from, len) };
-    Ok(T::DONE)
+    match quick::get(&into, target, win) {
+        Some(()) => Ok(T::DONE),
+        None => into.then(move |into| T::start(win, Operation::Get(into), access(target)?)),
+    }
 }
 
 pub fn accumulate<T: Tracking>(
@@ -135,10 +124,7 @@ pub fn fetch_and_op(
     win: WinRef,
 ) -> Result<()> {
     let op = builtin(op)?;
-    let plain = ty.is_named() && [data, old].iter().all(|at| at.pointer().addr().wrapping_add(2) > 2);
-    // SAFETY: the program vouches for one element at each address.
-    if plain && unsafe { win.fetch_mapped(rank, displacement, &ty.layout, op, data.pointer(), old.pointer()) }.is_some()
-    {
+    if quick::fetch(data, old, (rank, displacement, 1, ty), op, win).is_some() {
         return Ok(());
     }
     let data = if op == Op::NoOp { Buffer::EMPTY } else { buffer(data, 1, ty)? };

@@ -6,13 +6,10 @@ use parking_lot::Mutex;
 use railmpi_mpi::{Class, Error, Result, ensure};
 
 use super::codes::from_callback;
-use super::comms::Communicator;
-use super::datatypes::Type;
-use super::lifecycle;
 use crate::abi::{Abi, Bits};
 use crate::handle::{Object, Tabled, tabled};
-use crate::kind::Word;
-use crate::raise::Holder;
+use crate::handler::Holder;
+use crate::kind::pointers::Word;
 
 /// What an attribute holds, which depends on the language that has set it.
 #[derive(Clone)]
@@ -67,29 +64,8 @@ pub trait Owner: Tabled {
     }
 }
 
-impl Owner for Communicator {
-    const HOLDER: Holder = Holder::Comm;
-
-    fn attributes(&self) -> &Attributes {
-        &self.attributes
-    }
-
-    fn predefined<A: Abi>(&self, key: i32) -> Option<Option<usize>> {
-        A::decode_comm_key(key).map(|key| lifecycle::attribute::<A>(self.mpi(), key))
-    }
-}
-
-impl Owner for Type {
-    const HOLDER: Holder = Holder::Datatype;
-
-    fn attributes(&self) -> &Attributes {
-        &self.attributes
-    }
-}
-
 fn find_key(number: i32, holder: Holder) -> Result<KeyRef> {
-    // SAFETY: the reference is not kept.
-    let key = unsafe { Object::<Key>::find(number as u32) }.map(Object::hold);
+    let key = Object::<Key>::find(number as u32).map(Object::hold);
     let key = key.ok_or_else(|| {
         Error::new(Class::Keyval, format_args!("the key {number:#x} is predefined, has been freed, or was never made"))
     })?;
@@ -98,22 +74,19 @@ fn find_key(number: i32, holder: Holder) -> Result<KeyRef> {
 }
 
 pub fn create_key<A: Abi>(holder: Holder, copy: Word, delete: Word, Word(state): Word) -> Result<i32> {
-    type Copy<H> = unsafe extern "C" fn(H, i32, usize, usize, *mut usize, *mut i32) -> i32;
-    type Delete<H> = unsafe extern "C" fn(H, i32, usize, usize) -> i32;
+    type Copy<H> = extern "C" fn(H, i32, usize, usize, *mut usize, *mut i32) -> i32;
+    type Delete<H> = extern "C" fn(H, i32, usize, usize) -> i32;
     let duplicates = copy.0 as isize == A::DUP_FN;
-    // SAFETY: these are the types that the standard gives.
-    let (copy, delete) = unsafe { (copy.function::<Copy<A::Handle>>(), delete.function::<Delete<A::Handle>>()) };
+    let (copy, delete) = (copy.function::<Copy<A::Handle>>(), delete.function::<Delete<A::Handle>>());
     let copy = Box::new(move |owner, key, value: &Value| {
         let Some(copy) = copy.filter(|_| !duplicates) else { return Ok(duplicates.then(|| value.clone())) };
         let (mut result, mut flag) = (0, 0);
-        // SAFETY: the program vouches for its callbacks.
-        from_callback(unsafe { copy(Bits::from_bits(owner), key, state, value.address(), &mut result, &mut flag) })?;
+        from_callback(copy(Bits::from_bits(owner), key, state, value.address(), &mut result, &mut flag))?;
         Ok((flag != 0).then_some(Value::Address(result)))
     });
     let delete = Box::new(move |owner, key, value: &Value| {
         let value = value.address();
-        // SAFETY: the program vouches for its callbacks.
-        delete.map_or(Ok(()), |delete| from_callback(unsafe { delete(Bits::from_bits(owner), key, value, state) }))
+        delete.map_or(Ok(()), |delete| from_callback(delete(Bits::from_bits(owner), key, value, state)))
     });
     Ok(Object::new(Key { holder, copy, delete }).publish() as i32)
 }

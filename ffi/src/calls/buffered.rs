@@ -4,11 +4,11 @@ use std::sync::{Arc, LazyLock};
 
 use railmpi_mpi::{Buffer, Persistent, Rank, Request, Result, SendBuffer, Tag, bail, ensure};
 
-use super::CommRef;
+use super::communicator::CommRef;
 use super::requests::Handle;
 use super::sessions::Session;
 use crate::handle::Object;
-use crate::kind::Address;
+use crate::kind::pointers::Address;
 use crate::state::mpi;
 
 /// What can have a buffer.
@@ -38,7 +38,7 @@ impl Owner for &Object<Session> {
     }
 }
 
-fn send_on(comm: &super::comms::Communicator, data: &Buffer, to: Rank, tag: Tag) -> Result<Request> {
+fn send_on(comm: &super::communicator::Communicator, data: &Buffer, to: Rank, tag: Tag) -> Result<Request> {
     let of_session = || Object::<Session>::search(|session| session.buffer.is_attached()).filter(|_| comm.of_session);
     let own = Some(comm.send_buffer()).filter(|buffer| buffer.is_attached());
     let buffer = own.or_else(|| of_session().map(|session| session.buffer())).unwrap_or_else(|| Process.buffer());

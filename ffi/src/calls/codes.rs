@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use railmpi_mpi::{Error, Result, bail, ensure};
 
-use super::with_length;
 use crate::abi::Abi;
-use crate::kind::Text;
+use crate::kind::pointers::Text;
+use crate::strings::with_length;
 
 struct Added {
     class: i32,

@@ -2,10 +2,10 @@
 
 use railmpi_mpi::{Blocks, Buffer, Collective, Info, Result, Root, ensure};
 
-use super::CommRef;
 use super::bundle::{Part, Parts, Side};
+use super::communicator::CommRef;
 use super::requests::Handle;
-use crate::kind::Address;
+use crate::kind::pointers::Address;
 
 #[inline(always)]
 pub fn run(operation: Collective, comm: CommRef) -> Result<()> {

@@ -1,79 +1,20 @@
-//! Communicators.
+//! Making, describing and freeing communicators.
 
-use std::ops::Deref;
 use std::sync::Arc;
 
-use railmpi_mpi::{Class, Comm, ContextId, Group, Info, Likeness, Rank, Result, SplitType, bail};
+use railmpi_mpi::{Class, Comm, Group, Info, Likeness, Rank, Result, SplitType, bail};
 
-use super::attributes::{self, Attributes};
+use super::attributes;
+use super::communicator::{CommRef, Communicator, NewComm};
+use super::groups::GroupRef;
 use super::requests::Handle;
 use super::tools::events::Event;
 use super::tools::registrations::raise;
-use super::{CommRef, GroupRef, MAX_NAME, lifecycle, with_length};
 use crate::abi::Abi;
-use crate::handle::{Object, tabled};
-use crate::kind::Text;
-use crate::raise::{Errhandler, Failure, HandlerSlot, Holder, Raising, Subject};
+use crate::handler::{Errhandler, Failure, Holder, Subject, check_suits};
+use crate::kind::pointers::Text;
 use crate::state::mpi;
-
-pub struct Communicator {
-    comm: Arc<Comm>,
-    handler: HandlerSlot,
-    pub attributes: Attributes,
-    /// Whether it descends from a group, and not from the world.
-    pub of_session: bool,
-}
-tabled!(Communicator, 12);
-
-pub type NewComm = Arc<Object<Communicator>>;
-
-impl Deref for Communicator {
-    type Target = Arc<Comm>;
-
-    #[inline(always)]
-    fn deref(&self) -> &Arc<Comm> {
-        &self.comm
-    }
-}
-
-impl Raising for Communicator {
-    const HOLDER: Holder = Holder::Comm;
-
-    fn handler(&self) -> &HandlerSlot {
-        &self.handler
-    }
-}
-
-impl Communicator {
-    pub fn new(comm: Arc<Comm>) -> Self {
-        Self { comm, handler: HandlerSlot::default(), attributes: Attributes::default(), of_session: false }
-    }
-
-    /// A communicator that was made from this one, and inherits its error handler.
-    pub fn child(&self, comm: Arc<Comm>) -> NewComm {
-        let handler = self.handler.lock().clone().into();
-        Self { handler, of_session: self.of_session, ..Self::new(comm) }.into_object()
-    }
-
-    fn into_object(self) -> NewComm {
-        let comm = Object::new(self);
-        raise(Event::CommCreated, comm.handle(), comm.size() as i64);
-        comm
-    }
-
-    pub fn maybe_child(&self, comm: Result<Option<Arc<Comm>>>) -> Result<Option<NewComm>> {
-        Ok(comm?.map(|comm| self.child(comm)))
-    }
-}
-
-/// The communicator of a request or message, unless the program has freed it.
-#[cold]
-pub fn subject_of_context(context: ContextId) -> Option<Subject> {
-    let predefined = lifecycle::predefined_comms().into_iter().flatten().find(|comm| comm.owns_context(context));
-    predefined
-        .map(Subject::from)
-        .or_else(|| Object::<Communicator>::search(|comm| comm.owns_context(context)).map(|comm| (&*comm).into()))
-}
+use crate::strings::{MAX_NAME, with_length};
 
 #[inline(always)]
 pub fn size(comm: CommRef) -> Result<usize> {
@@ -110,7 +51,7 @@ pub fn name(comm: Option<CommRef>) -> Result<(String, usize)> {
 }
 
 pub fn set_name(comm: CommRef, name: Text) -> Result<()> {
-    comm.set_name(&super::checked_name(&name));
+    comm.set_name(&crate::strings::checked_name(&name));
     Ok(())
 }
 
@@ -177,12 +118,9 @@ pub fn create_for_group(comm: CommRef, group: GroupRef, tag: i32) -> Result<Opti
 
 /// A communicator with no parent, whose errors go to `handler` from the start.
 fn orphan(comm: Result<Option<Arc<Comm>>>, hints: &Info, handler: Errhandler) -> Result<Option<NewComm>, Failure> {
-    super::errors::check_suits(&handler, Holder::Comm)?;
+    check_suits(&handler, Holder::Comm)?;
     let comm = comm.map_err(|error| Failure::on(Some(Subject::Unborn(Holder::Comm, handler.clone())), error))?;
-    let adopt = |comm| {
-        Communicator { handler: Some(handler).into(), of_session: true, ..Communicator::new(comm) }.into_object()
-    };
-    Ok(comm.inspect(|comm| comm.set_hints(hints)).map(adopt))
+    Ok(comm.inspect(|comm| comm.set_hints(hints)).map(|comm| Communicator::orphan(comm, handler)))
 }
 
 pub fn from_group(group: GroupRef, label: Text, hints: Info, handler: Errhandler) -> Result<Option<NewComm>, Failure> {
@@ -211,7 +149,7 @@ pub fn create_inter(
     other: Result<Rank>,
     tag: i32,
 ) -> Result<NewComm> {
-    let through = peers.and_then(|peers| Ok((&*peers.comm, other?)));
+    let through = peers.and_then(|peers| Ok((&****peers, other?)));
     Ok(comm.child(comm.create_inter(leader, through, tag)?))
 }
 
@@ -223,8 +161,8 @@ pub fn free(comm: CommRef) -> Result<()> {
     if comm.users() != 0 {
         attributes::delete_all(comm)?;
         raise(Event::CommFreed, comm.handle(), comm.size() as i64);
-        super::processes::forget_parent(comm);
+        super::world::forget_parent(comm);
         comm.send_buffer().detach(comm.mpi());
     }
-    super::retract(comm, Class::Comm).map(drop)
+    comm.take_back(Class::Comm).map(drop)
 }

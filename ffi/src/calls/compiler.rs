@@ -8,7 +8,7 @@ use railmpi_mpi::{Info, Result, ensure};
 
 use super::infos::InfoObject;
 use crate::handle::Object;
-use crate::kind::Word;
+use crate::kind::pointers::{Address, Word};
 
 /// What a Fortran library has said about its compiler.
 static FORTRAN_INFO: OnceLock<Info> = OnceLock::new();
@@ -24,17 +24,16 @@ pub fn set_fortran_info(info: &Object<InfoObject>) -> Result<()> {
     Ok(())
 }
 
-fn logicals(size: usize, places: [Word; 2]) -> Result<[*mut [u8]; 2]> {
+fn logicals(size: usize, places: [Word; 2]) -> Result<[Address; 2]> {
     ensure!([1, 2, 4, 8, 16].contains(&size), Arg, "no LOGICAL has {size} bytes");
     ensure!(places.iter().all(|place| place.0 != 0), Arg, "a LOGICAL is a null pointer");
-    Ok(places.map(|place| std::ptr::slice_from_raw_parts_mut(place.0 as *mut u8, size)))
+    Ok(places.map(Word::address))
 }
 
 pub fn fortran_booleans(size: usize, yes: Word, no: Word) -> Result<bool> {
     let (places, known) = (logicals(size, [yes, no])?, FORTRAN_BOOLEANS.lock());
     for (place, bytes) in places.into_iter().zip(known.get(&size).into_iter().flatten()) {
-        // SAFETY: the program vouches for `size` bytes.
-        unsafe { (*place).copy_from_slice(bytes) };
+        place.write("logical", bytes)?;
     }
     Ok(known.contains_key(&size))
 }
@@ -42,7 +41,6 @@ pub fn fortran_booleans(size: usize, yes: Word, no: Word) -> Result<bool> {
 pub fn set_fortran_booleans(size: usize, yes: Word, no: Word) -> Result<()> {
     let (places, mut known) = (logicals(size, [yes, no])?, FORTRAN_BOOLEANS.lock());
     ensure!(!known.contains_key(&size), Abi, "the LOGICALs of {size} bytes have been described already");
-    // SAFETY: the program vouches for `size` bytes.
-    known.insert(size, places.map(|place| unsafe { (*place).to_vec() }));
+    known.insert(size, [places[0].read("logical", size)?, places[1].read("logical", size)?]);
     Ok(())
 }

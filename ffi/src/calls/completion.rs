@@ -3,9 +3,9 @@
 use railmpi_mpi::{Class, Error, Lookup, Mpi, Result};
 
 use super::requests::{Attempt, Found, Handle};
-use crate::kind::Ints;
+use crate::handler::Failure;
+use crate::kind::pointers::Ints;
 use crate::kind::status::StatusRef;
-use crate::raise::Failure;
 use crate::state::mpi;
 
 type Outcome<T = ()> = Result<T, Failure>;

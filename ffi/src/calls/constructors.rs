@@ -4,8 +4,8 @@ use parking_lot::Mutex;
 use railmpi_datatype::{self as datatype, Basic, Datatype, Distribution, Order};
 use railmpi_mpi::{Result, bail, ensure};
 
-use super::datatypes::{NewType, Recipe, Type};
-use super::{TypeRef, attributes};
+use super::attributes;
+use super::datatypes::{NewType, Recipe, Type, TypeRef};
 use crate::abi::{Abi, Combiner, Width};
 use crate::handle::Object;
 

@@ -1,18 +1,19 @@
 //! Datatypes as the program knows them: with a name, attributes, and the call that made them.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use railmpi_datatype::{Basic, Datatype};
 use railmpi_mpi::{Class, Result, bail, ensure};
 
-use super::attributes::{self, Attributes};
-use super::{MAX_NAME, TypeRef, with_length};
+use super::attributes::{self, Attributes, Owner};
 use crate::abi::{Abi, Combiner};
-use crate::handle::{Object, tabled};
-use crate::kind::{Address, Text};
+use crate::handle::{Object, Shortcut, tabled};
+use crate::handler::Holder;
+use crate::kind::pointers::{Address, Text};
+use crate::strings::{MAX_NAME, with_length};
 
 pub type NewType = Arc<Object<Type>>;
 
@@ -45,6 +46,16 @@ pub struct Type {
     pub attributes: Attributes,
 }
 tabled!(Type, 20);
+
+pub type TypeRef = &'static Object<Type>;
+
+impl Owner for Type {
+    const HOLDER: Holder = Holder::Datatype;
+
+    fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+}
 
 impl Type {
     pub fn new(layout: Datatype, recipe: Recipe) -> Self {
@@ -101,24 +112,23 @@ impl From<TypeRef> for TypeResult {
 }
 
 /// The predefined types that have been used, by the low byte of their handles. In both ABIs few share one.
-static KNOWN: [AtomicPtr<Object<Type>>; 256] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 256];
+static KNOWN: [Shortcut<Type>; 256] = [const { Shortcut::new() }; 256];
 
 #[inline(always)]
 pub fn known(handle: u32) -> Option<TypeRef> {
-    // SAFETY: predefined types live for ever.
-    unsafe { KNOWN[usize::from(handle as u8)].load(Acquire).as_ref() }.filter(|ty| ty.handle() == handle)
+    KNOWN[usize::from(handle as u8)].get().filter(|ty| ty.handle() == handle)
 }
 
 pub fn predefined<A: Abi>(basic: Basic) -> TypeRef {
-    static TYPES: [OnceLock<NewType>; Basic::ALL.len()] = [const { OnceLock::new() }; Basic::ALL.len()];
+    static TYPES: [OnceLock<TypeRef>; Basic::ALL.len()] = [const { OnceLock::new() }; Basic::ALL.len()];
     TYPES[basic as usize].get_or_init(|| {
         let ty = Type {
             name: Mutex::new(basic.name().into()),
             ..Type::new(Datatype::basic(basic).clone(), Recipe::new(Combiner::Named))
         };
         ty.commit();
-        let ty = Object::predefined(ty, A::encode_basic(basic));
-        KNOWN[usize::from(ty.handle() as u8)].store(Arc::as_ptr(&ty).cast_mut(), Release);
+        let ty: TypeRef = Box::leak(Box::new(Object::predefined(ty, A::encode_basic(basic))));
+        KNOWN[usize::from(ty.handle() as u8)].set(Some(ty));
         ty
     })
 }
@@ -133,7 +143,7 @@ pub fn free(ty: TypeRef) -> Result<()> {
     if ty.users() == 1 {
         attributes::delete_all(ty)?;
     }
-    super::retract(ty, Class::Type).map(drop)
+    ty.take_back(Class::Type).map(drop)
 }
 
 pub fn size(ty: TypeRef) -> Result<usize> {
@@ -169,7 +179,7 @@ pub fn name(ty: Option<TypeRef>) -> Result<(String, usize)> {
 }
 
 pub fn set_name(ty: TypeRef, name: Text) -> Result<()> {
-    *ty.name.lock() = super::checked_name(&name);
+    *ty.name.lock() = crate::strings::checked_name(&name);
     Ok(())
 }
 

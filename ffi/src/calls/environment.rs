@@ -3,8 +3,9 @@
 use railmpi_mpi::{Info, Result};
 use railmpi_runtime::host;
 
-use super::with_length;
 use crate::abi::{Abi, Constants, Mpich};
+use crate::strings::with_length;
+use crate::system;
 
 pub fn version<A: Abi>() -> Result<(i32, i32)> {
     Ok((A::VERSION, A::SUBVERSION))
@@ -23,19 +24,12 @@ pub fn resources() -> Result<Info> {
     Ok([("hwloc://Machine", true), ("hwloc://NUMANode", host::numa_node().is_some())].into_iter().collect())
 }
 
-fn seconds(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> i32) -> f64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the clock exists, and `time` is a place for the result.
-    unsafe { read(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
-}
-
 pub fn time() -> f64 {
-    seconds(libc::clock_gettime)
+    system::time()
 }
 
 pub fn tick() -> f64 {
-    seconds(libc::clock_getres)
+    system::tick()
 }
 
 /// The standard gives this call no effect of its own: it is there for a profiler to intercept.

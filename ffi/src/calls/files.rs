@@ -8,14 +8,15 @@ use parking_lot::Mutex;
 use railmpi_datatype::Basic;
 use railmpi_mpi::{Amode, Class, Direction, File, Group, Info, Result, Whence, bail, ensure};
 
-use super::datatypes::{self, NewType};
+use super::communicator::CommRef;
+use super::datatypes::{self, NewType, TypeRef};
 use super::tools::events::Event;
 use super::tools::registrations::raise;
-use super::{CommRef, TypeRef, constructors, representations};
+use super::{constructors, representations};
 use crate::abi::Abi;
 use crate::handle::{Object, tabled};
-use crate::kind::Text;
-use crate::raise::{HandlerSlot, Holder, NO_FILE, Raising};
+use crate::handler::{HandlerSlot, Holder, NO_FILE, Raising};
+use crate::kind::pointers::Text;
 
 pub struct OpenFile {
     file: Arc<File>,
@@ -80,7 +81,7 @@ pub fn open<A: Abi>(comm: Result<CommRef>, name: Text, amode: i32, hints: Info) 
 pub fn close(file: FileRef) -> Result<()> {
     raise(Event::FileClosed, file.handle(), file.amode.into());
     file.close()?;
-    super::retract(file, Class::File).map(drop)
+    file.take_back(Class::File).map(drop)
 }
 
 pub fn delete(name: Text, _: Info) -> Result<()> {

@@ -2,12 +2,13 @@
 
 use railmpi_mpi::{Class, Group, Likeness, Rank, Result};
 
-use super::GroupRef;
-use crate::handle::tabled;
+use crate::handle::{Object, tabled};
 use crate::state;
 
 pub struct ProcessGroup(pub Group);
 tabled!(ProcessGroup, 10);
+
+pub type GroupRef = &'static Object<ProcessGroup>;
 
 type Pick = fn(&Group, &[i32]) -> Result<Group>;
 
@@ -41,5 +42,5 @@ pub fn pick_ranges(how: Pick, group: GroupRef, ranges: Vec<[i32; 3]>) -> Result<
 
 /// Constructors return `MPI_GROUP_EMPTY`, so that may be freed like any other.
 pub fn free(group: GroupRef) -> Result<()> {
-    if group.is_predefined() { Ok(()) } else { super::retract(group, Class::Group).map(drop) }
+    if group.is_predefined() { Ok(()) } else { group.take_back(Class::Group).map(drop) }
 }

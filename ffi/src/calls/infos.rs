@@ -7,8 +7,9 @@ use railmpi_mpi::{Class, Info, Result, bail, ensure};
 
 use crate::abi::Abi;
 use crate::handle::{Object, tabled};
-use crate::kind::{Argv, Text, fitted};
+use crate::kind::pointers::{Argv, Text};
 use crate::state;
+use crate::strings::{fitted, negotiate};
 
 pub struct InfoObject(pub Mutex<Info>);
 tabled!(InfoObject, 16);
@@ -55,7 +56,7 @@ pub fn duplicate(info: InfoRef) -> Result<Info> {
 }
 
 pub fn free(info: InfoRef) -> Result<()> {
-    super::retract(info, Class::Info).map(drop)
+    info.take_back(Class::Info).map(drop)
 }
 
 fn checked_key<A: Abi>(key: &Text) -> Result<String> {
@@ -97,13 +98,6 @@ pub fn get<A: Abi>(info: InfoRef, key: Text, most: usize) -> Result<(Option<Stri
     let value = value_of::<A>(info, &key)?;
     let found = value.is_some();
     Ok((value.map(|value| fitted(value, most + 1)), found))
-}
-
-/// What fits of a string into `room` bytes, which then becomes the room that all of it needs.
-pub fn negotiate(text: String, room: &mut i32) -> Result<Option<String>> {
-    let Ok(given) = usize::try_from(*room) else { bail!(Arg, "a length of {room} is negative") };
-    *room = text.len() as i32 + 1;
-    Ok((given != 0).then(|| fitted(text, given)))
 }
 
 pub fn get_string<A: Abi>(info: InfoRef, key: Text, room: &mut i32) -> Result<(Option<String>, bool)> {

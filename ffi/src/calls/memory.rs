@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use railmpi_mpi::{Info, Result, bail, ensure};
 
-use crate::kind::Address;
+use crate::kind::pointers::Address;
 use crate::state;
 
 static ALLOCATED: Mutex<BTreeMap<usize, Layout>> = Mutex::new(BTreeMap::new());

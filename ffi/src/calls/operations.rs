@@ -5,12 +5,12 @@ use std::sync::Arc;
 use railmpi_datatype::{Basic, Op};
 use railmpi_mpi::{Class, Error, Reduction, Result, bail};
 
-use super::TypeRef;
-use super::bundle::checked;
+use super::bundle;
 use super::collectives::check_apart;
+use super::datatypes::TypeRef;
 use crate::abi::{Abi, Bits, Width};
 use crate::handle::{Object, tabled};
-use crate::kind::{Address, Word};
+use crate::kind::pointers::{Address, Word};
 
 /// Takes the two operands, a count, and the datatype's handle.
 type Caller = Box<dyn Fn(*const u8, *mut u8, usize, u32) + Send + Sync>;
@@ -68,19 +68,15 @@ fn user_reduction(user: Arc<Object<UserOp>>, ty: TypeRef) -> Reduction {
 
 pub fn reduce_local(input: Address, inout: Address, count: usize, ty: TypeRef, op: Operation) -> Result<()> {
     check_apart(input, inout, count != 0)?;
-    // SAFETY: the program vouches for both buffers.
-    unsafe { op.on(ty)?.apply(checked(input, count, ty)?, checked(inout, count, ty)?, count) };
-    Ok(())
+    bundle::apply(&op.on(ty)?, input, inout, count, ty)
 }
 
 fn caller<A: Abi, Count: TryFrom<usize> + Default + 'static>(function: Word) -> Result<Caller> {
-    type Function<Count, Handle> = unsafe extern "C" fn(*const u8, *mut u8, *mut Count, *mut Handle);
-    // SAFETY: this is the type that the standard gives.
-    let Some(function) = (unsafe { function.function::<Function<Count, A::Handle>>() }) else {
+    type Function<Count, Handle> = extern "C" fn(*const u8, *mut u8, *mut Count, *mut Handle);
+    let Some(function) = function.function::<Function<Count, A::Handle>>() else {
         bail!(Arg, "the function is a null pointer")
     };
-    // SAFETY: the program vouches for its function.
-    Ok(Box::new(move |input, inout, count, ty| unsafe {
+    Ok(Box::new(move |input, inout, count, ty| {
         function(input, inout, &mut count.try_into().unwrap_or_default(), &mut Bits::from_bits(ty))
     }))
 }
@@ -95,7 +91,7 @@ pub fn create_op<A: Abi>(width: Width, function: Word, commutative: bool) -> Res
 
 pub fn free_op(op: Operation) -> Result<()> {
     let Operation::User(user) = op else { bail!(Op, "a predefined operation cannot be freed") };
-    super::retract(user, Class::Op).map(drop)
+    user.take_back(Class::Op).map(drop)
 }
 
 pub fn is_commutative(op: Operation) -> Result<bool> {

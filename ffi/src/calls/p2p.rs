@@ -4,11 +4,12 @@ use parking_lot::Mutex;
 use railmpi_mpi::{Buffer, Class, Error, Message, Rank, Result, SendMode, Tag};
 
 use super::bundle::{Data, Route};
+use super::communicator::CommRef;
 use super::requests::Handle;
-use super::{CommRef, comms};
+use super::world;
 use crate::handle::tabled;
+use crate::handler::Failure;
 use crate::kind::status::StatusRef;
-use crate::raise::Failure;
 use crate::state::mpi;
 
 /// A message that a matched probe has taken.
@@ -31,9 +32,8 @@ pub fn prepare_send(mode: SendMode, data: Buffer, to: Rank, tag: Tag, comm: Comm
 
 #[inline(always)]
 pub fn recv(into: Data, from: Rank, tag: Tag, comm: CommRef, status: StatusRef) -> Result<()> {
-    match into.run() {
-        // SAFETY: the program vouches for the bytes until the receive is complete.
-        Some(run) => status.report(comm.recv(unsafe { Buffer::bytes(run.cast(), run.len()) }, from, tag)?),
+    match into.plain() {
+        Some(plain) => status.report(comm.recv(plain, from, tag)?),
         None => into.then(move |into| status.report(comm.recv(into, from, tag)?)),
     }
 }
@@ -90,7 +90,7 @@ pub fn recv_claimed(into: Buffer, message: &mut Option<Message>, status: StatusR
     let (message, mpi) = (taken(message)?, mpi()?);
     let context = message.context();
     let outcome = status.report(message.start_recv(mpi, into).wait(mpi, "MPI_Mrecv"));
-    outcome.map_err(|error| Failure::on(context.and_then(comms::subject_of_context), error))
+    outcome.map_err(|error| Failure::on(context.and_then(world::subject_of_context), error))
 }
 
 pub fn start_recv_claimed(into: Buffer, message: &mut Option<Message>) -> Result<Handle> {

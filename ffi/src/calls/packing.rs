@@ -1,14 +1,14 @@
 //! `MPI_Pack` and its kin. The native packed form is the bytes of the elements and nothing else.
 
-use railmpi_datatype::{pack_external32, unpack_external32};
 use railmpi_mpi::{Buffer, Result, bail, ensure};
 
-use super::bundle::Typed;
-use super::{CommRef, TypeRef};
-use crate::kind::{Address, Text};
+use super::bundle::{Typed, bytes};
+use super::communicator::CommRef;
+use super::datatypes::TypeRef;
+use crate::kind::pointers::{Address, Text};
 
 /// The next `len` bytes of a packed buffer of `size`.
-fn advance(packed: Address, size: i64, position: &mut i64, len: usize) -> Result<*mut [u8]> {
+fn advance(packed: Address, size: i64, position: &mut i64, len: usize) -> Result<Address> {
     ensure!(size >= 0 && *position >= 0, Arg, "the size or the position of the packed buffer is negative");
     ensure!(len == 0 || !packed.pointer().is_null(), Arg, "the packed buffer is a null pointer");
     ensure!(
@@ -18,12 +18,11 @@ fn advance(packed: Address, size: i64, position: &mut i64, len: usize) -> Result
     );
     let start = if len == 0 { std::ptr::dangling_mut() } else { packed.pointer().wrapping_add(*position as usize) };
     *position += len as i64;
-    Ok(std::ptr::slice_from_raw_parts_mut(start, len))
+    Ok(Address::new(start))
 }
 
 fn next_buffer(packed: Address, size: i64, position: &mut i64, len: usize) -> Result<Buffer> {
-    // SAFETY: the program vouches for `size` bytes.
-    advance(packed, size, position, len).map(|bytes| unsafe { Buffer::bytes(bytes.cast(), len) })
+    advance(packed, size, position, len).map(|next| bytes(next, len))
 }
 
 pub fn pack(data: Buffer, packed: Address, size: i64, position: &mut i64, _: CommRef) -> Result<()> {
@@ -48,9 +47,8 @@ pub fn external_size(representation: Text, count: usize, ty: TypeRef) -> Result<
 }
 
 pub fn pack_external(representation: Text, data: Typed, packed: Address, size: i64, position: &mut i64) -> Result<()> {
-    let next = advance(packed, size, position, external_size(representation, data.count, data.ty)? as usize)?;
-    // SAFETY: the program vouches for both buffers.
-    unsafe { pack_external32(&data.buffer, &data.ty.layout, &mut *next) };
+    let len = external_size(representation, data.count, data.ty)? as usize;
+    data.pack_external(advance(packed, size, position, len)?, len);
     Ok(())
 }
 
@@ -61,8 +59,7 @@ pub fn unpack_external(
     position: &mut i64,
     into: Typed,
 ) -> Result<()> {
-    let next = advance(packed, size, position, external_size(representation, into.count, into.ty)? as usize)?;
-    // SAFETY: the program vouches for both buffers.
-    unsafe { unpack_external32(&into.buffer, &into.ty.layout, &*next) };
+    let len = external_size(representation, into.count, into.ty)? as usize;
+    into.unpack_external(advance(packed, size, position, len)?, len);
     Ok(())
 }

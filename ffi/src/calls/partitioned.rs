@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use railmpi_mpi::{Buffer, Info, Partitioned, Persistent, Rank, Restartable, Result, Tag, bail};
 
-use super::CommRef;
+use super::communicator::CommRef;
 use super::requests::{Handle, Nature, Pending};
 use crate::handle::Object;
-use crate::raise::Failure;
+use crate::handler::Failure;
 use crate::state::mpi;
 
 fn prepared(operation: Arc<Partitioned>, comm: CommRef) -> Result<Handle> {

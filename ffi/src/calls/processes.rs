@@ -1,38 +1,16 @@
 //! Ports, names and spawning.
 
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use railmpi_mpi::{Comm, Info, Rank, Result, ensure};
 
 use super::bundle::Programs;
-use super::comms::{self, Communicator, NewComm};
-use super::{CommRef, codes, lifecycle};
+use super::communicator::{CommRef, NewComm};
+pub use super::world::parent;
+use super::{codes, comms, world};
 use crate::abi::Abi;
-use crate::handle::Object;
-use crate::kind::{Address, Ints, Text};
+use crate::kind::pointers::{Address, Ints, Text};
 use crate::state::mpi;
-
-/// The communicator to the processes that have spawned this one, until the program frees it.
-static PARENT: Mutex<Option<NewComm>> = Mutex::new(None);
-
-pub fn meet_parent(world: &Communicator) -> Result<()> {
-    *PARENT.lock() = world.connect_to_parent()?.map(|parent| Object::new(Communicator::new(parent)));
-    Ok(())
-}
-
-pub fn forget_parent(comm: CommRef) {
-    let parent = PARENT.lock().take_if(|parent| parent.handle() == comm.handle());
-    // Every `MPI_Comm_get_parent` has given out the same handle, and one free ends them all.
-    while parent.is_some() && comm.users() > 1 {
-        comm.retract();
-    }
-}
-
-pub fn parent() -> Result<Option<NewComm>> {
-    Ok(PARENT.lock().clone())
-}
 
 pub fn open_port(_: Info) -> Result<String> {
     mpi()?.open_port()
@@ -62,9 +40,8 @@ pub fn meet(how: Meeting, port: Address, hints: Result<Info>, root: Rank, comm: 
 
 pub fn join(socket: i32) -> Result<NewComm> {
     ensure!(socket >= 0, Arg, "{socket} is not a descriptor");
-    let myself = lifecycle::myself()?;
-    // SAFETY: the program keeps the socket open during the call.
-    Ok(myself.child(myself.join(unsafe { BorrowedFd::borrow_raw(socket) })?))
+    let myself = world::myself()?;
+    Ok(myself.child(crate::system::with_descriptor(socket, |socket| myself.join(socket))?))
 }
 
 pub fn spawn<A: Abi>(programs: Programs<'_>, root: Rank, comm: CommRef, codes: Ints) -> Result<NewComm> {

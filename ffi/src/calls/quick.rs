@@ -1,32 +1,32 @@
-//! The fast paths of the hottest calls, which their entry points try on the raw arguments.
+//! The fast paths of the hottest calls. Those of messages are tried by the entry points, on the raw arguments.
 //!
 //! Each serves only valid and plain arguments. With `None` nothing has happened, and the general way, which also finds
 //! the errors, does the call. So they build no error and call next to nothing, and their values stay in registers.
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "each function passes the program's promise straight on")]
 
+use railmpi_datatype::Op;
 use railmpi_mpi::{Buffer, Rank, Result, Tag};
 
+use super::bundle::{Data, SPECIAL, Target, plain_run};
+use super::communicator::CommRef;
 use super::requests::Handle;
-use super::{CommRef, datatypes, lifecycle};
+use super::windows::WinRef;
+use super::{datatypes, world};
 use crate::abi::{Abi, Bits};
 use crate::handle::Object;
+use crate::kind::pointers::Address;
 
 /// A buffer of a predefined or contiguous datatype.
 #[inline(always)]
-unsafe fn run<A: Abi>(at: *mut u8, count: i64, ty: A::Handle) -> Option<*mut [u8]> {
-    // Null and the special addresses of both ABIs lie within this of zero.
-    const SPECIAL: usize = 8;
+fn run<A: Abi>(at: *mut u8, count: i64, ty: A::Handle) -> Option<*mut [u8]> {
     const { assert!(A::IN_PLACE.unsigned_abs() < SPECIAL && A::BUFFER_AUTOMATIC.unsigned_abs() < SPECIAL) };
-    let size = datatypes::known(ty.to_bits()).or_else(|| Object::find(ty.to_bits()))?.plain_size()?;
-    let count = u32::try_from(count).ok().filter(|&count| count <= i32::MAX as u32)?;
-    (at.addr().wrapping_add(SPECIAL) > 2 * SPECIAL)
-        .then(|| std::ptr::slice_from_raw_parts_mut(at, size * count as usize))
+    plain_run(at, count as usize, datatypes::known(ty.to_bits()).or_else(|| Object::find(ty.to_bits()))?)
 }
 
 #[inline(always)]
-unsafe fn communicator<A: Abi>(comm: A::Handle) -> Option<CommRef> {
-    if comm.to_bits() == A::COMM_WORLD { lifecycle::usable_world() } else { Object::find(comm.to_bits()) }
+fn communicator<A: Abi>(comm: A::Handle) -> Option<CommRef> {
+    if comm.to_bits() == A::COMM_WORLD { world::usable_world() } else { Object::find(comm.to_bits()) }
 }
 
 #[inline(always)]
@@ -73,4 +73,37 @@ pub unsafe fn irecv<A: Abi>(
     let into = || Buffer::bytes(into.cast(), into.len());
     *request = Bits::from_bits(Handle::plain(communicator::<A>(comm)?.post_recv(into, from, tag)?).raw());
     Some(Ok(()))
+}
+
+/// The origin's bytes and the target's, if both are one run of the same length and the target is mapped here.
+#[inline(always)]
+fn mapped_runs(origin: &Data, target: Target, win: WinRef) -> Option<(*mut u8, *mut u8, usize)> {
+    let (run, (rank, displacement, count, ty)) = (origin.run()?, target);
+    let len = ty.plain_size()?.checked_mul(count).filter(|&len| len == run.len())?;
+    Some((run.cast(), win.mapped_run(rank, displacement, len)?, len))
+}
+
+#[inline(always)]
+pub(super) fn put(data: &Data, target: Target, win: WinRef) -> Option<()> {
+    // SAFETY: the program vouches for its bytes, and the window for the target's.
+    mapped_runs(data, target, win).map(|(from, to, len)| unsafe { to.copy_from(from, len) })
+}
+
+#[inline(always)]
+pub(super) fn get(into: &Data, target: Target, win: WinRef) -> Option<()> {
+    // SAFETY: the program vouches for its bytes, and the window for the target's.
+    mapped_runs(into, target, win).map(|(to, from, len)| unsafe { to.copy_from(from, len) })
+}
+
+#[inline(always)]
+pub(super) fn fetch(
+    data: Address,
+    old: Address,
+    (rank, displacement, _, ty): Target,
+    op: Op,
+    win: WinRef,
+) -> Option<()> {
+    let (data, old) = (plain_run(data.pointer(), 1, ty).filter(|_| ty.is_named())?, plain_run(old.pointer(), 1, ty)?);
+    // SAFETY: the program vouches for one element at each address.
+    unsafe { win.fetch_mapped(rank, displacement, &ty.layout, op, data.cast(), old.cast()) }
 }

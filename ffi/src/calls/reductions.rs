@@ -3,21 +3,21 @@
 use railmpi_datatype::{Basic, Datatype, Op};
 use railmpi_mpi::{Collective, Operands, Reduction, Result, Root};
 
-use super::bundle::checked;
+use super::bundle;
 use super::collectives::{check_apart, check_in_place, roles};
+use super::communicator::CommRef;
+use super::datatypes::TypeRef;
 use super::operations::Operation;
-use super::{CommRef, TypeRef};
-use crate::kind::{Address, Array};
+use crate::kind::Array;
+use crate::kind::pointers::Address;
 
 /// `count` elements to combine, of which this rank keeps `kept`.
 #[inline(always)]
 fn operands(send: Address, recv: Address, count: usize, kept: usize, ty: TypeRef, comm: CommRef) -> Result<Operands> {
     check_in_place(send, comm)?;
     check_apart(send, recv, kept != 0 && !comm.is_inter())?;
-    let send = (send != Address::IN_PLACE).then(|| checked(send, count, ty)).transpose()?;
-    let recv = checked(recv, if send.is_some() { kept } else { count }, ty)?;
-    // SAFETY: the program vouches for both buffers until the operation is complete.
-    Ok(unsafe { Operands::new(send.map(<*mut u8>::cast_const), recv, count) })
+    let send = (send != Address::IN_PLACE).then_some(send);
+    bundle::operands(send, Some((recv, if send.is_some() { kept } else { count })), count, ty)
 }
 
 pub fn reduce(
@@ -30,19 +30,15 @@ pub fn reduce(
     comm: CommRef,
 ) -> Result<Collective> {
     let (is_root, has_block) = roles(root, comm)?;
-    let nowhere = std::ptr::null_mut();
     if !is_root && !has_block {
         let unused = Reduction::builtin(Op::Sum, Datatype::basic(Basic::Int)).expect("ints can be added");
-        // SAFETY: there are no elements.
-        return Ok(Collective::Reduce(unsafe { Operands::new(None, nowhere, 0) }, unused, root));
+        return Ok(Collective::Reduce(bundle::no_operands(), unused, root));
     }
     let (count, ty) = (count?, ty?);
     let operands = match (is_root, has_block) {
         (true, true) => operands(send, recv, count, count, ty, comm)?,
-        // SAFETY: the program vouches for the buffer that is significant, and the other is not looked at.
-        (true, false) => unsafe { Operands::new(None, checked(recv, count, ty)?, count) },
-        // SAFETY: as above.
-        (false, _) => unsafe { Operands::new(Some(checked(send, count, ty)?), nowhere, count) },
+        (true, false) => bundle::operands(None, Some((recv, count)), count, ty)?,
+        (false, _) => bundle::operands(Some(send), None, count, ty)?,
     };
     Ok(Collective::Reduce(operands, op?.on(ty)?, root))
 }

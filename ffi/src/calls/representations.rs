@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 use railmpi_datatype::Basic;
 use railmpi_mpi::{Conversion, Direction, Representation, Result, bail, ensure};
 
-use super::TypeRef;
+use super::datatypes::TypeRef;
 use crate::abi::{Abi, Bits, Width};
-use crate::kind::{Address, Text, Word};
+use crate::kind::pointers::{Address, Text, Word};
 
 /// Takes the program's buffer, its datatype's handle, a count and the bytes of the file, and returns a code.
 type Converter = Box<dyn Fn(*mut u8, u32, usize, *mut u8) -> i32 + Send + Sync>;
@@ -70,14 +70,11 @@ pub fn convert(
 }
 
 fn converter<A: Abi, Count: TryFrom<usize> + 'static>(function: Word, state: usize) -> Option<Converter> {
-    // SAFETY: this is the type that the standard gives.
-    let function =
-        unsafe { function.function::<unsafe extern "C" fn(*mut u8, A::Handle, Count, *mut u8, i64, usize) -> i32>() }?;
+    let function = function.function::<extern "C" fn(*mut u8, A::Handle, Count, *mut u8, i64, usize) -> i32>()?;
     Some(Box::new(move |user, ty, count, file| {
-        // SAFETY: the program vouches for its function.
-        count.try_into().map_or(A::ERR_VALUE_TOO_LARGE, |count| unsafe {
-            function(user, Bits::from_bits(ty), count, file, 0, state)
-        })
+        count
+            .try_into()
+            .map_or(A::ERR_VALUE_TOO_LARGE, |count| function(user, Bits::from_bits(ty), count, file, 0, state))
     }))
 }
 
@@ -92,15 +89,12 @@ pub fn register<A: Abi>(
     let name = name.string();
     ensure!((1..A::MAX_DATAREP_STRING as usize).contains(&name.len()), Arg, "the name is empty or too long");
     ensure!(find(&name).is_err(), DupDatarep, "the representation \"{name}\" exists already");
-    // SAFETY: this is the type that the standard gives.
-    let Some(function) = (unsafe { extent.function::<unsafe extern "C" fn(A::Handle, *mut isize, usize) -> i32>() })
-    else {
+    let Some(function) = extent.function::<extern "C" fn(A::Handle, *mut isize, usize) -> i32>() else {
         bail!(Arg, "the extent function is a null pointer")
     };
     let extent = Box::new(move |basic| {
         let mut extent = 0;
-        // SAFETY: the program vouches for its function.
-        (unsafe { function(Bits::from_bits(A::encode_basic(basic)), &mut extent, state) }, extent)
+        (function(Bits::from_bits(A::encode_basic(basic)), &mut extent, state), extent)
     });
     let [read, write] = [read, write].map(|function| {
         if width == Width::Small { converter::<A, i32>(function, state) } else { converter::<A, i64>(function, state) }

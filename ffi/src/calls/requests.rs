@@ -11,12 +11,13 @@ use railmpi_mpi::{
 };
 use railmpi_mpi::{RequestId, Restartable, Result, Status, bail};
 
-use super::fortran::Staged;
-use super::generalized::Generalized;
-use super::{CommRef, comms};
+use super::communicator::CommRef;
+use super::request_callbacks::Generalized;
+use super::staged::Staged;
+use super::world;
 use crate::handle::{self, Object, tabled};
+use crate::handler::{Failure, Subject};
 use crate::kind::status::StatusRef;
-use crate::raise::{Failure, Subject};
 use crate::state::mpi;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -183,8 +184,7 @@ impl Handle {
 
     /// The object of a request that has one.
     pub fn pending(self) -> Result<&'static Object<Pending>> {
-        // SAFETY: MPI forbids ending a request while another thread passes it to a call.
-        unsafe { Object::find(self.0) }.ok_or_else(|| self.invalid())
+        Object::find(self.0).ok_or_else(|| self.invalid())
     }
 
     #[inline(always)]
@@ -230,7 +230,7 @@ impl Found {
 
     fn blame(self, error: Error) -> Failure {
         match self {
-            Self::Plain(_, context) => Failure::on(comms::subject_of_context(context), error),
+            Self::Plain(_, context) => Failure::on(world::subject_of_context(context), error),
             Self::Object(pending) => pending.blame(error),
             Self::Inactive | Self::Complete(_) => error.into(),
         }
@@ -288,7 +288,7 @@ impl Found {
             pending.each_staged(Staged::finish);
             let outcome = status.report(done).map_err(|error| pending.blame(error));
             if !request.is_persistent() {
-                super::retract(pending, Class::Request)?;
+                pending.take_back(Class::Request)?;
                 *handle = Handle::NULL;
             }
             return outcome;
@@ -334,7 +334,7 @@ pub fn free(request: &mut Handle) -> Result<()> {
         Found::Complete(_) => {}
         Found::Plain(id, _) => Request::Message(id).release(mpi),
         Found::Inactive | Found::Object(_) => {
-            let pending = super::retract(handle.pending()?, Class::Request)?;
+            let pending = handle.pending()?.take_back(Class::Request)?;
             match &pending.nature {
                 Nature::Generalized(request) => request.release(Arc::clone(&pending))?,
                 Nature::Operation(request, _) => request.release(mpi),

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use railmpi_mpi::{Class, Group, Info, Mpi, Result, SendBuffer, bail};
 
-use super::{errors, infos};
 use crate::abi::Abi;
 use crate::handle::{Object, tabled};
-use crate::kind::Text;
-use crate::raise::{Errhandler, Failure, HandlerSlot, Holder, Raising, Subject};
+use crate::handler::{Errhandler, Failure, HandlerSlot, Holder, Raising, Subject, check_suits};
+use crate::kind::pointers::Text;
 use crate::state::{self, User, mpi};
+use crate::strings::negotiate;
 
 type Members = fn(&Mpi) -> Group;
 
@@ -33,7 +33,7 @@ impl Raising for Session {
 }
 
 pub fn open<A: Abi>(hints: Info, handler: Errhandler) -> Result<Arc<Object<Session>>, Failure> {
-    errors::check_suits(&handler, Holder::Session)?;
+    check_suits(&handler, Holder::Session)?;
     state::enter::<A>().map_err(|error| Failure::on(Some(Subject::Unborn(Holder::Session, handler.clone())), error))?;
     let level = hints.get("thread_level").unwrap_or("MPI_THREAD_MULTIPLE");
     let hints = [("thread_level", level), ("mpi_memory_alloc_kinds", "mpi,system")].into_iter().collect();
@@ -42,7 +42,7 @@ pub fn open<A: Abi>(hints: Info, handler: Errhandler) -> Result<Arc<Object<Sessi
 
 pub fn close(session: SessionRef) -> Result<()> {
     session.buffer.detach(mpi()?);
-    super::retract(session, Class::Session)?;
+    session.take_back(Class::Session)?;
     state::leave(User::Session)
 }
 
@@ -56,7 +56,7 @@ pub fn count_sets(_: SessionRef, _: Info) -> Result<usize> {
 
 pub fn set_name(_: SessionRef, _: Info, index: usize, room: &mut i32) -> Result<Option<String>> {
     let Some((name, _)) = SETS.get(index) else { bail!(Arg, "there is no process set number {index}") };
-    infos::negotiate((*name).into(), room)
+    negotiate((*name).into(), room)
 }
 
 pub fn group(_: SessionRef, name: Text) -> Result<Group> {

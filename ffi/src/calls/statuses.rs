@@ -2,7 +2,7 @@
 
 use railmpi_mpi::{Result, bail};
 
-use super::TypeRef;
+use super::datatypes::TypeRef;
 use crate::kind::status::{Field, StatusRef};
 
 pub fn count(status: StatusRef, ty: TypeRef) -> Result<Option<usize>> {

@@ -2,7 +2,7 @@
 
 use railmpi_mpi::{Buffer, Rank, Result, Tag, bail, ensure};
 
-use super::CommRef;
+use super::communicator::CommRef;
 use super::requests::Handle;
 use crate::kind::status::StatusRef;
 

@@ -2,10 +2,10 @@
 
 use railmpi_mpi::{Cartesian, DistGraph, Graph, Info, Rank, Result, Topology, balanced_dims, ensure};
 
-use super::CommRef;
-use super::comms::NewComm;
+use super::communicator::{CommRef, NewComm};
 use crate::abi::Abi;
-use crate::kind::{Array, Ints};
+use crate::kind::Array;
+use crate::kind::pointers::Ints;
 
 pub fn balance(ranks: i32, dims: &mut [i32]) -> Result<()> {
     balanced_dims(ranks, dims)

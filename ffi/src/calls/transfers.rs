@@ -8,7 +8,7 @@ use super::representations;
 use super::requests::Handle;
 use super::tools::events::Event;
 use super::tools::registrations::raise;
-use crate::kind::Address;
+use crate::kind::pointers::Address;
 use crate::kind::status::StatusRef;
 
 type Position = (FileRef, Place);

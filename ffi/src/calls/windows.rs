@@ -9,13 +9,16 @@ use parking_lot::Mutex;
 use railmpi_mpi::{Assertions, Buffer, Class, Flavor, Group, Info, LockKind, Rank, Result, Window, bail, ensure};
 
 use super::attributes::{self, Attributes, Owner};
+use super::communicator::CommRef;
+use super::groups::GroupRef;
 use super::tools::events::Event;
 use super::tools::registrations::raise;
-use super::{CommRef, GroupRef, MAX_NAME, checked_name, with_length};
 use crate::abi::{Abi, WinKey};
 use crate::handle::{Object, tabled};
-use crate::kind::{Address, Text};
-use crate::raise::{HandlerSlot, Holder, Raising};
+use crate::handler::{HandlerSlot, Holder, Raising};
+use crate::kind::pointers::{Address, Text};
+use crate::strings::checked_name;
+use crate::strings::{MAX_NAME, with_length};
 
 pub struct Win {
     window: Window,
@@ -102,8 +105,7 @@ fn checked_unit(unit: i64) -> Result<usize> {
 
 fn memory(base: Address, size: i64) -> Result<Buffer> {
     ensure!(size <= 0 || !base.pointer().is_null(), Arg, "the memory of {size} bytes is at a null pointer");
-    // SAFETY: the program vouches for the memory while the window has it.
-    Ok(unsafe { Buffer::bytes(base.pointer(), checked_size(size)?) })
+    Ok(super::bundle::bytes(base, checked_size(size)?))
 }
 
 pub fn create(base: Address, size: i64, unit: i64, hints: Info, comm: CommRef) -> Result<NewWin> {
@@ -123,7 +125,7 @@ pub fn free(win: WinRef) -> Result<()> {
     attributes::delete_all(win)?;
     win.free()?;
     raise(Event::WinFreed, win.handle(), win.size as i64);
-    super::retract(win, Class::Win).map(drop)
+    win.take_back(Class::Win).map(drop)
 }
 
 pub fn attach(win: WinRef, base: Address, size: i64) -> Result<()> {

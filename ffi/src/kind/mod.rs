@@ -1,16 +1,11 @@
 //! One module for each kind of argument. `Raw` is its C type, `load` checks and converts it, and `store` writes a result.
 
-mod numbers;
-mod objects;
-mod pointers;
+pub mod numbers;
+pub mod objects;
+pub mod pointers;
 pub mod status;
 
 use railmpi_mpi::{Class, Error, Result};
-
-pub use self::numbers::*;
-pub use self::objects::*;
-pub use self::pointers::*;
-pub use self::status::{array as statuses, real as real_status};
 
 /// An array that is usually short.
 pub type Few<T> = smallvec::SmallVec<[T; 64]>;

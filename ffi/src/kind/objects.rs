@@ -8,19 +8,19 @@ use railmpi_mpi::{Class, Error, Group, Info, Message, Result};
 
 use super::{kind, put};
 use crate::abi::{Abi, Bits};
-use crate::calls::comms::Communicator;
+use crate::calls::communicator::Communicator;
 use crate::calls::datatypes::{self, Type, TypeResult};
 use crate::calls::files::OpenFile;
 use crate::calls::groups::ProcessGroup;
 use crate::calls::infos::{self, InfoObject};
-use crate::calls::lifecycle;
 use crate::calls::operations::Operation;
 use crate::calls::p2p::Claimed;
 use crate::calls::requests::Handle;
 use crate::calls::sessions::Session;
 use crate::calls::windows::Win;
+use crate::calls::world;
 use crate::handle::{Object, Tabled};
-use crate::raise::{Errhandler, Subject, UserHandler};
+use crate::handler::{Errhandler, Subject, UserHandler};
 
 #[cold]
 fn invalid(class: Class, what: &str, is_null: bool, bits: u32) -> Error {
@@ -47,8 +47,8 @@ kind!(comm: <A as Abi>::Handle {
     }
     pub unsafe fn load<A: Abi>(raw: A::Handle) -> Result<&'static Object<Communicator>> {
         match raw.to_bits() {
-            bits if bits == A::COMM_WORLD => lifecycle::world(),
-            bits if bits == A::COMM_SELF => lifecycle::myself(),
+            bits if bits == A::COMM_WORLD => world::world(),
+            bits if bits == A::COMM_SELF => world::myself(),
             bits => find(bits, A::COMM_NULL, Class::Comm, "communicator"),
         }
     }

@@ -37,6 +37,19 @@ impl Address {
         unsafe { text::load::<()>(self.0.cast()) }
     }
 
+    /// The values that are here.
+    pub(crate) fn read<T: Copy>(self, name: &'static str, len: usize) -> Result<Vec<T>> {
+        let first = place(self.0, name)?.cast::<T>();
+        // SAFETY: the program vouches for them.
+        Ok((0..len).map(|index| unsafe { first.add(index).read_unaligned() }).collect())
+    }
+
+    pub(crate) fn write<T: Copy>(self, name: &'static str, values: &[T]) -> Result<()> {
+        // SAFETY: the program vouches for room for them.
+        unsafe { place(self.0, name)?.copy_from(values.as_ptr().cast(), size_of_val(values)) };
+        Ok(())
+    }
+
     #[inline(always)]
     pub fn pointer(self) -> *mut u8 {
         self.0
@@ -67,12 +80,16 @@ impl From<Word> for Option<usize> {
 }
 
 impl Word {
-    /// The program's function, unless this is null.
-    ///
-    /// # Safety
-    /// `F` must be the function pointer type that the standard gives for the argument.
-    pub(crate) unsafe fn function<F: Copy>(self) -> Option<F> {
-        (self.0 != 0).then(|| std::mem::transmute_copy(&self.0))
+    /// The program's function, unless this is null. It vouches for the type that the standard gives, which `F` spells.
+    pub(crate) fn function<F: Copy>(self) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<usize>()) };
+        // SAFETY: see above.
+        (self.0 != 0).then(|| unsafe { std::mem::transmute_copy(&self.0) })
+    }
+
+    /// The memory that it points to.
+    pub(crate) fn address(self) -> Address {
+        Address(std::ptr::with_exposed_provenance_mut(self.0))
     }
 }
 
@@ -105,12 +122,6 @@ kind!(text: *const c_char {
         Ok(Text(CStr::from_ptr(raw).to_bytes().to_vec()))
     }
 });
-
-/// Cuts a string down to what fits, with its terminator, into `room` bytes.
-pub fn fitted(mut text: String, room: usize) -> String {
-    text.truncate(text.floor_char_boundary(room.saturating_sub(1)));
-    text
-}
 
 kind!(
     /// The called function has cut the string to the room that the program gave.

@@ -2,7 +2,8 @@
 
 use railmpi_mpi::{Error, Rank, Result, Status, Tag, ensure};
 
-use super::{kind, rank};
+use super::kind;
+use super::numbers::rank;
 use crate::abi::Abi;
 use crate::calls::codes;
 
@@ -48,6 +49,13 @@ pub unsafe fn load<A: Abi>(raw: *mut i32) -> Result<StatusRef> {
         }
     };
     Ok(StatusRef { ints: if ignored { std::ptr::null_mut() } else { raw }, format })
+}
+
+/// Lends a status of the library's own.
+pub fn with_scratch<A: Abi, T>(work: impl FnOnce(StatusRef) -> Result<T>) -> Result<T> {
+    let mut ints = [0; 8];
+    // SAFETY: that is room for a status of either ABI.
+    work(unsafe { load::<A>(ints.as_mut_ptr()) }?)
 }
 
 kind!(real: *mut i32 {

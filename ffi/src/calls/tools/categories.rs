@@ -2,8 +2,8 @@
 
 use super::counters::COUNTERS;
 use super::events::EVENTS;
-use super::{Result, offer, pick, place_of, ready};
-use crate::kind::{Ints, Text};
+use super::refusal::{Result, offer, pick, place_of, ready};
+use crate::kind::pointers::{Ints, Text};
 
 const CATEGORIES: [(&str, &str); 4] = [
     ("btl", "The transports."),

@@ -1,30 +1,19 @@
 //! Control variables: every parameter is one. They can be written until MPI starts. A handle is the index plus one.
 
-use std::ffi::CStr;
 use std::sync::LazyLock;
 
-use parking_lot::Mutex;
-use railmpi_btl_api::{Kind, Param, Settings};
+use railmpi_btl_api::{Kind, Param};
 use railmpi_datatype::Basic;
 
-use super::{Refusal, Result, offer, pick, place_of, ready};
+use super::refusal::{Refusal, Result, offer, pick, place_of, ready};
 use crate::abi::Abi;
 use crate::calls::datatypes::TypeResult;
-use crate::kind::{Address, Ints, Text, Word, fitted};
+use crate::kind::pointers::{Address, Ints, Text, Word};
 use crate::state;
+use crate::strings::fitted;
 
 /// The room for the value of a parameter that is text.
 const TEXT: usize = 1024;
-
-/// What the program has written, which beats every other source.
-static WRITTEN: Mutex<Vec<(&'static Param, String)>> = Mutex::new(Vec::new());
-
-pub fn apply_written(settings: &mut Settings) {
-    WRITTEN
-        .lock()
-        .iter()
-        .for_each(|(param, value)| settings.set(param, value).expect("it was checked when it was written"));
-}
 
 pub(super) fn params() -> &'static [&'static Param] {
     static PARAMS: LazyLock<Vec<&'static Param>> = LazyLock::new(|| railmpi_mpi::all_params(&railmpi::plugins()));
@@ -92,7 +81,7 @@ fn value_of(param: &Param) -> Result<String> {
         return Ok(mpi.settings().text(param));
     }
     let mut settings = railmpi_runtime::params::load(params(), &mut |_| {}).map_err(|_| Refusal::Invalid)?;
-    apply_written(&mut settings);
+    state::apply_written(&mut settings);
     Ok(settings.text(param))
 }
 
@@ -104,26 +93,19 @@ pub fn read(handle: Word, into: Address) -> Result<()> {
         (Basic::Char, _) => [fitted(value, TEXT).as_bytes(), &[0]].concat(),
         _ => value.parse::<u64>().map_err(|_| Refusal::Invalid)?.to_ne_bytes().into(),
     };
-    // SAFETY: the program vouches for room for the variable.
-    unsafe { crate::kind::place(into.pointer(), "buf")?.copy_from(bytes.as_ptr(), bytes.len()) };
-    Ok(())
+    Ok(into.write("buf", &bytes)?)
 }
 
 pub fn write(handle: Word, from: Address) -> Result<()> {
-    let (param, from) = (param_of(handle)?, crate::kind::place(from.pointer(), "buf")?);
-    // SAFETY: the program vouches for a value of the variable's type.
-    let value = unsafe {
-        match (element(param), words(param)) {
-            (_, Some(words)) => {
-                words.get(from.cast::<i32>().read_unaligned() as usize).ok_or(Refusal::Invalid)?.to_string()
-            }
-            (Basic::Char, _) => CStr::from_ptr(from.cast()).to_string_lossy().into_owned(),
-            _ => from.cast::<u64>().read_unaligned().to_string(),
-        }
+    let param = param_of(handle)?;
+    let value = match (element(param), words(param)) {
+        (_, Some(words)) => words.get(from.read::<i32>("buf", 1)?[0] as usize).ok_or(Refusal::Invalid)?.to_string(),
+        (Basic::Char, _) => from.text()?.string(),
+        _ => from.read::<u64>("buf", 1)?[0].to_string(),
     };
     let value = param.kind.normalize(&value).map_err(|_| Refusal::Invalid)?;
     if state::started().is_none() {
-        WRITTEN.lock().push((param, value));
+        state::WRITTEN.lock().push((param, value));
     } else if value != value_of(param)? {
         return Err(Refusal::SetNotNow);
     }

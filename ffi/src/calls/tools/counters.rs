@@ -7,10 +7,10 @@ use railmpi_btl_api::registration;
 use railmpi_datatype::Basic;
 use railmpi_mpi::Mpi;
 
-use super::{Refusal, Result, offer, pick, place_of, ready};
+use super::refusal::{Refusal, Result, offer, pick, place_of, ready};
 use crate::abi::Abi;
 use crate::calls::datatypes::TypeResult;
-use crate::kind::{Address, Ints, Text, Word};
+use crate::kind::pointers::{Address, Ints, Text, Word};
 use crate::state;
 
 /// It is beyond `MPI_T_PVAR_ALL_HANDLES` in both ABIs.
@@ -161,9 +161,7 @@ pub fn free(session: Word, handle: &mut Word) -> Result<()> {
 
 pub fn read(session: Word, handle: Word, into: Address) -> Result<()> {
     let values = counter_of(session, handle)?.values();
-    // SAFETY: the program vouches for room for the variable.
-    unsafe { crate::kind::place(into.pointer(), "buf")?.copy_from(values.as_ptr().cast(), size_of_val(&*values)) };
-    Ok(())
+    Ok(into.write("buf", &values)?)
 }
 
 /// A call on all handles skips the variables that it does not apply to; on one of them it is refused.

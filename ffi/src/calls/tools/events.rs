@@ -6,10 +6,10 @@ use std::cell::Cell;
 use railmpi_datatype::Basic;
 use railmpi_mpi::Info;
 
-use super::{Refusal, Result, offer, pick, place_of, ready};
+use super::refusal::{Refusal, Result, offer, pick, place_of, ready};
 use crate::abi::Abi;
 use crate::calls::datatypes::TypeResult;
-use crate::kind::{Address, Ints, Text, Word, place};
+use crate::kind::pointers::{Address, Ints, Text, Word};
 
 /// The index of an event in `EVENTS`.
 #[derive(Clone, Copy)]
@@ -99,18 +99,12 @@ pub fn describe<A: Abi>(index: i32, name_room: Ints, element_room: Ints, help_ro
     ))
 }
 
-fn store(elements: &[i64], into: Address) -> Result<()> {
-    // SAFETY: the program vouches for room for the elements.
-    unsafe { place(into.pointer(), "buffer")?.copy_from(elements.as_ptr().cast(), size_of_val(elements)) };
-    Ok(())
-}
-
 pub fn read(instance: Word, index: i32, into: Address) -> Result<()> {
-    store(&[*pick(&Instance::of(instance)?.elements, index)?], into)
+    Ok(into.write("buffer", &[*pick(&Instance::of(instance)?.elements, index)?])?)
 }
 
 pub fn copy(instance: Word, into: Address) -> Result<()> {
-    store(&Instance::of(instance)?.elements, into)
+    Ok(into.write("buffer", &Instance::of(instance)?.elements)?)
 }
 
 pub fn timestamp(instance: Word) -> Result<i64> {

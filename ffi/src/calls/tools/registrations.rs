@@ -12,14 +12,14 @@ use parking_lot::Mutex;
 use railmpi_mpi::Info;
 
 use super::events::{EVENTS, Event, Instance};
-use super::{Refusal, Result, pick, ready, sources};
+use super::refusal::{Refusal, Result, pick, ready};
+use super::sources;
 use crate::abi::{Abi, ThreadLevel};
-use crate::calls::lifecycle;
-use crate::kind::Word;
+use crate::kind::pointers::Word;
 
-type OnEvent = unsafe extern "C" fn(usize, usize, i32, usize);
-type OnDropped = unsafe extern "C" fn(i64, usize, i32, i32, usize);
-type OnFreed = unsafe extern "C" fn(usize, i32, usize);
+type OnEvent = extern "C" fn(usize, usize, i32, usize);
+type OnDropped = extern "C" fn(i64, usize, i32, i32, usize);
+type OnFreed = extern "C" fn(usize, i32, usize);
 
 /// The ABI's constants for the levels of safety, from the least.
 type Levels = [i32; 4];
@@ -47,7 +47,7 @@ static REGISTRATIONS: Mutex<BTreeMap<usize, Arc<Registration>>> = Mutex::new(BTr
 static LAST_HANDLE: AtomicUsize = AtomicUsize::new(0);
 
 fn required_level() -> usize {
-    if matches!(lifecycle::thread_level(), Ok(ThreadLevel::Multiple)) { THREAD_SAFE } else { 0 }
+    if matches!(crate::state::thread_level(), Ok(ThreadLevel::Multiple)) { THREAD_SAFE } else { 0 }
 }
 
 impl Registration {
@@ -69,11 +69,9 @@ impl Registration {
         let (dropped, on_dropped) = (std::mem::take(&mut callbacks.dropped), callbacks.on_dropped);
         drop(callbacks);
         if let Some(on_dropped) = on_dropped.filter(|_| dropped != 0) {
-            // SAFETY: the program vouches for its callbacks.
-            unsafe { on_dropped(dropped, self.handle, sources::CLOCK, self.levels[level], state) };
+            on_dropped(dropped, self.handle, sources::CLOCK, self.levels[level], state);
         }
-        // SAFETY: the program vouches for its callbacks.
-        instance.lend(|instance| unsafe { on_event(instance, self.handle, self.levels[level], state) });
+        instance.lend(|instance| on_event(instance, self.handle, self.levels[level], state));
     }
 }
 
@@ -81,8 +79,7 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         if let Some((on_freed, state)) = self.callbacks.get_mut().on_freed {
-            // SAFETY: the program vouches for its callbacks.
-            unsafe { on_freed(self.handle, self.levels[required_level()], state) };
+            on_freed(self.handle, self.levels[required_level()], state);
         }
     }
 }
@@ -118,23 +115,20 @@ pub fn allocate<A: Abi>(index: i32, _object: Word, _: Info) -> Result<usize> {
 
 pub fn free(handle: Word, Word(state): Word, on_freed: Word) -> Result<()> {
     let registration = Registration::of(handle)?;
-    // SAFETY: this is the type that the standard gives.
-    registration.callbacks.lock().on_freed = unsafe { on_freed.function() }.map(|function| (function, state));
+    registration.callbacks.lock().on_freed = on_freed.function().map(|function| (function, state));
     REGISTRATIONS.lock().remove(&handle.0);
     Ok(())
 }
 
 pub fn set_callback(handle: Word, safety: i32, _: Info, Word(state): Word, on_event: Word) -> Result<()> {
     let registration = Registration::of(handle)?;
-    // SAFETY: this is the type that the standard gives.
-    let callback = unsafe { on_event.function() }.map(|function| (function, state));
+    let callback = on_event.function().map(|function| (function, state));
     registration.callbacks.lock().on_event[registration.level_of(safety)?] = callback;
     Ok(())
 }
 
 pub fn set_dropped_handler(handle: Word, on_dropped: Word) -> Result<()> {
-    // SAFETY: this is the type that the standard gives.
-    Registration::of(handle)?.callbacks.lock().on_dropped = unsafe { on_dropped.function() };
+    Registration::of(handle)?.callbacks.lock().on_dropped = on_dropped.function();
     Ok(())
 }
 

@@ -2,10 +2,10 @@
 
 use railmpi_mpi::Info;
 
-use super::{Result, offer, pick, ready};
+use super::refusal::{Result, offer, pick, ready};
 use crate::abi::Abi;
 use crate::calls::environment;
-use crate::kind::Ints;
+use crate::kind::pointers::Ints;
 
 const SOURCES: [(&str, &str); 1] = [("clock", "The clock of MPI_Wtime.")];
 pub(super) const CLOCK: i32 = 0;

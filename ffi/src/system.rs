@@ -1,0 +1,54 @@
+//! The calls of the C library that the standard library has no word for.
+
+use std::ffi::{CStr, OsStr};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// The folder that this library was loaded from.
+pub fn library_folder() -> Option<&'static Path> {
+    static ANCHOR: u8 = 0;
+    // SAFETY: all zeros is a valid `Dl_info`. After a success its file name is a C string, and the library is never unloaded.
+    let library = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr((&raw const ANCHOR).cast(), &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    Path::new(OsStr::from_bytes(library.to_bytes())).parent()
+}
+
+pub fn is_loaded(library: &CStr) -> bool {
+    // SAFETY: the name is a C string, and nothing is loaded.
+    !unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_null()
+}
+
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the library is never unloaded.
+    unsafe { libc::atexit(handler) };
+}
+
+/// Writes out what the program's C streams hold.
+pub fn flush_streams() {
+    // SAFETY: a null stream means all streams.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+/// Lends a descriptor that the program has passed to the current call.
+pub fn with_descriptor<T>(descriptor: RawFd, work: impl FnOnce(BorrowedFd<'_>) -> T) -> T {
+    // SAFETY: the program keeps it open during the call.
+    work(unsafe { BorrowedFd::borrow_raw(descriptor) })
+}
+
+fn seconds(read: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> i32) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the clock exists, and `time` is a place for the result.
+    unsafe { read(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+pub fn time() -> f64 {
+    seconds(libc::clock_gettime)
+}
+
+pub fn tick() -> f64 {
+    seconds(libc::clock_getres)
+}

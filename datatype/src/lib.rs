@@ -3,15 +3,19 @@
 //! A [`Datatype`] is immutable, and is compiled on construction into a plan whose size follows its description, not
 //! its element count. A [`Buffer`] shows user memory as packed bytes. A [`Kernel`] combines predefined elements.
 
+#![deny(unsafe_code)]
 #![warn(missing_docs)]
 
 mod basic;
 mod bounds;
+#[allow(unsafe_code, reason = "it views the memory that its maker has vouched for")]
 mod buffer;
 mod construct;
 mod datatype;
+#[allow(unsafe_code, reason = "its callers vouch for the elements")]
 mod external32;
 mod form;
+#[allow(unsafe_code, reason = "its loops take raw operands, and use the instructions that the processor has")]
 mod kernel;
 mod plan;
 mod signature;

@@ -7,6 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::RwLock;
 
 use railmpi_datatype::{Basic, Buffer, Datatype};
+use railmpi_mpi::Class;
+
+use crate::{Error, Result};
 
 /// A type that can be sent and received: a number, an array or short tuple of elements, or a struct that derives
 /// this trait.
@@ -125,6 +128,23 @@ pub(crate) unsafe fn view<T: Element>(slice: *const [T]) -> Buffer {
             Buffer::new(base, slice.len(), datatype::<T>())
         }
     }
+}
+
+/// The same for those of its elements that a layout's datatype names, which has no negative offset.
+///
+/// # Safety
+/// As for [`view`].
+pub(crate) unsafe fn part_view<T: Element>(slice: *const [T], ty: &Datatype) -> Result<Buffer> {
+    if ty.size() == 0 {
+        return Ok(Buffer::EMPTY);
+    }
+    let needed = (ty.true_lb() as usize + ty.true_extent() as usize).div_ceil(size_of::<T>());
+    if needed > slice.len() {
+        let cause = format_args!("the layout needs a slice of {needed} elements, not {}", slice.len());
+        return Err(Error::new(Class::Count, cause));
+    }
+    // SAFETY: the type's bytes lie within the slice, for which the caller vouches.
+    Ok(unsafe { Buffer::new(slice.cast::<u8>().cast_mut(), 1, ty) })
 }
 
 #[inline(always)]

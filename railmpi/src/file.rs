@@ -5,9 +5,10 @@ use std::mem::ManuallyDrop;
 use std::path::Path;
 
 use railmpi_datatype::{Basic, Datatype};
-use railmpi_mpi::{self as mpi, Amode, Direction, Info, Place, Representation, Sharing};
+use railmpi_mpi::{self as mpi, Amode, Info, Place, Representation, Sharing};
 
-use crate::element::{shape, view};
+use crate::element::shape;
+use crate::lent::{Sink, Source};
 use crate::{Comm, Element, Error, Layout, Result};
 
 /// A file that all ranks of a communicator have open. Offsets count bytes, and elements are stored without padding.
@@ -90,19 +91,12 @@ impl File {
     }
 
     fn read<T: Element>(&self, into: &mut [T], place: Place, sharing: Sharing) -> Result<usize> {
-        // SAFETY: the transfer is complete on return.
-        let (memory, (_, ty)) = (unsafe { view(&raw mut *into) }, shape::<T>(1));
-        let bytes = self.0.transfer(Direction::Read, place, sharing, &memory, ty, &|_, _, _| Ok(false));
+        let bytes = Sink::of(into).read(&self.0, place, sharing, shape::<T>(1).1);
         Ok(bytes.map_err(Error::of)?.checked_div(T::DATA_BYTES).unwrap_or(0))
     }
 
     fn write<T: Element>(&self, data: &[T], place: Place, sharing: Sharing) -> Result<()> {
-        // SAFETY: the transfer is complete on return.
-        let (memory, (_, ty)) = (unsafe { view(data) }, shape::<T>(1));
-        self.0
-            .transfer(Direction::Write, place, sharing, &memory, ty, &|_, _, _| Ok(false))
-            .map(drop)
-            .map_err(Error::of)
+        Source::of(data).write(&self.0, place, sharing, shape::<T>(1).1).map(drop).map_err(Error::of)
     }
 }
 

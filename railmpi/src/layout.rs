@@ -5,10 +5,11 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use railmpi_datatype::{self as datatype, Basic, Buffer, Datatype, Order};
-use railmpi_mpi::{Class, Collective, Root, SendMode};
+use railmpi_datatype::{self as datatype, Basic, Datatype, Order};
+use railmpi_mpi::{Class, SendMode};
 
 use crate::element::{self, zero};
+use crate::lent::{Sink, Source};
 use crate::{Comm, Element, Error, Peer, Result, Status, Tag};
 
 /// Some elements of a slice, or of a [file](crate::File::set_view), in an order. Make it once and use it often.
@@ -90,10 +91,8 @@ impl<T: Element> Layout<T> {
 
     /// A copy of its elements of `data`.
     pub fn pack(&self, data: &[T]) -> Result<Vec<T>> {
-        // SAFETY: the view ends with this call, and is only read.
-        let (part, mut packed) = (unsafe { self.view(data) }?, vec![zero(); self.count()]);
-        // SAFETY: so does this one.
-        unsafe { element::view(&raw mut packed[..]) }.copy_from(&part);
+        let (part, mut packed) = (Source::part(data, &self.in_memory)?, vec![zero(); self.count()]);
+        Sink::of(&mut packed).copy_from(part);
         Ok(packed)
     }
 
@@ -102,27 +101,12 @@ impl<T: Element> Layout<T> {
         if packed.len() != self.count() {
             return Err(Error::new(Class::Count, format_args!("the layout has {} elements", self.count())));
         }
-        // SAFETY: both views end with this call.
-        unsafe { self.view(&raw mut *into)?.copy_from(&element::view(packed)) };
+        Sink::part(into, &self.in_memory)?.copy_from(Source::of(packed));
         Ok(())
     }
 
-    /// The engine's view of its elements of a slice.
-    ///
-    /// # Safety
-    /// As for [`element::view`].
-    pub(crate) unsafe fn view(&self, slice: *const [T]) -> Result<Buffer> {
-        let ty = &self.in_memory;
-        if ty.size() == 0 {
-            return Ok(Buffer::EMPTY);
-        }
-        let needed = (ty.true_lb() as usize + ty.true_extent() as usize).div_ceil(size_of::<T>());
-        if needed > slice.len() {
-            let cause = format_args!("the layout needs a slice of {needed} elements, not {}", slice.len());
-            return Err(Error::new(Class::Count, cause));
-        }
-        // SAFETY: the type's bytes lie within the slice, for which the caller vouches.
-        Ok(unsafe { Buffer::new(slice.cast::<u8>().cast_mut(), 1, ty) })
+    pub(crate) fn in_memory(&self) -> &Datatype {
+        &self.in_memory
     }
 }
 
@@ -138,8 +122,9 @@ impl Comm {
         to: impl Into<Peer>,
         tag: impl Into<Tag>,
     ) -> Result<()> {
-        // SAFETY: the send is complete on return.
-        self.raw.send(unsafe { part.view(data) }?, to.into().0, tag.into().0, SendMode::Standard).map_err(Error::of)
+        Source::part(data, &part.in_memory)?
+            .send(&self.raw, to.into().0, tag.into().0, SendMode::Standard)
+            .map_err(Error::of)
     }
 
     /// See [`Comm::recv`].
@@ -150,9 +135,8 @@ impl Comm {
         from: impl Into<Peer>,
         tag: impl Into<Tag>,
     ) -> Result<Status> {
-        // SAFETY: the receive is complete on return.
-        let into = unsafe { part.view(&raw mut *into) }?;
-        Status::of(self.raw.recv(into, from.into().0, tag.into().0).map_err(Error::of)?)
+        let into = Sink::part(into, &part.in_memory)?;
+        Status::of(into.recv(&self.raw, from.into().0, tag.into().0).map_err(Error::of)?)
     }
 
     /// See [`Comm::exchange`]. Both parts are of one slice, as an edge and its halo are, and may overlap.
@@ -166,15 +150,13 @@ impl Comm {
         tag: u32,
     ) -> Result<Status> {
         let (copy, tag) = (sent.pack(data)?, Tag::from(tag).0);
-        // SAFETY: both transfers are complete on return.
-        let (copy, into) = unsafe { (element::view(&copy[..]), received.view(&raw mut *data)?) };
-        Status::of(self.raw.exchange((copy, to.into().0, tag), (into, from.into().0, tag)).map_err(Error::of)?)
+        let (copy, into) = (Source::of(&copy), Sink::part(data, &received.in_memory)?);
+        Status::of(copy.exchange(into, &self.raw, to.into().0, from.into().0, tag).map_err(Error::of)?)
     }
 
     /// See [`Comm::broadcast`].
     pub fn broadcast_part<T: Element>(&self, data: &mut [T], part: &Layout<T>, root: usize) -> Result<()> {
-        // SAFETY: the collective is complete on return.
-        let data = unsafe { part.view(&raw mut *data) }?;
-        self.collectively(|raw| raw.collective(&Collective::Bcast(data, Root::Remote(root))))
+        let data = Sink::part(data, &part.in_memory)?;
+        self.collectively(|raw| data.broadcast(raw, root))
     }
 }

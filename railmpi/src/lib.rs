@@ -15,11 +15,13 @@
 //! Start it with `mpiexec -n 4`, or by itself as a job of one rank. Begin reading at [`Comm`]. Messages are slices of
 //! an [`Element`]. [`test()`] runs several ranks inside an ordinary `#[test]`.
 
+#![deny(unsafe_code)]
 #![warn(missing_docs)]
 
 mod attribute;
 mod collective;
 mod comm;
+#[allow(unsafe_code, reason = "it says which types are mere bytes")]
 mod element;
 mod envelope;
 mod error;
@@ -29,11 +31,18 @@ mod harness;
 mod inter;
 mod job;
 mod layout;
+#[allow(unsafe_code, reason = "it lends slices for one call")]
+mod lent;
+#[allow(unsafe_code, reason = "it shows a closure its operands")]
 mod op;
 mod p2p;
+#[allow(unsafe_code, reason = "it lends parts of a vector that it keeps")]
 mod partitioned;
+#[allow(unsafe_code, reason = "it lends a vector that it keeps")]
 mod persistent;
+#[allow(unsafe_code, reason = "it lends a vector that it keeps")]
 mod request;
+#[allow(unsafe_code, reason = "it lends slices until a scope ends")]
 mod scope;
 mod topology;
 mod transports;

@@ -1,6 +1,7 @@
 //! How a reduction combines two elements.
 //!
 //! A closure runs in the middle of a collective, whose buffers are in flight, so its panic must not unwind from there.
+//! Nor may that of its destructor, which any later call can run if the request was forgotten.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -46,10 +47,12 @@ pub(crate) fn datatype_of<T: Number>() -> &'static Datatype {
 #[derive(Clone)]
 pub struct Op<T>(Kind<T>);
 
+type Combine<T> = Arc<dyn Fn(T, T) -> T + Send + Sync>;
+
 #[derive(Clone)]
 enum Kind<T> {
     Predefined(datatype::Op, Basic),
-    Closure { combine: Arc<dyn Fn(T, T) -> T + Send + Sync>, commutative: bool },
+    Closure { combine: Combine<T>, commutative: bool },
 }
 
 impl<T: Number> Op<T> {
@@ -102,18 +105,44 @@ impl<T: Element> Op<T> {
             }
         };
         let panicked = Arc::new(AtomicBool::new(false));
-        let noted = Arc::clone(&panicked);
+        let contained = Contained { combine: Some(combine), panicked: Arc::clone(&panicked) };
         let function = move |left: *const u8, right: *mut u8, count: usize| {
+            let Some(combine) = contained.usable() else { return };
             // SAFETY: a reduction passes `count` elements of its datatype at both, with no promise of alignment.
             let step = |index| unsafe {
                 let (left, right) = (left.cast::<T>().add(index), right.cast::<T>().add(index));
                 right.write_unaligned(combine(left.read_unaligned(), right.read_unaligned()));
             };
-            if !noted.load(Relaxed) && catch_unwind(AssertUnwindSafe(|| (0..count).for_each(step))).is_err() {
-                noted.store(true, Relaxed);
-            }
+            contained.run(|| (0..count).for_each(step));
         };
         (Reduction::user(Arc::new(function), commutative, crate::element::datatype::<T>()), Panicked(Some(panicked)))
+    }
+}
+
+/// A closure that never unwinds, neither when it runs nor when it is dropped.
+struct Contained<T> {
+    combine: Option<Combine<T>>,
+    panicked: Arc<AtomicBool>,
+}
+
+impl<T> Contained<T> {
+    fn usable(&self) -> Option<&Combine<T>> {
+        self.combine.as_ref().filter(|_| !self.panicked.load(Relaxed))
+    }
+
+    fn run(&self, work: impl FnOnce()) {
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(work)) {
+            // Its destructor is the program's too.
+            std::mem::forget(payload);
+            self.panicked.store(true, Relaxed);
+        }
+    }
+}
+
+impl<T> Drop for Contained<T> {
+    fn drop(&mut self) {
+        let combine = self.combine.take();
+        self.run(|| drop(combine));
     }
 }
 

@@ -2,7 +2,8 @@
 
 use railmpi_mpi::{Class, Message, SendMode};
 
-use crate::element::{view, zero};
+use crate::element::zero;
+use crate::lent::{Sink, Source};
 use crate::{Comm, Element, Error, Peer, Result, Status, Tag};
 
 /// # Messages
@@ -10,14 +11,12 @@ impl Comm {
     /// Sends a message. It may wait until that is received.
     #[inline(always)]
     pub fn send<T: Element>(&self, data: &[T], to: impl Into<Peer>, tag: impl Into<Tag>) -> Result<()> {
-        // SAFETY: the send is complete on return.
-        self.raw.send(unsafe { view(data) }, to.into().0, tag.into().0, SendMode::Standard).map_err(Error::of)
+        Source::of(data).send(&self.raw, to.into().0, tag.into().0, SendMode::Standard).map_err(Error::of)
     }
 
     /// Sends a message, and waits until a receive has matched it.
     pub fn send_synchronous<T: Element>(&self, data: &[T], to: impl Into<Peer>, tag: impl Into<Tag>) -> Result<()> {
-        // SAFETY: the send is complete on return.
-        self.raw.send(unsafe { view(data) }, to.into().0, tag.into().0, SendMode::Synchronous).map_err(Error::of)
+        Source::of(data).send(&self.raw, to.into().0, tag.into().0, SendMode::Synchronous).map_err(Error::of)
     }
 
     /// Sends a copy of a message, and never waits. The copies take memory until they are received, with no limit.
@@ -27,15 +26,13 @@ impl Comm {
             // It fails only if another thread has just done the same.
             _ = copies.attach(0, None);
         }
-        // SAFETY: the slice is copied within the call.
-        copies.send(&self.raw, &unsafe { view(data) }, to.into().0, tag.into().0).map_err(Error::of)
+        Source::of(data).send_copy(&copies, &self.raw, to.into().0, tag.into().0).map_err(Error::of)
     }
 
     /// Receives a message into the beginning of `into`. A longer one is an error.
     #[inline(always)]
     pub fn recv<T: Element>(&self, into: &mut [T], from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Status> {
-        // SAFETY: the receive is complete on return.
-        Status::of(self.raw.recv(unsafe { view(&raw mut *into) }, from.into().0, tag.into().0).map_err(Error::of)?)
+        Status::of(Sink::of(into).recv(&self.raw, from.into().0, tag.into().0).map_err(Error::of)?)
     }
 
     /// Receives a message of exactly one element.
@@ -64,8 +61,7 @@ impl Comm {
     fn recv_claimed<T: Element>(&self, message: Message) -> Result<(Vec<T>, Status)> {
         let mpi = self.raw.mpi();
         let mut data = vec![zero(); Status::of(message.status())?.count::<T>()];
-        // SAFETY: the wait completes the receive.
-        let received = message.start_recv(mpi, unsafe { view(&raw mut data[..]) }).wait(mpi, "MPI_Mrecv");
+        let received = Sink::of(&mut data).recv_claimed(mpi, message);
         Ok((data, Status::of(received)?))
     }
 
@@ -79,9 +75,9 @@ impl Comm {
         tag: u32,
     ) -> Result<Status> {
         let tag = Tag::from(tag).0;
-        // SAFETY: both transfers are complete on return.
-        let (data, into) = unsafe { (view(data), view(&raw mut *into)) };
-        Status::of(self.raw.exchange((data, to.into().0, tag), (into, from.into().0, tag)).map_err(Error::of)?)
+        Status::of(
+            Source::of(data).exchange(Sink::of(into), &self.raw, to.into().0, from.into().0, tag).map_err(Error::of)?,
+        )
     }
 
     /// Waits for a message, and leaves it to be received.

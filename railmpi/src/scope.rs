@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use railmpi_mpi::{self as mpi, Buffer, Mpi, SendMode};
 
-use crate::element::view;
+use crate::element::{part_view, view};
 use crate::{Comm, Element, Error, Layout, Peer, Result, Status, Tag};
 
 /// Starts transfers on slices that live for `'env`. [`Comm::scope`] makes one.
@@ -89,7 +89,7 @@ impl<'env> Scope<'env> {
         tag: impl Into<Tag>,
     ) -> Result<()> {
         // SAFETY: as for `send`.
-        self.start_send(unsafe { part.view(data) }?, to.into(), tag.into())
+        self.start_send(unsafe { part_view(data, part.in_memory()) }?, to.into(), tag.into())
     }
 
     #[inline(always)]
@@ -124,7 +124,7 @@ impl<'env> Scope<'env> {
     ) -> Result<Pending<'_, 'env, T>> {
         let into = &raw mut *into;
         // SAFETY: as for `recv`.
-        self.start_recv(into, unsafe { part.view(into) }?, from.into(), tag.into())
+        self.start_recv(into, unsafe { part_view(into, part.in_memory()) }?, from.into(), tag.into())
     }
 
     #[inline(always)]

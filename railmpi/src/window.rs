@@ -9,9 +9,10 @@ use std::mem::ManuallyDrop;
 use std::sync::{Mutex, PoisonError};
 
 use railmpi_datatype::{self as datatype, Datatype};
-use railmpi_mpi::{self as mpi, Access, Assertions, Class, Flavor, Info, LockKind, Operation};
+use railmpi_mpi::{self as mpi, Access, Assertions, Class, Flavor, Info, LockKind};
 
-use crate::element::{shape, view, zero};
+use crate::element::{shape, zero};
+use crate::lent::{OneSided, Sink, Source};
 use crate::op::datatype_of;
 use crate::{Comm, Element, Error, Integer, Number, Op, Peer, Result};
 
@@ -86,28 +87,31 @@ impl<T: Element> Window<T> {
 impl<T: Element> Epoch<'_, T> {
     /// Returns once the operation has finished with its buffers.
     #[inline(always)]
-    fn perform(&self, operation: Operation, rank: usize, offset: usize, (count, ty): (usize, &Datatype)) -> Result<()> {
+    fn perform(
+        &self,
+        operation: OneSided<'_>,
+        rank: usize,
+        offset: usize,
+        (count, ty): (usize, &Datatype),
+    ) -> Result<()> {
         let (window, displacement) = (&self.0.raw, offset.try_into().unwrap_or(i64::MAX));
         let access = Access { rank: Peer::from(rank).0, displacement, count, ty };
         // Two threads that copy to the same elements at once would race.
         let _alone = self.0.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let ticket = window.start(operation, access).map_err(Error::of)?;
-        ticket.map_or(Ok(()), |ticket| window.finish(ticket)).map_err(Error::of)
+        operation.perform(window, access).map_err(Error::of)
     }
 
     /// Writes to a rank's elements.
     #[inline]
     pub fn put(&self, data: &[T], rank: usize, offset: usize) -> Result<()> {
-        // SAFETY: `perform` finishes with the slice.
-        self.perform(Operation::Put(unsafe { view(data) }), rank, offset, shape::<T>(data.len()))
+        self.perform(OneSided::Put(Source::of(data)), rank, offset, shape::<T>(data.len()))
     }
 
     /// Reads a rank's elements.
     #[inline]
     pub fn get(&self, into: &mut [T], rank: usize, offset: usize) -> Result<()> {
         let shape = shape::<T>(into.len());
-        // SAFETY: `perform` finishes with the slice.
-        self.perform(Operation::Get(unsafe { view(&raw mut *into) }), rank, offset, shape)
+        self.perform(OneSided::Get(Sink::of(into)), rank, offset, shape)
     }
 
     /// Under a lock, waits until what has been written to a rank is in place.
@@ -119,8 +123,7 @@ impl<T: Element> Epoch<'_, T> {
 impl<T: Number> Epoch<'_, T> {
     /// Combines `data` into a rank's elements, each atomically, with a predefined operator.
     pub fn accumulate(&self, data: &[T], op: Op<T>, rank: usize, offset: usize) -> Result<()> {
-        // SAFETY: `perform` finishes with the slice.
-        let operation = Operation::Accumulate(op.predefined()?, unsafe { view(data) }, None);
+        let operation = OneSided::Accumulate(op.predefined()?, Source::of(data), None);
         self.perform(operation, rank, offset, (data.len(), datatype_of::<T>()))
     }
 
@@ -136,8 +139,7 @@ impl<T: Number> Epoch<'_, T> {
 
     fn fetch(&self, value: T, op: datatype::Op, rank: usize, offset: usize) -> Result<T> {
         let (value, mut old) = ([value], [zero::<T>()]);
-        // SAFETY: `perform` finishes with both.
-        let operation = unsafe { Operation::Accumulate(op, view(&value[..]), Some(view(&raw mut old[..]))) };
+        let operation = OneSided::Accumulate(op, Source::of(&value), Some(Sink::of(&mut old)));
         self.perform(operation, rank, offset, (1, datatype_of::<T>())).map(|()| old[0])
     }
 }
@@ -146,10 +148,8 @@ impl<T: Integer> Epoch<'_, T> {
     /// Replaces one element atomically if it equals `expected`, and gives its old value.
     pub fn compare_and_swap(&self, expected: T, new: T, rank: usize, offset: usize) -> Result<T> {
         let (expected, new, mut old) = ([expected], [new], [zero::<T>()]);
-        // SAFETY: `perform` finishes with all three.
-        let operation = unsafe {
-            Operation::CompareSwap { new: view(&new[..]), expected: view(&expected[..]), old: view(&raw mut old[..]) }
-        };
+        let operation =
+            OneSided::CompareSwap { new: Source::of(&new), expected: Source::of(&expected), old: Sink::of(&mut old) };
         self.perform(operation, rank, offset, (1, datatype_of::<T>())).map(|()| old[0])
     }
 }

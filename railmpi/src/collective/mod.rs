@@ -2,5 +2,6 @@
 
 mod blocking;
 mod nonblocking;
+#[allow(unsafe_code, reason = "it lends slices whose lengths it has checked")]
 mod plan;
 mod varying;

@@ -6,6 +6,7 @@ mod harness;
 mod layouts;
 mod messages;
 mod rounds;
+mod soundness;
 mod storage;
 
 /// A struct with padding, whatever order its fields get.

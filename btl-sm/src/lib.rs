@@ -1,18 +1,24 @@
 //! The shared-memory transport of railmpi.
 //!
 //! Each process owns one segment, which holds the rings that it receives from. Senders start on
-//! the ring that is open to all, and move to one of their own once they prove busy. Large messages may also go from
+//! the ring that is open to all, and move to one of their own while they are busy. Large messages may also go from
 //! buffer to buffer by cross-memory attach.
 
+#![deny(unsafe_code)]
+
 mod address;
+#[allow(unsafe_code, reason = "it copies between processes")]
 mod attach;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod handover;
 mod outbox;
 mod peers;
+#[allow(unsafe_code, reason = "it lends frames that lie in a ring")]
 mod rail;
+#[allow(unsafe_code, reason = "it is a queue in shared memory")]
 mod ring;
+#[allow(unsafe_code, reason = "it lays out shared memory")]
 mod segment;
 mod sync;
 

@@ -17,6 +17,10 @@ use crate::segment::Segment;
 pub const SWITCH: u16 = 1 << 15;
 /// Marks a sender's last frame, after which its seat and its ring are free.
 pub const LEAVE: u16 = 1 << 14;
+/// Marks the frame by which a process asks its receiver to give back the ring that it has in that process's segment.
+pub const RECALL: u16 = 1 << 13;
+/// Marks the frame, on the shared ring, by which a sender gives up the empty ring that the header names.
+pub const RETURN: u16 = 1 << 12;
 /// How many frames make a sender busy enough for a ring of its own.
 const BUSY: u32 = 16;
 /// About as many misses as a core can have open at once, so that a step of warming does not hold up the next poll.
@@ -34,11 +38,24 @@ pub struct Outbox {
     segment: Segment,
     doorbell: OwnedFd,
     seat: u16,
+    /// The ring that it writes to.
+    ring: usize,
     shared_frames: u32,
     /// The length of the frame that the ring last refused, until it takes one.
     refused: Option<usize>,
     /// Once it has a ring of its own.
     forecast: Option<Forecast>,
+}
+
+/// It must be dropped with the segment, or before.
+#[allow(unsafe_code, reason = "an outbox owns both")]
+fn producer(segment: &Segment, ring: usize) -> Producer {
+    // SAFETY: see above.
+    Producer::new(unsafe { segment.ring(ring) }, if ring == 0 { Producers::Many } else { Producers::One })
+}
+
+fn mark(seat: u16, mark: u16, ring: usize) -> Label {
+    Label { len: 0, sender: seat | mark, head: [ring as u64, 0] }
 }
 
 impl Outbox {
@@ -54,11 +71,11 @@ impl Outbox {
     pub fn new(memory: SharedMemory, doorbell: OwnedFd, me: &Address) -> Result<Self, Error> {
         let segment = Segment::of_peer(memory)?;
         Ok(Self {
-            // SAFETY: the producer and the segment are dropped together.
-            producer: Producer::new(unsafe { segment.ring(0) }, Producers::Many),
+            producer: producer(&segment, 0),
             seat: segment.take_seat(me)?,
             segment,
             doorbell,
+            ring: 0,
             shared_frames: 0,
             refused: None,
             forecast: None,
@@ -118,13 +135,25 @@ impl Outbox {
             return;
         }
         let Some(index) = self.segment.take_ring() else { return };
-        if self.producer.push(Label { len: 0, sender: self.seat | SWITCH, head: [index as u64, 0] }, |_| {}) {
-            // SAFETY: the producer and the segment are dropped together.
-            self.producer = Producer::new(unsafe { self.segment.ring(index) }, Producers::One);
+        if self.producer.push(mark(self.seat, SWITCH, index), |_| {}) {
+            (self.producer, self.ring) = (producer(&self.segment, index), index);
             self.forecast = Some(Forecast::new(&self.producer));
             self.segment.populate(index);
         } else {
             self.segment.return_ring(index);
+        }
+    }
+
+    /// Says whether the question has left. It wakes nobody, since it can wait.
+    pub fn recall_ring(&mut self) -> bool {
+        self.producer.push(mark(self.seat, RECALL, 0), |_| {})
+    }
+
+    /// Goes back to the shared ring, unless a frame that is still in its own could then be overtaken.
+    pub fn return_ring(&mut self) {
+        let mut shared = producer(&self.segment, 0);
+        if self.ring != 0 && self.producer.is_empty() && shared.push(mark(self.seat, RETURN, self.ring), |_| {}) {
+            (self.producer, self.ring, self.forecast) = (shared, 0, None);
         }
     }
 
@@ -161,7 +190,7 @@ impl Outbox {
 impl Drop for Outbox {
     fn drop(&mut self) {
         // With a full ring the seat stays taken, which costs the peer one of thousands.
-        self.producer.push(Label { sender: self.seat | LEAVE, ..Label::default() }, |_| {});
+        self.producer.push(mark(self.seat, LEAVE, 0), |_| {});
         after_publishing();
         self.wake();
     }

@@ -67,6 +67,8 @@ pub struct Contents {
     pub room_wanted: Lone<AtomicU32>,
     /// One bit for each ring that a sender has taken.
     rings_taken: AtomicU32,
+    /// Whether a sender has found none left.
+    rings_wanted: AtomicU32,
     seats_used: AtomicU32,
     cursors: [Cursors; RINGS],
     seats: [Seat; MAX_SENDERS],
@@ -155,7 +157,15 @@ impl Segment {
     pub fn take_ring(&self) -> Option<usize> {
         let first_free = |taken: u32| Some((taken | 1).trailing_ones() as usize).filter(|&index| index < RINGS);
         let before = self.rings_taken.fetch_update(Acquire, Relaxed, |taken| Some(taken | 1 << first_free(taken)?));
+        if before.is_err() && self.rings_wanted.load(Relaxed) == 0 {
+            self.rings_wanted.store(1, Relaxed);
+        }
         first_free(before.ok()?)
+    }
+
+    /// Whether a sender has wanted a ring in vain since this was last asked.
+    pub fn take_demand_for_rings(&self) -> bool {
+        self.rings_wanted.load(Relaxed) != 0 && self.rings_wanted.swap(0, Relaxed) != 0
     }
 
     /// Frees an empty ring for another sender.

@@ -179,6 +179,11 @@ impl Producer {
         std::ptr::from_ref(self.ring.slot(self.next.slot)).addr()
     }
 
+    /// Whether the consumer has let go of all that a single producer has written.
+    pub fn is_empty(&self) -> bool {
+        self.ring.released() == self.next
+    }
+
     /// Whether a frame of `len` bytes would be taken now.
     pub fn has_room(&self, len: usize) -> bool {
         let released = self.ring.released();
@@ -305,6 +310,11 @@ impl Consumer {
             self.ring.run_before(self.next, len).cast_const()
         };
         std::ptr::slice_from_raw_parts(body, len)
+    }
+
+    /// How many frames have been taken. It wraps around.
+    pub fn delivered(&self) -> u32 {
+        self.next.slot
     }
 
     /// Whether any taken frame still holds its room.

@@ -1,5 +1,8 @@
 //! The rail: polling this process's rings, and sleeping until a peer rings.
 
+mod senders;
+mod single_copy;
+
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -8,20 +11,21 @@ use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use railmpi_btl_api::host::{self, processor};
-use railmpi_btl_api::{Access, Btl, Caps, Endpoint, Error, Event, Features, Frame, Header, Pace, Posted, Process};
-use railmpi_btl_api::{Rdma, Region, Remote, Sent, Setup, Sleep, Transfer};
+use railmpi_btl_api::{
+    Btl, Caps, Endpoint, Error, Event, Features, Frame, Header, Pace, Process, Rdma, Sent, Setup, Sleep,
+};
 use rustix::event::epoll;
 use rustix::fs::{Mode, OFlags};
 use rustix::pipe::PipeFlags;
 
 use crate::address::Address;
-use crate::attach::{self, Direction};
-use crate::outbox::{LEAVE, Outbox, SWITCH, after_publishing};
+use crate::attach;
+use crate::outbox::{Outbox, after_publishing};
 use crate::peers::Peers;
 use crate::ring::{Consumer, Label};
-use crate::segment::{MAX_FRAME, MAX_SENDERS, RINGS, Segment};
+use crate::segment::{MAX_FRAME, Segment};
 
-/// How many polls pass between looks at the handover socket, each of which is a system call.
+/// How many polls pass between looks at the handover socket, each of which is a system call, and at who has a ring.
 const HANDOVER_INTERVAL: u32 = 4096;
 /// How long to sleep while something is awaited that may ring no doorbell.
 const RETRY: Duration = Duration::from_millis(2);
@@ -36,6 +40,20 @@ const WORTH_OVERWRITING: usize = 2048;
 struct Inbox {
     consumer: Consumer,
     index: usize,
+    /// Its one sender, unless it is the shared ring.
+    seat: Option<u16>,
+    /// How many frames it had delivered when the rings were last reviewed.
+    reviewed: Option<u32>,
+    /// Whether its sender has been asked for it. One that computes answers late, and is asked only once.
+    recalled: bool,
+}
+
+impl Inbox {
+    /// It must be dropped with the segment, or before.
+    fn new(segment: &Segment, index: usize, seat: Option<u16>) -> Self {
+        // SAFETY: the rail owns both.
+        Self { consumer: Consumer::new(unsafe { segment.ring(index) }), index, seat, reviewed: None, recalled: false }
+    }
 }
 
 /// What is known of the sender in a seat.
@@ -104,8 +122,7 @@ impl SharedMemoryRail {
         let address = Address::new(setup.me, memory.ticket(), pipe.as_raw_fd() as u32, cookie_at, host::secret());
         let peers = Peers::new(address)?;
         Ok(Self {
-            // SAFETY: the inboxes and the segment are dropped together.
-            inboxes: vec![Inbox { consumer: Consumer::new(unsafe { segment.ring(0) }), index: 0 }],
+            inboxes: vec![Inbox::new(&segment, 0, None)],
             current: 0,
             polls: 0,
             cooled: 0,
@@ -180,6 +197,7 @@ impl SharedMemoryRail {
     fn poll_all(&mut self) -> Option<Event<'_>> {
         if self.polls.is_multiple_of(HANDOVER_INTERVAL) {
             self.exchange_descriptors();
+            self.review_rings();
         }
         loop {
             if self.inboxes[self.current].consumer.holds_much_room() {
@@ -237,58 +255,6 @@ impl SharedMemoryRail {
         }
     }
 
-    /// Who is in a seat. A process that has no endpoint gets one, and is announced.
-    fn sender_in(&mut self, seat: u16) -> Sender {
-        let index = usize::from(seat);
-        self.senders.resize(self.senders.len().max(index + 1), Sender::Stranger);
-        if self.senders[index] == Sender::Stranger {
-            let address = self.segment.seat(seat).address();
-            self.senders[index] = Sender::Known(self.peers.endpoint_of(address.owner()).unwrap_or_else(|| {
-                let endpoint = self.peers.accept(address);
-                self.events.push_back(Event::Accepted(endpoint, address.owner()));
-                endpoint
-            }));
-        }
-        self.senders[index]
-    }
-
-    /// Deals with a frame that is not simply data from a known sender.
-    #[cold]
-    fn handle_unusual(&mut self, label: Label) {
-        let seat = label.sender % MAX_SENDERS as u16;
-        let leaves = label.sender & LEAVE != 0;
-        let sender = match self.senders.get(usize::from(seat)) {
-            None | Some(Sender::Stranger) if leaves => Sender::Stranger,
-            _ => self.sender_in(seat),
-        };
-        if label.sender == seat && sender != Sender::Shunned {
-            return;
-        }
-        self.inboxes[self.current].consumer.take(label);
-        let index = label.head[0] as usize;
-        if leaves {
-            self.unseat(seat, sender);
-        } else if label.sender & SWITCH != 0 && index < RINGS && self.inboxes.iter().all(|inbox| inbox.index != index) {
-            // SAFETY: the inboxes and the segment are dropped together.
-            self.inboxes.push(Inbox { consumer: Consumer::new(unsafe { self.segment.ring(index) }), index });
-        }
-    }
-
-    fn unseat(&mut self, seat: u16, sender: Sender) {
-        if self.current != 0 {
-            self.release_current();
-            self.segment.return_ring(self.inboxes.swap_remove(self.current).index);
-            self.current = 0;
-        }
-        if let Sender::Known(endpoint) = sender {
-            self.peers.fail(endpoint, Error::new("the peer has closed its shared-memory connection"));
-        }
-        if let Some(entry) = self.senders.get_mut(usize::from(seat)) {
-            *entry = Sender::Stranger;
-        }
-        self.segment.seat(seat).vacate();
-    }
-
     /// Makes the next inbox that has a frame the current one. Taking turns keeps one sender from starving the rest.
     #[inline(always)]
     fn find_frame(&mut self) -> Option<Label> {
@@ -303,26 +269,6 @@ impl SharedMemoryRail {
             }
         }
         None
-    }
-
-    /// Copies by cross-memory attach, and queues the completion.
-    ///
-    /// # Safety
-    /// The transfer's local range must be valid for the direction.
-    unsafe fn copy(&mut self, transfer: Transfer, direction: Direction, notice: Option<Header>) -> Posted {
-        let Transfer { peer, local, remote, len, .. } = transfer;
-        // SAFETY: the caller vouches for the local range.
-        let copy = |address| unsafe { attach::copy(address, direction, local, remote.address, len) };
-        if !self.peers.attachable(peer).is_some_and(copy) {
-            return Posted::Refused;
-        }
-        // Copying again later is harmless, since the target has not been told.
-        match notice.map_or(Sent::Done, |head| self.send(peer, head, &[], Pace::Now)) {
-            Sent::Full => return Posted::Full,
-            Sent::Down => return Posted::Down,
-            Sent::Done | Sent::Held => self.events.push_back(Event::RdmaDone(transfer.token)),
-        }
-        Posted::Started
     }
 }
 
@@ -426,23 +372,5 @@ impl Btl for SharedMemoryRail {
 
     fn rdma(&mut self) -> Option<&mut dyn Rdma> {
         if self.caps.features.is_empty() { None } else { Some(self) }
-    }
-}
-
-impl Rdma for SharedMemoryRail {
-    unsafe fn register(&mut self, base: *mut u8, _len: usize, _access: Access) -> Result<Region, Error> {
-        Ok(Region { id: 0, remote: Remote { address: base.expose_provenance() as u64, key: 0 } })
-    }
-
-    fn deregister(&mut self, _region: Region) {}
-
-    unsafe fn put(&mut self, transfer: Transfer, notice: Option<Header>) -> Posted {
-        // SAFETY: the caller vouches for the local range.
-        unsafe { self.copy(transfer, Direction::ToPeer, notice) }
-    }
-
-    unsafe fn get(&mut self, transfer: Transfer) -> Posted {
-        // SAFETY: the caller vouches for the local range.
-        unsafe { self.copy(transfer, Direction::FromPeer, None) }
     }
 }

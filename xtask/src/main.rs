@@ -7,6 +7,7 @@ mod plugin;
 mod test;
 
 use std::path::Path;
+use std::process::ExitCode;
 
 use clap::Parser;
 use xshell::Shell;
@@ -18,7 +19,7 @@ enum Task {
     Install(install::Options),
     /// Makes a relocatable tarball and a Python wheel.
     Dist(dist::Options),
-    /// Runs the tests. It names the packages that they need, if any is missing.
+    /// Runs the tests. It first installs the Debian packages that they need, through sudo unless it is root.
     Test(test::Options),
     /// Generates the checked-in bindings of libibverbs and libfabric again. It needs their headers, and libclang.
     Bindgen,
@@ -28,7 +29,11 @@ fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace")
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> ExitCode {
+    run().inspect_err(|cause| eprintln!("xtask: {cause:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> anyhow::Result<()> {
     let (task, shell) = (Task::parse(), Shell::new()?);
     shell.change_dir(workspace());
     match task {

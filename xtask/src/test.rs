@@ -40,6 +40,8 @@ const NEEDS: &[(&str, &str)] = &[
 enum Part {
     /// The tests of each crate, and whole jobs of C programs.
     Crates,
+    /// The safe Rust API under AddressSanitizer.
+    Sanitizer,
     /// Fortran programs, and the examples.
     Programs,
     /// One binary under Slurm, Hydra and PRRTE.
@@ -55,9 +57,12 @@ pub struct Options {
     /// What to run. By default, everything.
     #[arg(value_enum)]
     parts: Vec<Part>,
-    /// Installs the missing packages with apt-get, which needs root.
-    #[arg(long)]
-    install_needs: bool,
+    /// Runs only the tests that need no rig, for daily work.
+    #[arg(long, conflicts_with = "parts")]
+    quick: bool,
+    /// What happens in any case.
+    #[arg(long = "install-needs", hide = true)]
+    _install_needs: bool,
 }
 
 fn missing_packages() -> Vec<&'static str> {
@@ -72,18 +77,33 @@ fn missing_packages() -> Vec<&'static str> {
     NEEDS.iter().filter(|(file, _)| !is_present(file)).map(|(_, package)| *package).collect()
 }
 
-fn provide_needs(shell: &Shell, options: &Options) -> Result<()> {
+fn provide_needs(shell: &Shell) -> Result<()> {
     let packages = missing_packages();
-    if options.install_needs {
-        // The guest's kernel is fetched by apt too, so the lists must be fresh in any case.
-        cmd!(shell, "apt-get update -qq").run()?;
-        cmd!(shell, "apt-get install -qq -y --no-install-recommends {packages...}")
-            .env("DEBIAN_FRONTEND", "noninteractive")
-            .run()?;
-    } else if !packages.is_empty() {
-        bail!("the tests need these Debian packages, which --install-needs installs: {}", packages.join(" "));
+    // The rigs fetch Slurm and the guest's kernel by apt too, which needs its lists.
+    let has_lists = cmd!(shell, "apt-cache show busybox-static")
+        .quiet()
+        .ignore_stderr()
+        .read()
+        .is_ok_and(|text| text.contains("Filename:"));
+    if packages.is_empty() && has_lists {
+        return Ok(());
     }
-    Ok(())
+    let as_root = (cmd!(shell, "id -u").read()? != "0").then_some("sudo");
+    let words: Vec<_> =
+        as_root.into_iter().chain(["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).collect();
+    let (program, apt) = (words[0], &words[1..]);
+    cmd!(shell, "{program} {apt...} update")
+        .run()
+        .and_then(|()| {
+            let packages = &packages;
+            cmd!(shell, "{program} {apt...} install -y --no-install-recommends {packages...}").run()
+        })
+        .with_context(|| format!("the tests need these Debian packages, or their like: {}", packages.join(" ")))
+}
+
+fn run_quickly(shell: &Shell) -> Result<()> {
+    cmd!(shell, "timeout {LIMIT} cargo test --workspace --lib --test api --test simulation --test loom").run()?;
+    Ok(cmd!(shell, "timeout {LIMIT} cargo test --workspace --test jobs all_pass_on_shared_memory").run()?)
 }
 
 /// The test programs that need an RDMA device, and that a plain `cargo test` therefore leaves out.
@@ -99,6 +119,15 @@ fn device_tests(shell: &Shell) -> Result<Vec<String>> {
 fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
     match part {
         Part::Crates => cmd!(shell, "timeout {LIMIT} cargo test --workspace --no-fail-fast").run()?,
+        Part::Sanitizer => {
+            // Naming a target keeps the sanitizer out of the build's own programs.
+            let target = cmd!(shell, "rustc --print host-tuple").read()?;
+            cmd!(shell, "timeout {LIMIT} cargo test -p railmpi --test api --target {target}")
+                .envs([("RUSTC_BOOTSTRAP", "1"), ("RUSTFLAGS", "-Zsanitizer=address -Copt-level=0 -Cdebuginfo=0")])
+                // Forgetting a request leaks its buffer, on purpose.
+                .env("ASAN_OPTIONS", "detect_leaks=0")
+                .run()?;
+        }
         Part::Programs => {
             cmd!(shell, "timeout {LIMIT} cargo test --manifest-path examples/btl-unix/Cargo.toml").run()?;
             cmd!(shell, "timeout {LIMIT} tests/rigs/ofi-jobs {prefix}").run()?;
@@ -135,15 +164,21 @@ fn run_parts<'a>(shell: Shell, parts: impl Iterator<Item = &'a Part>, prefix: &P
 }
 
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
-    provide_needs(shell, options)?;
+    if !options.quick {
+        provide_needs(shell)?;
+    }
     // One build serves all parts. Building single packages would choose other features, and so compile it all again.
     cmd!(shell, "cargo build --workspace --lib --bins --tests").run()?;
     install::build_audit(shell)?;
     let prefix = &output_folder("dev").join("installed");
     install::lay_out(shell, "dev", prefix)?;
     shell.set_var("TEST_PREFIX", prefix);
+    if options.quick {
+        return run_quickly(shell);
+    }
     // The first lane often waits, and the second mostly compiles.
-    let lanes: [&[Part]; 2] = [&[Part::Crates, Part::Rdma], &[Part::Packages, Part::Programs, Part::Launchers]];
+    let lanes: [&[Part]; 2] =
+        [&[Part::Crates, Part::Rdma], &[Part::Packages, Part::Programs, Part::Launchers, Part::Sanitizer]];
     let is_chosen = |part: &&Part| options.parts.is_empty() || options.parts.contains(part);
     let failed = std::thread::scope(|scope| {
         let running = lanes.map(|lane| {

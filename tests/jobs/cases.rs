@@ -12,7 +12,7 @@ fn pass(environment: &[(&str, &str)], patterns: &str) {
 fn libfabric(provider: &str) {
     pass(
         &[("RAILMPI_BTL", "self,ofi"), ("RAILMPI_BTL_OFI_PROVIDER", provider)],
-        "p2p-*.c rma-*.c thread-*.c comm-keyval-*.c",
+        "p2p-*.c rma-*.c progress-*.c thread-*.c comm-keyval-*.c",
     );
 }
 

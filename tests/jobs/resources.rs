@@ -32,6 +32,13 @@ fn a_blocked_rank_takes_little_memory_and_almost_no_processor_time() {
     holds(TCP, 4, "idle");
 }
 
+/// `TEST_SECONDS` sets for how long.
+#[test]
+fn nothing_of_ours_runs_beside_a_rank_that_computes() {
+    let program = Program::new("undisturbed");
+    assert_eq!(run(SM, &format!("mpiexec -n 2 {program} ${{TEST_SECONDS:-2}}")).clean(), "");
+}
+
 #[test]
 fn communicators_are_cheap_to_keep_and_leave_nothing_behind() {
     // Other tests share the cores, and a million hand-overs between ranks that spin would then take minutes.

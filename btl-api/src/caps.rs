@@ -18,7 +18,7 @@ bitflags::bitflags! {
         const ROUTED = 1 << 5;
         /// A put completes only once the target's adapter has its bytes, so the loss of the rail cannot undo it.
         const CONFIRMED_PUT = 1 << 6;
-        /// A put completes only once its bytes are visible at the target, so no get need follow it.
+        /// A put *to* this rail completes only once nothing can arrive here before its bytes, so no get need follow it.
         const DELIVERED_PUT = 1 << 7;
         /// A process whose endpoint was closed can be connected afresh, and nothing of the old endpoint arrives there.
         const RECONNECTS = 1 << 8;

@@ -15,6 +15,7 @@ pub(crate) struct Port {
     pub subnet: u128,
     pub routed: bool,
     pub bandwidth_mbs: u32,
+    pub delivers_puts: bool,
     /// Such a port cannot be called.
     pub on_demand: bool,
     pub address: Vec<u8>,
@@ -37,6 +38,7 @@ impl Modex {
                 subnet: caps.subnet,
                 routed: caps.features.contains(Features::ROUTED),
                 bandwidth_mbs: caps.bandwidth_mbs,
+                delivers_puts: caps.features.contains(Features::DELIVERED_PUT),
                 on_demand: caps.features.contains(Features::ON_DEMAND),
                 address: rail.address().into(),
             }
@@ -122,6 +124,7 @@ mod tests {
             subnet,
             routed: subnet >= 100,
             bandwidth_mbs: 0,
+            delivers_puts: false,
             on_demand: false,
             address: Vec::new(),
         };

@@ -88,8 +88,8 @@ impl Engine {
     }
 
     /// Whether a put to this peer is complete at the target once it is here, so that a flush needs no get.
-    pub fn puts_are_delivered(&mut self, peer: PeerId) -> bool {
-        self.primary_lane(peer).is_ok_and(|lane| self.state.lanes[lane].features.contains(Features::DELIVERED_PUT))
+    pub fn puts_are_delivered(&self, peer: PeerId) -> bool {
+        self.state.routes.known.get(&peer).is_some_and(|route| route.delivers_puts)
     }
 
     fn carrier_of(&self, lane: LaneId) -> LaneId {

@@ -197,6 +197,7 @@ impl Found<'_> {
         caps.features.set(Features::PUT | Features::GET, path.here.reads > 0);
         // An iWARP write completes once TCP has taken it.
         caps.features.set(Features::CONFIRMED_PUT, gid.fabric != Fabric::Iwarp);
+        caps.features.set(Features::DELIVERED_PUT, gid.fabric != Fabric::Iwarp && self.cannot_be_overtaken(host));
         caps.features.set(Features::ATOMICS, self.device.has_atomics);
         caps.features.set(Features::ROUTED, routed.unwrap_or(gid.is_routable()));
         caps.priority = self.priority(host, gid.fabric);
@@ -216,6 +217,12 @@ impl Found<'_> {
             rings,
             checks_routes: routed.is_none(),
         })
+    }
+
+    /// An adapter may acknowledge a write that is still on its way to memory. Nothing that it writes later passes that,
+    /// so only news through a second adapter could. A software device stores the bytes before it acknowledges them.
+    fn cannot_be_overtaken(&self, host: &Host) -> bool {
+        self.adapter.driver.is_empty() || host.adapters.iter().filter(|adapter| adapter.is_active()).count() == 1
     }
 
     /// Beside an adapter that is built for libfabric, an Ethernet port is the management network.

@@ -149,6 +149,15 @@ fn a_port_that_is_down_is_named_if_nothing_else_serves() {
 }
 
 #[test]
+fn a_flush_needs_a_get_wherever_a_host_has_a_second_adapter() {
+    let is_delivered = |survey| {
+        let plan = plan_with(survey, ALONE, &[("if_include", "mlx5_0,cxgb4_0")], "");
+        plan.ports[0].caps.features.contains(Features::DELIVERED_PUT)
+    };
+    assert_eq!(["arm", "eight-connectx7", "chelsio"].map(is_delivered), [true, false, false]);
+}
+
+#[test]
 fn a_path_outlasts_a_reroute() {
     assert!(only_port("arm").path.patience() > Duration::from_secs(14));
 }

@@ -34,6 +34,8 @@ pub(crate) struct Route {
     pub turn: usize,
     /// Which port of the peer's modex the primary lane leads to.
     pub remote_port: usize,
+    /// Whether all the ports that the lanes lead to have `DELIVERED_PUT`.
+    pub delivers_puts: bool,
 }
 
 #[derive(Default)]
@@ -137,11 +139,12 @@ impl Engine {
                 self.state.lanes.bond(bond).path(rail).into_iter().for_each(|path| path.far_rail = Some(port as u16));
             }
         }
-        let routes = &mut self.state.routes;
+        let (routes, delivers_puts) =
+            (&mut self.state.routes, lanes.iter().all(|&(_, port)| theirs.ports[port].delivers_puts));
         let lanes = lanes.into_iter().map(|(lane, _)| lane).collect();
         routes.primary.resize(routes.primary.len().max(peer.0 as usize + 1), LaneId::NONE);
         routes.primary[peer.0 as usize] = primary;
-        routes.known.insert(peer, Route { host: theirs.host, lanes, turn: 0, remote_port });
+        routes.known.insert(peer, Route { host: theirs.host, lanes, turn: 0, remote_port, delivers_puts });
         Ok(primary)
     }
 

@@ -129,6 +129,7 @@ mod tests {
             subnet,
             routed: subnet >= ROUTED,
             bandwidth_mbs: gigabits * 125,
+            delivers_puts: false,
             on_demand: !is_open,
             address: Vec::new(),
         };

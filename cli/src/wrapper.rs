@@ -12,6 +12,12 @@ const NO_LINKING: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
 /// Flags that, given alone, only ask about the compiler.
 const QUESTIONS: [&str; 6] = ["-v", "-V", "--version", "--help", "-dumpversion", "-dumpmachine"];
 
+/// Flags that give default reals 8 bytes, and the folder of the modules whose `MPI_REAL` then has as many.
+const PROMOTING: [&str; 3] = ["-fdefault-real-8", "-freal-4-real-8", "-r8"];
+const PROMOTED_MODULES: &str = "real8";
+/// The beginnings of flags that change types in ways for which there are no modules.
+const UNSERVED: [&str; 4] = ["-fdefault-real-1", "-freal-4-real-1", "-freal-8-", "-finteger-4-"];
+
 struct Language {
     name: &'static str,
     compiler: &'static str,
@@ -73,7 +79,7 @@ fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> 
     };
     let libraries = if language.variable == "FC" { &libraries[..] } else { &libraries[2..] };
     let [include, lib] = [include, "lib"].map(|folder| prefix.join(folder).display().to_string());
-    let compile = vec![OsString::from(format!("-I{include}"))];
+    let mut compile = vec![OsString::from(format!("-I{include}"))];
     let search = [format!("-L{lib}"), format!("-Wl,-rpath,{lib}")];
     let link: Vec<_> =
         search.into_iter().chain(libraries.iter().map(|name| format!("-l{name}"))).map(Into::into).collect();
@@ -82,6 +88,15 @@ fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> 
         shlex::split(&compiler).filter(|words| !words.is_empty()).context("the compiler's name is malformed")?;
     if query.as_deref() == Some("modules") {
         return build_modules(&compiler, &passed, &include, &format!("{lib}/lib{}.a", libraries[0]));
+    }
+    if language.variable == "FC" {
+        let flags = || compiler.iter().map(String::as_str).chain(passed.iter().filter_map(|arg| arg.to_str()));
+        if let Some(flag) = flags().find(|flag| UNSERVED.iter().any(|start| flag.starts_with(start))) {
+            bail!("with {flag}, MPI's datatypes and arguments would not fit the program's; -fdefault-real-8 works");
+        }
+        if flags().any(|flag| PROMOTING.contains(&flag)) {
+            compile.insert(0, format!("-I{include}/{PROMOTED_MODULES}").into());
+        }
     }
     let mut line: Vec<OsString> = compiler.iter().map(Into::into).collect();
     let among = |flags: &[&str], arg: &OsString| flags.iter().any(|flag| arg == flag);
@@ -117,8 +132,9 @@ fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> 
 /// Replaces the Fortran modules in `folder`, since a compiler reads only its own. What it generates to describe their
 /// types goes into `archive`.
 fn build_modules(compiler: &[String], flags: &[OsString], folder: &str, archive: &str) -> Result<String> {
+    const SOURCE: &str = "mpi_modules.F90";
     const OBJECT: &str = "mpi_modules.o";
-    let run = |command: &mut Command| {
+    let run = |command: &mut Command, folder: &str| {
         let program = command.get_program().display().to_string();
         let status =
             command.current_dir(folder).status().with_context(|| format!("cannot run {program} in {folder}"))?;
@@ -127,9 +143,22 @@ fn build_modules(compiler: &[String], flags: &[OsString], folder: &str, archive:
     };
     // A relative path would be looked up from the folder.
     let program = if compiler[0].contains('/') { std::path::absolute(&compiler[0])? } else { (&compiler[0]).into() };
-    run(Command::new(program).args(&compiler[1..]).args(flags).args(["-fPIC", "-c", "mpi_modules.F90", "-o", OBJECT]))?;
-    run(Command::new("ar").args(["rcs", archive, OBJECT]))?;
-    std::fs::remove_file(Path::new(folder).join(OBJECT))?;
+    let promoted = format!("{folder}/{PROMOTED_MODULES}");
+    std::fs::create_dir_all(&promoted).with_context(|| format!("cannot make {promoted}"))?;
+    let compile = |words: &[&str], folder| {
+        run(
+            Command::new(&program).args(&compiler[1..]).args(flags).args(["-fPIC", "-c", "-o", OBJECT]).args(words),
+            folder,
+        )
+    };
+    // A compiler looks for modules beside the source first, so this set needs a copy of it.
+    std::fs::copy(format!("{folder}/{SOURCE}"), format!("{promoted}/{SOURCE}"))?;
+    compile(&["-DRAILMPI_REAL8=1", SOURCE], &promoted)?;
+    compile(&[SOURCE], folder)?;
+    run(Command::new("ar").args(["rcs", archive, OBJECT]), folder)?;
+    for (folder, file) in [(folder, OBJECT), (&promoted, OBJECT), (&promoted, SOURCE)] {
+        std::fs::remove_file(Path::new(folder).join(file))?;
+    }
     Ok(format!("the modules in {folder} are now those of {}", compiler[0]))
 }
 

@@ -15,7 +15,7 @@ pub async fn barrier<C: Channel>(channel: &C) -> Result<(), Error> {
         Algorithm::TwoLevel => two_level(team).await,
         algorithm => run(team, algorithm).await,
     }
-    team.outcome()
+    team.outcome().map_err(|error| if error == Error::Truncated { Error::NotABarrier } else { error })
 }
 
 async fn two_level<C: Channel>(team: &mut Team<'_, C>) {

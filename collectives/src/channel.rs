@@ -14,12 +14,46 @@ pub enum Error {
     /// Less data came than an algorithm that passes it on or reduces it must have.
     #[error("a rank of the collective has given less data than this one expects, or is in another collective")]
     Short,
+    /// None came.
+    #[error("this collective has met a barrier on another rank, or a collective that gives no data")]
+    Empty,
+    /// Data came to a barrier.
+    #[error("this barrier has met a collective that carries data on another rank, such as an allreduce")]
+    NotABarrier,
+    /// A rank of this host has posted another collective to the area.
+    #[error("the ranks call their collectives in different orders: {mine} here has met {theirs} on rank {rank}")]
+    Mismatch {
+        /// What this rank runs.
+        mine: Call,
+        /// What the other runs.
+        theirs: Call,
+        /// The other.
+        rank: u32,
+    },
     /// A peer could not be reached.
     #[error("a rank of the collective cannot be reached")]
     Unreachable,
     /// A message failed, for a reason that the channel has a code for.
     #[error("a message of the collective failed with code {0}")]
     Channel(i32),
+}
+
+/// A collective that runs in an area.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant is the MPI function of that name")]
+pub enum Call {
+    #[error("MPI_Allreduce")]
+    Allreduce,
+    #[error("MPI_Reduce")]
+    Reduce,
+    #[error("MPI_Bcast")]
+    Bcast,
+    #[error("MPI_Allgather")]
+    Allgather,
+    #[error("MPI_Alltoall")]
+    Alltoall,
+    #[error("MPI_Barrier")]
+    Barrier,
 }
 
 /// The ranks of one collective call. Messages between two of them match in the order in which they were started.

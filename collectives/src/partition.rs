@@ -64,7 +64,7 @@ pub(crate) fn clipped(buffer: &Buffer, offset: usize, len: usize) -> Buffer {
 
 /// 1, 2, 4 and so on, below `limit`.
 #[inline]
-pub(crate) fn doublings(limit: usize) -> impl DoubleEndedIterator<Item = usize> {
+pub(crate) fn doublings(limit: usize) -> impl DoubleEndedIterator<Item = usize> + Clone {
     (0..limit.next_power_of_two().trailing_zeros()).map(|bit| 1 << bit)
 }
 

@@ -1,13 +1,15 @@
 //! Reduce. In the algorithms `send` and `recv` are contiguous and may be the same; `recv` counts only at the root.
 
+use std::ops::Range;
+
 use railmpi_datatype::Buffer;
 
 use crate::area::reducing;
-use crate::partition::{Cuts, Tree, segments, whole_elements};
+use crate::partition::{Cuts, segments, whole_elements};
 use crate::staging::Staging;
-use crate::table::{Algorithm, Operation, PIPELINE_SEGMENT};
+use crate::table::{Algorithm, Operation, PIPELINE_SEGMENT, RING_SEGMENT};
 use crate::team::Team;
-use crate::{Channel, Error, Operands, Reduction, gather, reduce_scatter};
+use crate::{Channel, Error, Operands, Reduction, gather, order, reduce_scatter};
 
 /// Combines all ranks' operands at the root.
 pub async fn reduce<C: Channel>(
@@ -75,30 +77,59 @@ async fn run<C: Channel>(
         Algorithm::SharedSplit => reducing::split(team, send, recv, op, Some(root)).await,
         Algorithm::Pipeline => pipeline(team, send, recv, op, root).await,
         Algorithm::ScatterGather => scatter_gather(team, send, recv, op, root).await,
+        Algorithm::Split => split(team, send, recv, op, Some(root)).await,
         _ => binomial(team, send, recv, op, root).await,
     }
 }
 
-/// Where order matters the tree hangs from rank 0, which hands the result on.
+/// Each partial result goes to the root if that is among its ranks, and otherwise to the first of them.
 async fn binomial<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer, op: &Reduction, root: usize) {
-    let top = if op.is_commutative() { root } else { 0 };
-    let (tree, len) = (Tree::new(team.rank, team.size, top), send.len());
-    // Children arrive in the two halves by turns, and each is combined where it lies.
-    let room = team.scratch(tree.children().count().min(2) * len);
+    let (me, len) = (team.rank, send.len());
+    let holder = |ranks: Range<usize>| if ranks.contains(&root) { root } else { ranks.start };
+    let merges = order::merges(me, team.size);
+    let held = merges.clone().take_while(|[left, right]| holder(left.start..right.end) == me).count();
+    // Operands arrive in the two halves by turns, and each is combined where it lies.
+    let room = team.scratch(held.min(2) * len);
     let mut partial = send.clone();
-    for (turn, (child, nodes)) in tree.children().enumerate() {
-        let incoming = room.slice(turn % 2 * len, len);
-        team.recv(child, incoming.clone()).await;
-        let finishes = team.rank == root && tree.node == 0 && nodes.end == team.size;
-        let out = if finishes { recv } else { &incoming };
-        op.combine(&partial, &incoming, out);
+    for (turn, [left, right]) in merges.enumerate() {
+        if turn == held {
+            return team.send(holder(left.start..right.end), partial).await;
+        }
+        let (incoming, is_left) = (room.slice(turn % 2 * len, len), left.contains(&me));
+        let out = if left.len() + right.len() == team.size { recv } else { &incoming };
+        team.recv(holder(if is_left { right } else { left }), incoming.clone()).await;
+        let (left, right) = if is_left { (&partial, &incoming) } else { (&incoming, &partial) };
+        op.combine(left, right, out);
         partial = out.clone();
     }
-    if let Some(to) = tree.parent().or((top != root).then_some(root)) {
-        team.send(to, partial).await;
-    }
-    if team.rank == root && top != root {
-        team.recv(top, recv.clone()).await;
+}
+
+/// Each rank gets one part of every operand straight from its owner, and hands its result to the root, or to all.
+pub(crate) async fn split<C: Channel>(
+    team: &mut Team<'_, C>,
+    send: &Buffer,
+    recv: &Buffer,
+    op: &Reduction,
+    root: Option<usize>,
+) {
+    let (me, size) = (team.rank, team.size);
+    let receives = |rank| root.is_none_or(|root| root == rank);
+    for (offset, len) in segments(send.len(), size * whole_elements(RING_SEGMENT, op.unit())) {
+        let (cuts, input) = (Cuts::even(len, op.unit(), size), send.slice(offset, len));
+        let room = team.scratch(size * cuts.len(me));
+        let slot = |rank| room.slice(rank * cuts.len(me), cuts.len(me));
+        team.exchange_with_all(|to| Some(cuts.part(&input, to)), |from| Some(slot(from))).await;
+        let output = |rank| cuts.part(&recv.slice(offset, len), rank);
+        // In place, a partial result would overwrite this rank's operand.
+        let is_direct = receives(me) && send.contiguous() != recv.contiguous();
+        let result = if is_direct { output(me) } else { slot(size - 1) };
+        team.fold(op, |rank| if rank == me { cuts.part(&input, me) } else { slot(rank) }, &result);
+        let started =
+            team.start_with_all(|to| receives(to).then(|| result.clone()), |from| receives(me).then(|| output(from)));
+        if receives(me) && !is_direct {
+            output(me).copy_from(&result);
+        }
+        team.wait(started).await;
     }
 }
 

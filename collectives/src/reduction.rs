@@ -10,6 +10,7 @@ use railmpi_datatype::{Basic, Buffer, Datatype, Kernel, Op, kernel};
 
 use crate::partition::segments;
 use crate::scratch::Line;
+use crate::{Area, order};
 
 /// The stack space, in lines, for the two operands of a staged step.
 const STAGE_LINES: usize = 128;
@@ -109,13 +110,6 @@ impl Reduction {
         }
     }
 
-    /// Reduces two or more operands, in their order, into one of the last two or into memory that is apart from all.
-    #[inline]
-    pub(crate) fn fold(&self, operands: usize, operand: impl Fn(usize) -> Buffer, out: &Buffer) {
-        self.combine(&operand(operands - 2), &operand(operands - 1), out);
-        (0..operands - 2).rev().for_each(|index| self.combine(&operand(index), out, out));
-    }
-
     #[inline(never)]
     fn combine_staged(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
         let ty = match self.function {
@@ -190,19 +184,31 @@ impl Dense {
         unsafe { Buffer::bytes(self.operands.send.map_or(self.operands.recv, <*const u8>::cast_mut), self.len) }
     }
 
-    /// As [`Reduction::fold`], into the output.
+    /// Reduces operands that each fit into a post, into the output.
     #[inline(always)]
     pub fn fold(&self, operands: usize, operand: impl Fn(usize) -> Buffer) {
         let bytes = |index| {
             let buffer = operand(index);
-            buffer.contiguous().filter(|_| buffer.len() == self.len).expect("operands are equally long").cast_const()
+            buffer.contiguous().filter(|_| buffer.len() == self.len).expect("operands are equally long")
         };
-        let mut right = bytes(operands - 1);
-        for index in (0..operands - 1).rev() {
-            // SAFETY: all three have that many elements.
-            unsafe { self.kernel.apply(bytes(index), right, self.operands.recv, self.elements) };
-            right = self.operands.recv;
+        if operands != 2 {
+            return self.fold_many(operands, bytes);
         }
+        // SAFETY: all three have that many elements.
+        unsafe { self.kernel.apply(bytes(0), bytes(1), self.operands.recv, self.elements) };
+    }
+
+    #[inline(always)]
+    fn fold_many(&self, operands: usize, operand: impl Fn(usize) -> *mut u8) {
+        type Partial = [Line; Area::SHORT.div_ceil(Line::BYTES)];
+        assert!(self.len <= Area::SHORT && operands <= u16::MAX.into());
+        let mut partials = MaybeUninit::<[Partial; u16::BITS as usize]>::uninit();
+        let first = partials.as_mut_ptr().cast::<Partial>();
+        let room = |depth| if depth == 0 { self.operands.recv } else { first.wrapping_add(depth).cast() };
+        // SAFETY: all three have that many elements, and a room is written before it is read.
+        let combine =
+            |left: *mut u8, right: *mut u8, out| unsafe { self.kernel.apply(left, right, out, self.elements) };
+        order::fold(operands, operand, room, combine);
     }
 }
 

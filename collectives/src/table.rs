@@ -18,7 +18,9 @@ pub(crate) const OVERSUBSCRIBED_CHUNK: usize = 512 * KIB;
 pub(crate) const UNCACHED_BYTES: usize = 16 * MIB;
 /// The bytes per message of a pipelined broadcast or reduction.
 pub(crate) const PIPELINE_SEGMENT: usize = 128 * KIB;
-/// The bytes per message of a segmented ring.
+/// The bytes of each operand that are reduced at a time, so that partial results stay in the cache.
+pub(crate) const FOLD_SEGMENT: usize = 16 * KIB;
+/// The bytes per message of a segmented ring, and of a split reduction.
 pub(crate) const RING_SEGMENT: usize = 512 * KIB;
 
 /// Up to here, every receiver reduces all operands in shared memory by itself.
@@ -81,6 +83,7 @@ algorithms! {
     SegmentedRing "segmented_ring",
     Shared "shared",
     SharedSplit "shared_split",
+    Split "split",
     Star "star",
     TwoLevel "two_level",
 }
@@ -111,6 +114,8 @@ pub(crate) struct Facts {
     pub long_blocks: bool,
     /// The team spans hosts, some with several ranks, and may work host by host.
     pub nested: bool,
+    /// The team is within one host, where another call may find an area.
+    pub local: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -120,10 +125,18 @@ struct Rule {
     ranks: usize,
     only_oversubscribed: bool,
     only_long_blocks: bool,
+    only_between_hosts: bool,
 }
 
 const fn rule(algorithm: Algorithm) -> Rule {
-    Rule { algorithm, bytes: usize::MAX, ranks: usize::MAX, only_oversubscribed: false, only_long_blocks: false }
+    Rule {
+        algorithm,
+        bytes: usize::MAX,
+        ranks: usize::MAX,
+        only_oversubscribed: false,
+        only_long_blocks: false,
+        only_between_hosts: false,
+    }
 }
 
 impl Rule {
@@ -143,12 +156,18 @@ impl Rule {
         Self { only_long_blocks: true, ..self }
     }
 
+    /// For a reduction whose order is not that of [`order`](crate::order), and so not the area's.
+    const fn between_hosts(self) -> Self {
+        Self { only_between_hosts: true, ..self }
+    }
+
     #[inline(always)]
     fn holds(&self, facts: &Facts) -> bool {
         facts.bytes <= self.bytes
             && facts.ranks <= self.ranks
             && (facts.oversubscribed || !self.only_oversubscribed)
             && (facts.long_blocks || !self.only_long_blocks)
+            && !(facts.local && self.only_between_hosts)
     }
 }
 
@@ -194,8 +213,9 @@ const REDUCE: &[Rule] = &[
     rule(SharedSplit),
     rule(TwoLevel),
     rule(Binomial).bytes(LOGARITHMIC_BYTES),
-    rule(Pipeline).ranks(PIPELINE_RANKS),
-    rule(ScatterGather),
+    rule(Pipeline).ranks(PIPELINE_RANKS).between_hosts(),
+    rule(ScatterGather).between_hosts(),
+    rule(Split).ranks(LINEAR_RANKS),
     rule(Binomial),
 ];
 const ALLREDUCE: &[Rule] = &[
@@ -207,8 +227,9 @@ const ALLREDUCE: &[Rule] = &[
     ONE_TURN,
     rule(RecursiveDoubling).bytes(LATENCY_BYTES),
     rule(ScatterAllgather).bytes(LOGARITHMIC_BYTES),
-    rule(Ring).bytes(UNSEGMENTED_BYTES),
-    rule(SegmentedRing),
+    rule(Ring).bytes(UNSEGMENTED_BYTES).between_hosts(),
+    rule(SegmentedRing).between_hosts(),
+    rule(Split).ranks(LINEAR_RANKS),
     rule(ScatterAllgather),
 ];
 const REDUCE_SCATTER: &[Rule] = &[rule(RecursiveHalving).bytes(LOGARITHMIC_BYTES), rule(Ring), rule(Pairwise)];
@@ -277,6 +298,7 @@ pub fn table() -> impl Iterator<Item = String> {
             (rule.ranks < usize::MAX).then(|| format!("to {} ranks", rule.ranks)),
             rule.only_oversubscribed.then(|| "if oversubscribed".to_owned()),
             rule.only_long_blocks.then(|| "where two copies beat messages".to_owned()),
+            rule.only_between_hosts.then(|| "between hosts".to_owned()),
         ];
         limits.into_iter().flatten().fold(rule.algorithm.name().to_owned(), |text, limit| text + " " + &limit)
     };

@@ -112,6 +112,7 @@ impl<'a, C: Channel> Team<'a, C> {
             shared: self.area().is_some() && reduction.is_none_or(|reduction| reduction.unit() <= Area::SLOT),
             long_blocks: self.area().is_some_and(|area| area.serves_long_blocks),
             nested: nested && (commutative || placement.is_consecutive()),
+            local: placement.hosts() == 1 || matches!(self.members, Members::Host),
         };
         operation.choose(self.channel.tuning().forced(operation), &facts)
     }
@@ -180,7 +181,7 @@ impl<'a, C: Channel> Team<'a, C> {
     pub fn make_up(&mut self, buffer: &Buffer, written: usize) {
         if written < buffer.len() && self.exact {
             buffer.slice(written, buffer.len() - written).clear();
-            self.note(Err(Error::Short));
+            self.note(Err(if written == 0 { Error::Empty } else { Error::Short }));
         }
     }
 

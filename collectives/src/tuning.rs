@@ -26,8 +26,8 @@ pub static PARAMS: &[&Param] = params! {
     "allgather": Shared TwoLevel Linear Bruck RecursiveDoubling NeighborExchange Ring;
     "alltoall": Shared TwoLevel Linear Bruck Pairwise;
     "alltoallv": Linear Pairwise;
-    "reduce": Shared SharedSplit TwoLevel Binomial Pipeline ScatterGather;
-    "allreduce": Shared SharedSplit TwoLevel Linear Star RecursiveDoubling ScatterAllgather Ring SegmentedRing;
+    "reduce": Shared SharedSplit TwoLevel Binomial Pipeline ScatterGather Split;
+    "allreduce": Shared SharedSplit TwoLevel Linear Star RecursiveDoubling ScatterAllgather Ring SegmentedRing Split;
     "reduce_scatter": RecursiveHalving Ring Pairwise;
 };
 

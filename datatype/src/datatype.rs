@@ -1,10 +1,11 @@
 //! The datatype handle and its queries. Cloning a predefined type touches no reference count.
 
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use crate::bounds::Bounds;
 use crate::form::Form;
-use crate::plan::{Plan, Sink, nth};
+use crate::plan::{Plan, SHALLOW, Sink, nth};
 use crate::{Basic, Error};
 
 /// A description, and all that was computed from it.
@@ -24,6 +25,26 @@ pub(crate) struct Type {
     pub bounds: Bounds,
     pub plan: Plan,
     pub form: Form,
+}
+
+impl Type {
+    /// Takes the types that it is made of. They outlive its plan, whose drop therefore stops at theirs.
+    fn dismantle(&mut self) -> Vec<Datatype> {
+        let children = self.form.children().cloned().collect();
+        (self.plan, self.form, self.depth) = (Plan::run(0), Form::Basic(Basic::Byte), 0);
+        children
+    }
+}
+
+impl Drop for Type {
+    fn drop(&mut self) {
+        let mut rest = if self.depth > SHALLOW { self.dismantle() } else { return };
+        while let Some(Datatype(handle)) = rest.pop() {
+            if let Handle::Derived(shared) = handle {
+                rest.extend(Arc::into_inner(shared).into_iter().flat_map(|mut last| last.dismantle()));
+            }
+        }
+    }
 }
 
 static PREDEFINED: LazyLock<Vec<Arc<Type>>> = LazyLock::new(|| {
@@ -71,6 +92,22 @@ impl Datatype {
             (_, Form::Basic(basic)) => Arc::clone(&PREDEFINED[*basic as usize]),
             _ => unreachable!("a predefined type is a leaf"),
         }
+    }
+
+    /// This type and all that it is made of, each once and after its own parts.
+    pub(crate) fn bottom_up(&self) -> Vec<&Self> {
+        let (mut order, mut seen) = (Vec::new(), HashSet::new());
+        let mut path = vec![(self, self.get().form.children())];
+        while let Some((ty, children)) = path.last_mut() {
+            match children.find(|child| seen.insert(std::ptr::from_ref(child.get()))) {
+                Some(child) => path.push((child, child.get().form.children())),
+                None => {
+                    order.push(*ty);
+                    path.pop();
+                }
+            }
+        }
+        order
     }
 
     /// The bytes of data in one element.

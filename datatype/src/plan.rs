@@ -5,10 +5,15 @@
 
 use std::sync::Arc;
 
+/// Up to this depth, walks and drops recurse. Beyond it they keep their own stack, so no depth is too much.
+pub(crate) const SHALLOW: usize = 32;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     at: isize,
     size: usize,
+    /// The most lists that lie within each other. Loops are few, since each at least doubles the size.
+    depth: usize,
     step: Step,
 }
 
@@ -43,7 +48,7 @@ pub(crate) fn nth(at: isize, index: usize, stride: isize) -> isize {
 
 impl Plan {
     pub fn run(size: usize) -> Self {
-        Self { at: 0, size, step: Step::Run }
+        Self { at: 0, size, depth: 0, step: Step::Run }
     }
 
     pub fn is_run(&self) -> bool {
@@ -63,7 +68,7 @@ impl Plan {
             Step::Loop { stride: inner, body } if stride == nth(0, self.size / body.size, *inner) => {
                 Self { size, ..self }
             }
-            _ => Self { at: 0, size, step: Step::Loop { stride, body: Arc::new(self) } },
+            _ => Self { at: 0, size, depth: self.depth, step: Step::Loop { stride, body: Arc::new(self) } },
         }
     }
 
@@ -94,6 +99,7 @@ impl Plan {
         match &self.step {
             Step::Run => sink.run(origin.wrapping_add_unsigned(skip), len),
             Step::Loop { stride, body } => body.walk_copies(origin, *stride, skip, len, sink),
+            Step::List(_) if self.depth > SHALLOW => self.walk_deep(origin, skip, len, sink),
             Step::List(parts) => {
                 let first = if skip == 0 { 0 } else { parts.partition_point(|part| part.start <= skip) - 1 };
                 let mut skip = skip - parts[first].start;
@@ -109,6 +115,33 @@ impl Plan {
                         break;
                     }
                 }
+            }
+        }
+    }
+
+    /// `origin` includes the plan's own displacement.
+    #[cold]
+    fn walk_deep(&self, origin: isize, skip: usize, len: usize, sink: &mut impl Sink) {
+        let mut rest = vec![(self, origin, skip, len)];
+        while let Some((plan, origin, skip, len)) = rest.pop() {
+            let (inner, at, start) = match &plan.step {
+                Step::Run => unreachable!("a run is shallow"),
+                Step::Loop { stride, body } => {
+                    (&**body, nth(origin, skip / body.size, *stride), skip - skip % body.size)
+                }
+                Step::List(parts) => {
+                    let part = &parts[parts.partition_point(|part| part.start <= skip) - 1];
+                    (&part.plan, origin, part.start)
+                }
+            };
+            let taken = len.min(start + inner.size - skip);
+            if taken < len {
+                rest.push((plan, origin, skip + taken, len - taken));
+            }
+            if inner.depth > SHALLOW {
+                rest.push((inner, at.wrapping_add(inner.at), skip - start, taken));
+            } else {
+                inner.walk(at, skip - start, taken, sink);
             }
         }
     }
@@ -147,6 +180,7 @@ impl Sequence {
         if self.parts.iter().enumerate().all(regular) {
             return first.repeated(self.parts.len(), stride);
         }
-        Plan { at: 0, size: self.size, step: Step::List(self.parts.into()) }
+        let depth = 1 + self.parts.iter().map(|part| part.plan.depth).max().unwrap_or(0);
+        Plan { at: 0, size: self.size, depth, step: Step::List(self.parts.into()) }
     }
 }

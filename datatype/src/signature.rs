@@ -15,15 +15,23 @@ impl Datatype {
 
     /// The signature of `copies` elements.
     pub(crate) fn runs(&self, copies: usize, visit: &mut dyn FnMut(Basic, usize)) {
-        if copies == 0 || self.size() == 0 {
-            return;
-        }
-        match self.uniform().map(|basic| (basic, basic.class())) {
-            Some((_, Class::Pair(value, index))) if value == index => visit(value, copies * self.get().elements),
-            Some((_, Class::Pair(..))) | None => {
-                (0..copies).for_each(|_| self.members().for_each(|(ty, count)| ty.runs(count, visit)));
+        // Each mixed type on the way down, with the copies that are left of it, and the members left of this copy.
+        let mut path = Vec::new();
+        let mut next = Some((self, copies)).filter(|_| copies != 0 && self.size() != 0);
+        loop {
+            if let Some((ty, copies)) = next.take() {
+                match ty.uniform().map(|basic| (basic, basic.class())) {
+                    Some((_, Class::Pair(value, index))) if value == index => visit(value, copies * ty.get().elements),
+                    Some((_, Class::Pair(..))) | None => path.push((ty, copies - 1, ty.members())),
+                    Some((basic, _)) => visit(basic, copies * ty.get().elements),
+                }
             }
-            Some((basic, _)) => visit(basic, copies * self.get().elements),
+            let Some((ty, left, members)) = path.last_mut() else { return };
+            match members.next() {
+                Some(member) => next = Some(member),
+                None if *left == 0 => _ = path.pop(),
+                None => (*left, *members) = (*left - 1, ty.members()),
+            }
         }
     }
 
@@ -53,60 +61,58 @@ impl Datatype {
 
     /// Measures by `to` the prefix that measures `amount` by `from`.
     fn convert(&self, amount: u64, from: fn(&Type) -> u64, to: fn(&Type) -> u64) -> Option<u64> {
-        if amount == 0 {
-            return Some(0);
-        }
-        let whole = amount.checked_div(from(self.get()))?;
-        let (mut rest, mut total) = (amount - whole * from(self.get()), whole.saturating_mul(to(self.get())));
-        for (member, copies) in self.members() {
-            if rest == 0 {
-                break;
+        let (mut ty, mut rest, mut total) = (self, amount, 0u64);
+        while rest != 0 {
+            let whole = rest.checked_div(from(ty.get()))?;
+            rest -= whole * from(ty.get());
+            total = total.saturating_add(whole.saturating_mul(to(ty.get())));
+            let mut members = ty.members();
+            while rest != 0 {
+                let (member, copies) = members.next()?;
+                let Some(beyond) = rest.checked_sub(copies as u64 * from(member.get())) else {
+                    ty = member;
+                    break;
+                };
+                (rest, total) = (beyond, total.saturating_add(copies as u64 * to(member.get())));
             }
-            let taken = rest.min(copies as u64 * from(member.get()));
-            total = total.saturating_add(member.convert(taken, from, to)?);
-            rest -= taken;
         }
-        (rest == 0).then_some(total)
+        Some(total)
     }
 
     /// The type as it lies in a file whose basic types have other sizes. Displacements that count elements scale;
     /// those that count bytes stay. Nothing is padded.
     pub fn with_sizes(&self, size_of: &dyn Fn(Basic) -> usize) -> Result<Datatype, Error> {
-        self.translate(size_of, &mut HashMap::new())
+        let mut done = HashMap::new();
+        for ty in self.bottom_up() {
+            done.insert(std::ptr::from_ref(ty.get()), ty.translate(size_of, &done)?);
+        }
+        Ok(done[&std::ptr::from_ref(self.get())].clone())
     }
 
-    fn translate(
-        &self,
-        size_of: &dyn Fn(Basic) -> usize,
-        done: &mut HashMap<*const Type, Self>,
-    ) -> Result<Self, Error> {
-        if let Some(known) = done.get(&std::ptr::from_ref(self.get())) {
-            return Ok(known.clone());
-        }
-        let mut inner = |ty: &Self| ty.translate(size_of, done);
-        let new = match self.get().form {
+    /// `done` has what its parts have become.
+    fn translate(&self, size_of: &dyn Fn(Basic) -> usize, done: &HashMap<*const Type, Self>) -> Result<Self, Error> {
+        let inner = |ty: &Self| done[&std::ptr::from_ref(ty.get())].clone();
+        Ok(match self.get().form {
             Form::Basic(basic) | Form::Foreign(basic, _) => match basic.class() {
                 Class::Marker => self.clone(),
                 Class::Pair(value, index) => {
-                    let members = [inner(Self::basic(value))?, inner(Self::basic(index))?];
+                    let members =
+                        [Self::basic(value).translate(size_of, done)?, Self::basic(index).translate(size_of, done)?];
                     Self::structure(&[1, 1], &[0, members[0].size() as i64], &members)?
                 }
                 _ => Self::derive(Form::Foreign(basic, size_of(basic).try_into().map_err(|_| Error::Overflow)?))?,
             },
             Form::Vector { count, length, stride, unit, ref old } => {
-                Self::derive(Form::Vector { count, length, stride, unit, old: inner(old)? })?
+                Self::derive(Form::Vector { count, length, stride, unit, old: inner(old) })?
             }
             Form::Indexed { ref blocks, unit, ref old } => {
-                Self::derive(Form::Indexed { blocks: blocks.clone(), unit, old: inner(old)? })?
+                Self::derive(Form::Indexed { blocks: blocks.clone(), unit, old: inner(old) })?
             }
             Form::Struct(ref members) => {
-                let members = members.iter().map(|(block, ty)| Ok((*block, inner(ty)?)));
-                Self::derive(Form::Struct(members.collect::<Result<_, Error>>()?))?
+                Self::derive(Form::Struct(members.iter().map(|(block, ty)| (*block, inner(ty))).collect()))?
             }
-            Form::Resized { lb, extent, ref old } => Self::resized(&inner(old)?, lb, extent)?,
-            Form::Axis(axis, ref old) => Self::derive(Form::Axis(axis, inner(old)?))?,
-        };
-        done.insert(self.get(), new.clone());
-        Ok(new)
+            Form::Resized { lb, extent, ref old } => Self::resized(&inner(old), lb, extent)?,
+            Form::Axis(axis, ref old) => Self::derive(Form::Axis(axis, inner(old)))?,
+        })
     }
 }

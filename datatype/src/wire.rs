@@ -9,9 +9,6 @@ use crate::datatype::Type;
 use crate::form::{Axis, Block, Form, Unit};
 use crate::{Basic, Datatype, Error};
 
-/// Walking and dropping a type recurse, so a peer must not choose the depth freely.
-const MAX_DEPTH: usize = 256;
-
 const BASIC: i64 = 0;
 /// Never accepted: a target relies on basic types having their native sizes.
 const FOREIGN: i64 = 1;
@@ -27,16 +24,15 @@ impl Datatype {
     pub fn encode(&self, out: &mut Vec<u8>) {
         match self.get().form {
             Form::Basic(basic) => put(out, &[BASIC, basic as i64]),
-            _ => self.encode_once(out, &mut HashMap::new()),
+            _ => {
+                let mut numbers = HashMap::new();
+                self.bottom_up().into_iter().for_each(|ty| ty.describe(out, &mut numbers));
+            }
         }
     }
 
-    fn encode_once(&self, out: &mut Vec<u8>, numbers: &mut HashMap<*const Type, i64>) {
-        if numbers.contains_key(&std::ptr::from_ref(self.get())) {
-            return;
-        }
+    fn describe(&self, out: &mut Vec<u8>, numbers: &mut HashMap<*const Type, i64>) {
         let form = &self.get().form;
-        form.children().for_each(|child| child.encode_once(out, numbers));
         let number = |ty: &Self| numbers[&std::ptr::from_ref(ty.get())];
         match form {
             Form::Basic(basic) => put(out, &[BASIC, *basic as i64]),
@@ -64,7 +60,7 @@ impl Datatype {
     /// Rebuilds a type from exactly the bytes that [`encode`](Self::encode) wrote. They need not be trusted.
     ///
     /// # Errors
-    /// The bytes describe no valid type, or one nested more than 256 deep.
+    /// The bytes describe no valid type.
     pub fn decode(bytes: &[u8]) -> Result<Datatype, Error> {
         let mut reader = Reader { bytes, known: Vec::new() };
         loop {
@@ -72,9 +68,6 @@ impl Datatype {
                 Form::Basic(basic) => Self::basic(basic).clone(),
                 form => Self::derive(form)?,
             };
-            if ty.get().depth > MAX_DEPTH {
-                return Err(Error::Malformed);
-            }
             if reader.bytes.is_empty() {
                 return Ok(ty);
             }

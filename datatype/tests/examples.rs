@@ -58,13 +58,6 @@ fn bad_arguments_and_overflow_are_errors() {
 }
 
 #[test]
-fn a_type_nested_too_deeply_is_not_decoded() {
-    let (deep, mut wire) = ((0..300).fold(int().clone(), |ty, _| Datatype::contiguous(1, &ty).unwrap()), Vec::new());
-    deep.encode(&mut wire);
-    assert_eq!(Datatype::decode(&wire).unwrap_err(), Error::Malformed);
-}
-
-#[test]
 fn a_darray_holds_the_elements_that_are_dealt_to_its_rank() {
     use Distribution::{Block, Cyclic};
     // Each with its block length on a dimension of 7 and three processes.
@@ -120,4 +113,28 @@ fn external32_is_big_endian_with_its_own_sizes() {
         }
         assert_eq!((out, back), (external.repeat(2), memory), "{basic:?}");
     }
+}
+
+#[test]
+fn no_depth_is_too_much_for_a_small_stack() {
+    const LINKS: usize = 50_000;
+    let body = || {
+        let member = |link: usize| Datatype::basic([Basic::Int, Basic::Float][link % 2]).clone();
+        let join = |ty, link| Datatype::structure(&[1, 1], &[0, 8 * link as i64], &[ty, member(link)]).unwrap();
+        let chain = (1..LINKS).fold(member(0), join);
+        let pair = Datatype::hvector(2, 1, 8 * LINKS as i64, &chain).unwrap();
+        let ty = Datatype::structure(&[1, 1], &[0, 16 * LINKS as i64], &[pair, member(0)]).unwrap();
+        drop(chain);
+        let mut wire = Vec::new();
+        ty.encode(&mut wire);
+        for ty in [Datatype::decode(&wire).unwrap(), ty.with_sizes(&|basic| basic.size()).unwrap(), ty] {
+            let (mut runs, mut kinds) = (Vec::new(), Vec::new());
+            ty.blocks(40, 8 * LINKS - 36, &mut |at, len| runs.push((at as usize, len)));
+            assert!(runs.into_iter().eq((10..=2 * LINKS).map(|link| (8 * link, 4))));
+            ty.signature(&mut |basic, count| kinds.push((basic, count)));
+            assert!(kinds.into_iter().eq((0..=2 * LINKS).map(|link| (member(link).uniform().unwrap(), 1))));
+            assert_eq!((ty.elements_in(12), ty.elements_in(13), ty.bytes_of_elements(3)), (Some(3), None, 12));
+        }
+    };
+    std::thread::Builder::new().stack_size(256 << 10).spawn(body).unwrap().join().unwrap();
 }

@@ -1,7 +1,8 @@
 //! The process-wide state: one [`Mpi`], which the world and all sessions share.
 //!
-//! It starts with the first of them. A launcher lets a process join its job only once, so when the last session closes
-//! the instance stays, for the next one, and shuts down when the process exits.
+//! It starts with the first of them. Ending it involves all ranks, so when the last session closes it stays for the
+//! next one, and shuts down when the process exits. `MPI_Finalize` with no session open ends it at once, and a later
+//! session then starts a successor.
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,10 +11,11 @@ use railmpi_btl_api::{Param, Settings};
 use railmpi_mpi::{Mpi, Options, Result, bail, ensure};
 
 use crate::abi::{Abi, ThreadLevel};
-use crate::system;
+use crate::system::{self, Latest};
 
-static MPI: OnceLock<Arc<Mpi>> = OnceLock::new();
-static USE: Mutex<Use> = Mutex::new(Use { users: 0, ended: false, pid: 0 });
+static MPI: Latest<Mpi> = Latest::new();
+static SHARED: Latest<Arc<Mpi>> = Latest::new();
+static USE: Mutex<Use> = Mutex::new(Use { users: 0, ended: false, exiting: false, pid: 0 });
 
 /// The thread level that `MPI_Init` has granted.
 pub static LEVEL: OnceLock<ThreadLevel> = OnceLock::new();
@@ -31,6 +33,8 @@ struct Use {
     /// The open sessions, and the world.
     users: usize,
     ended: bool,
+    /// Whether the exit handler has run. Later ones, and destructors, may still open and close sessions.
+    exiting: bool,
     /// A child that `fork` has made runs the exit handlers too, and must leave the job alone.
     pid: u32,
 }
@@ -44,18 +48,23 @@ pub enum User {
 
 /// The instance, if it has been started.
 #[inline(always)]
-pub fn started() -> Option<&'static Arc<Mpi>> {
+pub fn started() -> Option<&'static Mpi> {
     MPI.get()
 }
 
 /// The instance, for a call that needs it.
 #[inline(always)]
-pub fn mpi() -> Result<&'static Arc<Mpi>> {
+pub fn mpi() -> Result<&'static Mpi> {
     let Some(mpi) = MPI.get() else { bail!(Other, "MPI_Init has not been called") };
     Ok(mpi)
 }
 
-fn start<A: Abi>() -> Result<Arc<Mpi>> {
+/// The same, for a call that keeps it.
+pub fn shared() -> Result<&'static Arc<Mpi>> {
+    mpi().map(|_| SHARED.get().expect("it is set first"))
+}
+
+fn start<A: Abi>(user: User) -> Result<Arc<Mpi>> {
     ensure!(
         !system::is_loaded(A::RIVAL),
         Other,
@@ -65,7 +74,7 @@ fn start<A: Abi>() -> Result<Arc<Mpi>> {
     let mut options = Options::from_environment(railmpi::plugins())?;
     options.mpiexec = system::library_folder().map_or(options.mpiexec, |folder| folder.join("../bin/mpiexec"));
     apply_written(&mut options.settings);
-    let mpi = Mpi::start(options)?;
+    let mpi = if user == User::World { Mpi::start(options) } else { Mpi::start_alone(options) }?;
     railmpi_runtime::crash::install(mpi.label());
     system::at_exit(at_exit);
     Ok(mpi)
@@ -73,6 +82,7 @@ fn start<A: Abi>() -> Result<Arc<Mpi>> {
 
 extern "C" fn at_exit() {
     let Some(mut state) = USE.try_lock() else { return };
+    state.exiting = true;
     if state.users == 0
         && state.pid == std::process::id()
         && let Err(cause) = state.end()
@@ -93,20 +103,21 @@ pub fn thread_level() -> Result<ThreadLevel> {
 }
 
 /// Counts one more user, and starts the instance for the first.
-pub fn enter<A: Abi>() -> Result<&'static Arc<Mpi>> {
+pub fn enter<A: Abi>(user: User) -> Result<&'static Arc<Mpi>> {
     let mut state = USE.lock();
-    ensure!(
-        !state.ended,
-        Other,
-        "MPI_Finalize has ended this process's part in the job; to use MPI again after it, open a session before it"
-    );
-    if MPI.get().is_none() {
-        let mpi = start::<A>()?;
-        MPI.get_or_init(|| mpi);
-        state.pid = std::process::id();
+    if MPI.get().is_none() || state.ended {
+        // Objects that the program has not freed may still refer to the last one, so none is ever dropped.
+        let mpi: &Arc<Mpi> = Box::leak(Box::new(MPI.get().map_or_else(|| start::<A>(user), Mpi::successor)?));
+        SHARED.set(mpi);
+        MPI.set(mpi);
+        (state.ended, state.pid) = (false, std::process::id());
     }
     state.users += 1;
-    mpi()
+    drop(state);
+    if user == User::World {
+        mpi()?.await_job("MPI_Init")?;
+    }
+    shared()
 }
 
 /// Counts one user less.
@@ -114,5 +125,6 @@ pub fn leave(user: User) -> Result<()> {
     mpi()?.drain(if user == User::World { "MPI_Finalize" } else { "MPI_Session_finalize" });
     let mut state = USE.lock();
     state.users -= 1;
-    if state.users == 0 && user == User::World { state.end() } else { Ok(()) }
+    let is_last_chance = state.exiting && state.pid == std::process::id();
+    if state.users == 0 && (user == User::World || is_last_chance) { state.end() } else { Ok(()) }
 }

@@ -4,6 +4,27 @@ use std::ffi::{CStr, OsStr};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+/// A reference that can be replaced, and is read with one load.
+pub struct Latest<T>(AtomicPtr<T>);
+
+impl<T: Sync> Latest<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    pub fn set(&self, value: &'static T) {
+        self.0.store(std::ptr::from_ref(value).cast_mut(), Release);
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Option<&'static T> {
+        // SAFETY: it is null, or has been a `'static` reference.
+        unsafe { self.0.load(Acquire).as_ref() }
+    }
+}
 
 /// The folder that this library was loaded from.
 pub fn library_folder() -> Option<&'static Path> {

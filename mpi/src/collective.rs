@@ -180,12 +180,13 @@ impl Comm {
 
     #[inline(never)]
     fn await_round(&self, call: &'static str, area: &Area, round: ShortRound) -> Result<(), coll::Error> {
-        self.mpi().wait_for(call, Rouser::Area(area), || round.try_finish(&self.channel_in_area()?.0))
+        self.mpi().wait_for(call, Rouser::Area(area), || round.poll(&self.channel_in_area()?.0))
     }
 
     fn any_collective(&self, operation: &Collective) -> Result<()> {
         operation.check(self)?;
-        self.collectively(operation.call(), async |channels| operation.run(self, channels).await)
+        let outcome = self.collectively(operation.call(), async |channels| operation.run(self, channels).await);
+        outcome.map_err(|error| self.mpi().explain(error))
     }
 
     /// Returns once all ranks have called it.

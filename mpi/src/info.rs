@@ -47,9 +47,14 @@ impl Info {
 
     /// These defaults, with the values that `given` has for the same keys. Other hints are of no use, and are dropped.
     pub(crate) fn overlay(defaults: &[(&str, &str)], given: &Self) -> Self {
-        // The kinds of memory are a fact about the library, which no hint changes.
-        let wish = |key| given.get(key).filter(|_| key != "mpi_memory_alloc_kinds");
-        defaults.iter().map(|&(key, default)| (key, wish(key).unwrap_or(default))).collect()
+        let in_effect = |key, default| match (key, default, given.get(key)) {
+            // The kinds of memory are a fact about the library, which no hint changes.
+            ("mpi_memory_alloc_kinds", ..) | (.., None) => default,
+            (_, "false", _) if given.is_true(key) => "true",
+            (_, "false", _) => default,
+            (.., Some(value)) => value,
+        };
+        defaults.iter().map(|&(key, default)| (key, in_effect(key, default))).collect()
     }
 
     /// Takes over all that `other` has.

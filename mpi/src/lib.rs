@@ -25,7 +25,7 @@ mod topology;
 mod window;
 
 pub use collective::{Collective, Root};
-pub use comm::{Comm, SplitType};
+pub use comm::{Comm, RESOURCE_KEY, SplitType};
 pub use driver::Messages;
 pub use error::{Class, Error, Result};
 pub use file::{Amode, Conversion, Direction, File, Place, Representation, Sharing, Whence};

@@ -2,7 +2,7 @@
 
 use railmpi_pml::{ANY, Completion, Outcome, Summary};
 
-use crate::{Class, Error, Result};
+use crate::{Class, Error, Mpi, Result};
 
 /// A rank in a communicator, or one of the constants that stand in for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +57,12 @@ impl Status {
         }
     }
 
+    /// See [`Mpi::explain`].
+    #[inline]
+    pub(crate) fn explained(self, mpi: &Mpi) -> Self {
+        Self { error: self.error.map(|error| mpi.explain(error)), ..self }
+    }
+
     /// The error, or else the status.
     #[inline]
     pub fn checked(mut self) -> Result<Self> {
@@ -69,7 +75,9 @@ fn error_of(done: &Completion) -> Option<Error> {
     let Completion { source, tag, len, .. } = done;
     match done.outcome {
         Outcome::Done | Outcome::Cancelled => None,
-        Outcome::Failed => Some(Error::new(Class::ProcAborted, "the peer has gone")),
+        Outcome::Failed => {
+            Some(Error::new(Class::ProcAborted, "the peer has finalized or failed before the message was through"))
+        }
         Outcome::Truncated => Some(Error::new(
             Class::Truncate,
             format_args!("the message from rank {source} with tag {tag} is longer than the buffer of {len} bytes"),

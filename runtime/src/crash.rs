@@ -40,12 +40,13 @@ pub fn install(label: String) {
     }
 }
 
-/// Gives this thread a stack for the handler, which could not otherwise report an overflow.
+/// Gives this thread a stack for the handler, which could not otherwise report an overflow. One that the
+/// program has set stays.
 fn provide_stack() {
     // SAFETY: all zeros is a valid description of a stack, and the mapping is never freed.
     unsafe {
         let mut stack: libc::stack_t = std::mem::zeroed();
-        if libc::sigaltstack(null(), &mut stack) != 0 || stack.ss_size >= STACK_BYTES {
+        if libc::sigaltstack(null(), &mut stack) != 0 || stack.ss_flags & libc::SS_DISABLE == 0 {
             return;
         }
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
@@ -74,6 +75,8 @@ extern "C" fn report(signal: c_int) {
         let depth = libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int);
         libc::alarm(0);
         libc::backtrace_symbols_fd(frames.as_ptr(), depth, libc::STDERR_FILENO);
+        // A handler that the program has installed later may have called this one.
+        libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
     }
 }

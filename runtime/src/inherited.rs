@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_int};
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicI32, Ordering};
 
-use rustix::fs::SealFlags;
+use rustix::fs::{Mode, OFlags, SealFlags};
 use rustix::net::{self, SocketType};
 
 /// The connection to a PMI-1 launcher, for an abort from any thread.
@@ -16,6 +16,13 @@ static LAUNCHER: AtomicI32 = AtomicI32::new(-1);
 pub fn leak(fd: OwnedFd) -> BorrowedFd<'static> {
     // SAFETY: nothing owns it any more, so nothing closes it.
     unsafe { BorrowedFd::borrow_raw(fd.into_raw_fd()) }
+}
+
+/// Fills the places of standard streams that are closed, or our descriptors would take them, be written to by the
+/// program, and be lost to its `freopen`. Like a closed one, a filler fails every read and write, and `exec` drops it.
+pub fn fill_standard_streams() {
+    let open = || rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+    std::iter::from_fn(open).take_while(|fd| fd.as_raw_fd() <= libc::STDERR_FILENO).for_each(|fd| _ = leak(fd));
 }
 
 pub fn remember_launcher(fd: BorrowedFd<'static>) {

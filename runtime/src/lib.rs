@@ -6,6 +6,7 @@
 #[allow(unsafe_code)]
 pub mod crash;
 pub mod hang;
+pub mod hardware;
 pub mod host;
 #[allow(unsafe_code)]
 mod inherited;

@@ -7,6 +7,8 @@ pub const MCA_PREFIX: &str = "RAILMPI__MCA_";
 pub const JOB: &str = "RAILMPI__JOB";
 /// `TOTAL,OWN`: the cores that this host's ranks may use together, and the size of this rank's affinity mask.
 pub const CORES: &str = "RAILMPI__CORES";
+/// How many ranks run the same program of the command line, or of the spawn, as this one.
+pub const PROGRAM_SIZE: &str = "RAILMPI__PROGRAM_SIZE";
 /// The descriptor of the board for hang reports.
 pub const BOARD_FD: &str = "RAILMPI__BOARD_FD";
 /// The abstract socket of the rank's agent, for when a wrapper has closed `PMI_FD`. It begins with the agent's pid.

@@ -32,6 +32,12 @@ fn all_but_the_largest_pass_on_the_mpich_abi() {
 }
 
 #[test]
+fn fortran_flags_are_served_on_both_abis() {
+    pass(SM, "fortran-*.sh");
+    pass(&[TCP, &[("MPIFORT", "mpifort --abi=mpich")]].concat(), "fortran-*.sh");
+}
+
+#[test]
 fn point_to_point_passes_with_each_way_to_move_a_large_message() {
     for protocol in ["copy", "uncached", "put", "get", "split"] {
         pass(&[("RAILMPI_PML_RENDEZVOUS_PROTOCOL", protocol)], "p2p-*.c");

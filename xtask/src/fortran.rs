@@ -18,8 +18,12 @@ fn compiler(shell: &Shell, wrapper: &Path) -> Option<String> {
 }
 
 fn copy_modules(shell: &Shell, from: &Path, to: &Path) -> Result<()> {
-    for module in shell.read_dir(from)?.iter().filter(|file| file.extension().is_some_and(|end| end == "mod")) {
-        shell.copy_file(module, vacated(to.join(module.file_name().expect("a file has a name")))?)?;
+    // The second set is for programs whose default reals have 8 bytes.
+    for set in ["", "real8"] {
+        let (modules, to) = (shell.read_dir(from.join(set))?, shell.create_dir(to.join(set))?);
+        for module in modules.iter().filter(|file| file.extension().is_some_and(|end| end == "mod")) {
+            shell.copy_file(module, vacated(to.join(module.file_name().expect("a file has a name")))?)?;
+        }
     }
     Ok(())
 }

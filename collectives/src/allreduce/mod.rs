@@ -1,7 +1,7 @@
 //! Allreduce. In the algorithms `send` and `recv` are contiguous and may be the same.
 //!
 //! Each element is either reduced by one rank and copied, or by several with the same operands on the same sides, so
-//! all ranks get the same bits.
+//! all ranks get the same bits. All but the rings keep to one [`order`](crate::order).
 
 mod butterfly;
 mod ring;
@@ -45,6 +45,7 @@ async fn run<C: Channel>(team: &mut Team<'_, C>, algorithm: Algorithm, send: &Bu
         Algorithm::Linear => linear(team, send, recv, op).await,
         Algorithm::Star if team.rank == 0 => hub(team, send, recv, op).await,
         Algorithm::Star => team.exchange(0, send.clone(), 0, recv.clone()).await,
+        Algorithm::Split => reduce::split(team, send, recv, op, None).await,
         Algorithm::Ring => ring::whole(team, send, recv, op).await,
         Algorithm::SegmentedRing => ring::segmented(team, send, recv, op).await,
         Algorithm::ScatterAllgather => butterfly::scatter_allgather(team, send, recv, op).await,
@@ -58,7 +59,7 @@ async fn hub<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer, o
     let operand = |rank: usize| room.slice(rank * send.len(), send.len());
     operand(0).copy_from(send);
     team.exchange_with_all(|_| None, |from| Some(operand(from))).await;
-    op.fold(team.size, operand, recv);
+    team.fold(op, operand, recv);
     team.exchange_with_all(|_| Some(recv.clone()), |_| None).await;
 }
 
@@ -68,5 +69,5 @@ async fn linear<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer
     let operand = |rank: usize| room.slice(rank * send.len(), send.len());
     operand(team.rank).copy_from(send);
     team.exchange_with_all(|_| Some(send.clone()), |from| Some(operand(from))).await;
-    op.fold(team.size, operand, recv);
+    team.fold(op, operand, recv);
 }

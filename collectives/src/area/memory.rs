@@ -9,6 +9,7 @@ use std::time::Duration;
 use railmpi_datatype::Buffer;
 
 use super::flags;
+use super::note::Note;
 use super::sync::{AtomicU32, AtomicU64};
 
 /// The rounds after which a post and its slot are used again.
@@ -130,21 +131,21 @@ impl Area {
         unsafe { Buffer::bytes(self.base.add(offset), len) }
     }
 
-    /// Whether `rank` has posted `round`. If so, its payload and note are visible.
+    /// Whether `rank` has posted `round` with at least this stamp. If so, its payload and note are visible.
     #[inline]
-    pub(super) fn has_posted(&self, rank: usize, round: u64) -> bool {
-        flags::has_posted(self.header(rank, round), round)
+    pub(super) fn has_posted(&self, rank: usize, round: u64, stamp: u64) -> bool {
+        flags::has_posted(self.header(rank, round), stamp)
     }
 
     #[inline]
-    pub(super) fn note(&self, rank: usize, round: u64) -> usize {
-        self.header(rank, round)[1].load(Relaxed) as usize
+    pub(super) fn note(&self, rank: usize, round: u64) -> Note {
+        Note(self.header(rank, round)[1].load(Relaxed))
     }
 
     /// Publishes this rank's payload, and calls `wake` on each local rank that sleeps.
     #[inline(always)]
-    pub(super) fn post(&self, round: u64, note: usize, wake: impl Fn(usize)) {
-        let has_sleepers = flags::post(self.header(self.rank, round), round, note as u64, self.sleepers());
+    pub(super) fn post(&self, round: u64, stamp: u64, note: Note, wake: impl Fn(usize)) {
+        let has_sleepers = flags::post(self.header(self.rank, round), stamp, note.0, self.sleepers());
         railmpi_btl_api::host::prefetch_for_writing(self.header(self.rank, round + 1));
         if has_sleepers {
             self.wake_sleepers(wake);

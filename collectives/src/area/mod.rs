@@ -9,6 +9,7 @@ mod flags;
 #[allow(unsafe_code, reason = "it lays the flags and the slots out in a mapping")]
 mod memory;
 pub(crate) mod movement;
+mod note;
 pub(crate) mod reducing;
 mod rounds;
 mod short;

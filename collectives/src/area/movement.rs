@@ -2,17 +2,19 @@
 
 use railmpi_datatype::Buffer;
 
+use super::note::Note;
 use super::rounds::Rounds;
 use crate::partition::{clipped, segments};
 use crate::table::SHARED_CHUNK;
 use crate::team::Team;
-use crate::{Area, Blocks, Channel, Error};
+use crate::{Area, Blocks, Call, Channel, Error};
 
-pub(crate) async fn barrier<C: Channel>(team: &Team<'_, C>) {
+pub(crate) async fn barrier<C: Channel>(team: &mut Team<'_, C>) {
     let rounds = Rounds::new(team);
     rounds.claim().await;
-    rounds.post(0);
+    rounds.post_barrier();
     rounds.everyone().await;
+    team.note(rounds.agree(Note::BARRIER));
 }
 
 /// Receivers follow the root's length, so that a wrong count on one of them disturbs nobody else.
@@ -23,15 +25,20 @@ pub(crate) async fn bcast<C: Channel>(team: &mut Team<'_, C>, data: &Buffer, roo
         for (offset, len) in segments(data.len(), chunk) {
             rounds.claim().await;
             rounds.outbox(len).copy_from(&data.slice(offset, len));
-            rounds.post(data.len());
+            rounds.post(Note::new(Call::Bcast, data.len()));
         }
         return;
     }
     let mut offset = 0;
     loop {
         rounds.claim().await;
-        rounds.post(0);
-        let total = rounds.arrival(root).await;
+        let mine = Note::new(Call::Bcast, 0);
+        rounds.post(mine);
+        let note = rounds.arrival(root).await;
+        if note.call() != Call::Bcast {
+            return team.note(Err(rounds.disagreement_with(root, mine)));
+        }
+        let total = note.len();
         let len = chunk.min(total.saturating_sub(offset));
         clipped(data, offset, len).copy_from(&rounds.inbox(root, len));
         offset += len;
@@ -50,10 +57,10 @@ pub(crate) async fn allgather<C: Channel>(team: &mut Team<'_, C>, blocks: &Block
         rounds.claim().await;
         let mine = clipped(&blocks.get(team.rank), offset, len);
         rounds.outbox(mine.len()).copy_from(&mine);
-        rounds.post(longest);
+        rounds.post(Note::new(Call::Allgather, longest));
         rounds.prepare_next(mine.len());
         rounds.everyone().await;
-        if let Err(error) = rounds.agree(longest) {
+        if let Err(error) = rounds.agree(Note::new(Call::Allgather, longest)) {
             return team.note(Err(error));
         }
         for rank in (1..team.size).map(|k| team.ahead(k)) {
@@ -74,13 +81,13 @@ pub(crate) async fn alltoall<C: Channel>(team: &mut Team<'_, C>, send: Option<&B
         for k in 0..others {
             outbox.slice(k * len, len).copy_from(&clipped(&source.get(team.ahead(k + 1)), offset, len));
         }
-        rounds.post(block);
+        rounds.post(Note::new(Call::Alltoall, block));
         rounds.prepare_next(others * len);
         if let Some(send) = send {
             team.copy(&send.get(me).slice(offset, len), &clipped(&recv.get(me), offset, len));
         }
         rounds.everyone().await;
-        if let Err(error) = rounds.agree(block) {
+        if let Err(error) = rounds.agree(Note::new(Call::Alltoall, block)) {
             return team.note(Err(error));
         }
         for k in 0..others {

@@ -1,14 +1,19 @@
-//! Reductions straight out of shared memory, always in rank order.
+//! Reductions straight out of shared memory.
 //!
 //! `root` is `None` when every rank receives the result.
 
 use railmpi_datatype::Buffer;
 
+use super::note::Note;
 use super::rounds::Rounds;
 use crate::partition::{Cuts, segments, whole_elements};
 use crate::table::{SHARED_CHUNK, SHARED_SPLIT_CHUNK, UNCACHED_BYTES};
 use crate::team::Team;
-use crate::{Channel, Reduction};
+use crate::{Call, Channel, Reduction};
+
+fn note(send: &Buffer, root: Option<usize>) -> Note {
+    Note::new(if root.is_some() { Call::Reduce } else { Call::Allreduce }, send.len())
+}
 
 /// One round per chunk: each receiver reduces all of it.
 pub(crate) async fn whole<C: Channel>(
@@ -26,13 +31,13 @@ pub(crate) async fn whole<C: Channel>(
         if in_place || root != Some(team.rank) {
             rounds.outbox(len).copy_from(&send.slice(offset, len));
         }
-        rounds.post(send.len());
+        rounds.post(note(send, root));
         if root.is_some_and(|root| root != team.rank) {
             continue;
         }
         rounds.prepare_next(len);
         rounds.everyone().await;
-        let agreement = rounds.agree(send.len());
+        let agreement = rounds.agree(note(send, root));
         team.note(agreement);
         // A root must go on, as the others know nothing of it.
         match (agreement, root) {
@@ -40,9 +45,9 @@ pub(crate) async fn whole<C: Channel>(
             (Err(_), Some(_)) => continue,
             (Err(_), None) => return,
         }
-        let operand =
-            |rank| if rank == team.rank && !in_place { send.slice(offset, len) } else { rounds.inbox(rank, len) };
-        reduction.fold(team.size, operand, &recv.slice(offset, len));
+        let me = team.rank;
+        let operand = |rank| if rank == me && !in_place { send.slice(offset, len) } else { rounds.inbox(rank, len) };
+        team.fold(reduction, operand, &recv.slice(offset, len));
     }
 }
 
@@ -65,17 +70,17 @@ pub(crate) async fn split<C: Channel>(
         for others in [0..me, me + 1..size] {
             cuts.parts(&rounds.outbox(len), others.clone()).copy_from(&cuts.parts(&input, others));
         }
-        rounds.post(send.len());
+        rounds.post(note(send, root));
         rounds.everyone().await;
-        if let Err(error) = rounds.agree(send.len()) {
+        if let Err(error) = rounds.agree(note(send, root)) {
             return team.note(Err(error));
         }
 
         rounds.claim().await;
         let slots = rounds.keep(len);
         let result = |owner| cuts.part(&slots(if owner == size - 1 { size - 2 } else { size - 1 }), owner);
-        reduction.fold(size, |rank| cuts.part(&if rank == me { input.clone() } else { slots(rank) }, me), &result(me));
-        rounds.post(send.len());
+        team.fold(reduction, |rank| cuts.part(&if rank == me { input.clone() } else { slots(rank) }, me), &result(me));
+        rounds.post(note(send, root));
         if root.is_none_or(|root| root == me) {
             for k in 0..size {
                 let rank = team.ahead(k);

@@ -1,15 +1,17 @@
 //! The steps of a round: claim this rank's slot, post it, await others, read theirs.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use railmpi_btl_api::host;
 use railmpi_datatype::Buffer;
 
+use super::note::Note;
 use crate::table::OVERSUBSCRIBED_CHUNK;
 use crate::team::Team;
-use crate::{Area, Channel, Error};
+use crate::{Area, Channel, Error, Placement};
 
 /// How often a post is looked at before the caller gets its turn back, where ranks have a core each.
 const LOOKS: u32 = 128;
@@ -41,17 +43,17 @@ impl<'a, C: Channel> Rounds<'a, C> {
     }
 
     #[inline(always)]
-    fn sees_post(&self, rank: usize, round: u64) -> bool {
-        let has_posted = |_| self.area.has_posted(rank, round);
+    fn sees_post(&self, rank: usize, round: u64, stamp: u64) -> bool {
+        let has_posted = |_| self.area.has_posted(rank, round, stamp);
         has_posted(0) || (!self.channel.placement().is_oversubscribed() && (0..LOOKS).any(has_posted))
     }
 
     /// Whether all ranks have posted `round`. Those below `next` are known to have.
     #[inline(always)]
-    fn has_reached(&self, round: u64, next: &mut usize) -> bool {
+    fn has_reached(&self, round: u64, stamp: u64, next: &mut usize) -> bool {
         if self.area.horizon.load(Relaxed) < round {
             while *next < self.area.ranks {
-                if *next != self.area.rank && !self.sees_post(*next, round) {
+                if *next != self.area.rank && !self.sees_post(*next, round, stamp) {
                     return false;
                 }
                 *next += 1;
@@ -64,7 +66,7 @@ impl<'a, C: Channel> Rounds<'a, C> {
     #[inline]
     fn reach(&self, round: u64) -> impl Future<Output = ()> {
         let mut next = 0;
-        poll_fn(move |_| if self.has_reached(round, &mut next) { Poll::Ready(()) } else { Poll::Pending })
+        poll_fn(move |_| if self.has_reached(round, round, &mut next) { Poll::Ready(()) } else { Poll::Pending })
     }
 
     /// Whether [`Rounds::claim`] is known not to wait.
@@ -76,7 +78,13 @@ impl<'a, C: Channel> Rounds<'a, C> {
     /// Whether [`Rounds::everyone`] would not wait.
     #[inline(always)]
     pub fn has_everyone(&self) -> bool {
-        self.has_reached(self.current(), &mut 0)
+        self.has_reached(self.current(), self.current(), &mut 0)
+    }
+
+    /// The same, and all of them have posted a barrier.
+    #[inline(always)]
+    pub fn has_everyone_in_barrier(&self) -> bool {
+        self.has_reached(self.current(), self.current() + 1, &mut 0)
     }
 
     /// Waits until this rank may post the next round.
@@ -109,21 +117,36 @@ impl<'a, C: Channel> Rounds<'a, C> {
         self.area.payload(self.area.rank, self.current() + 1, len)
     }
 
-    /// Makes the claimed round the current one, and gives up the slots of the last. The note is the collective's
-    /// length in bytes.
+    /// Makes the claimed round the current one, and gives up the slots of the last.
     #[inline(always)]
-    pub fn post(&self, note: usize) {
+    pub fn post(&self, note: Note) {
+        self.post_stamped(0, note);
+    }
+
+    /// The same for a barrier. Its stamp is one above its round, and so tells other barriers all they need to know.
+    /// That is still below the next round of the same post.
+    #[inline(always)]
+    pub fn post_barrier(&self) {
+        self.post_stamped(1, Note::BARRIER);
+    }
+
+    #[inline(always)]
+    fn post_stamped(&self, above: u64, note: Note) {
         let round = self.current() + 1;
         self.area.round.store(round, Relaxed);
         self.area.free_after(round).store(round + 1, Relaxed);
-        self.area.post(round, note, |local| self.channel.wake(self.channel.placement().local(local)));
+        self.area.post(round, round + above, note, |local| self.channel.wake(self.channel.placement().local(local)));
     }
 
     /// Waits for one rank's post of the current round, and gives its note.
     #[inline]
-    pub fn arrival(&self, rank: usize) -> impl Future<Output = usize> {
+    pub fn arrival(&self, rank: usize) -> impl Future<Output = Note> {
         let (area, round) = (self.area, self.current());
-        poll_fn(move |_| if self.sees_post(rank, round) { Poll::Ready(area.note(rank, round)) } else { Poll::Pending })
+        poll_fn(
+            move |_| {
+                if self.sees_post(rank, round, round) { Poll::Ready(area.note(rank, round)) } else { Poll::Pending }
+            },
+        )
     }
 
     /// Waits for all posts of the current round.
@@ -134,13 +157,18 @@ impl<'a, C: Channel> Rounds<'a, C> {
 
     /// Compares the notes, once everyone has posted. All who ask get the same answer, so they can stop together.
     #[inline]
-    pub fn agree(&self, note: usize) -> Result<(), Error> {
+    pub fn agree(&self, note: Note) -> Result<(), Error> {
         let round = self.current();
         if (0..self.area.ranks).all(|rank| self.area.note(rank, round) == note) {
             Ok(())
         } else {
-            Err(Error::Truncated)
+            Err(disagreement(self.area, self.channel.placement(), note, 0..self.area.ranks))
         }
+    }
+
+    /// Why the post of `rank`, which has arrived, is not one of this rank's collective.
+    pub fn disagreement_with(&self, rank: usize, note: Note) -> Error {
+        disagreement(self.area, self.channel.placement(), note, rank..rank + 1)
     }
 
     /// What a rank posted in the current round.
@@ -148,4 +176,11 @@ impl<'a, C: Channel> Rounds<'a, C> {
     pub fn inbox(&self, rank: usize, len: usize) -> Buffer {
         self.area.payload(rank, self.current(), len)
     }
+}
+
+#[cold]
+fn disagreement(area: &Area, placement: &Placement, note: Note, mut ranks: Range<usize>) -> Error {
+    let (mine, call_of) = (note.call(), |rank| area.note(rank, area.round.load(Relaxed)).call());
+    let mismatch = |rank| Error::Mismatch { mine, theirs: call_of(rank), rank: placement.local(rank) as u32 };
+    ranks.find(|&rank| call_of(rank) != mine).map_or(Error::Truncated, mismatch)
 }

@@ -2,11 +2,12 @@
 //!
 //! It is the very round that the `shared` algorithm makes, so each rank may take it or not.
 
+use super::note::Note;
 use super::rounds::Rounds;
 use crate::reduction::Dense;
 use crate::table::Operation;
 use crate::team::Team;
-use crate::{Area, Channel, Error, Operands, Reduction};
+use crate::{Area, Call, Channel, Error, Operands, Reduction};
 
 /// A barrier, or an allreduce of what fits into a post, that this rank has posted. It must be finished.
 #[derive(Clone, Copy)]
@@ -25,7 +26,7 @@ impl ShortRound {
     /// Begins a barrier. With `None` nothing has happened.
     #[inline(always)]
     pub fn barrier<C: Channel>(channel: &C) -> Option<Self> {
-        ready(channel, Operation::Barrier)?.post(0);
+        ready(channel, Operation::Barrier)?.post_barrier();
         Some(Self(None))
     }
 
@@ -35,16 +36,27 @@ impl ShortRound {
         let dense = operands.dense(reduction).filter(|dense| dense.len() <= Area::SHORT)?;
         let rounds = ready(channel, Operation::Allreduce)?;
         rounds.outbox(dense.len()).copy_from(&dense.input());
-        rounds.post(dense.len());
+        rounds.post(Note::new(Call::Allreduce, dense.len()));
         Some(Self(Some(dense)))
     }
 
-    /// Finishes it, if all ranks have posted after a little looking.
+    /// Finishes it, if all ranks have posted after a little looking. A barrier sees only other barriers.
     #[inline(always)]
     pub fn try_finish<C: Channel>(self, channel: &C) -> Option<Result<(), Error>> {
         let rounds = Rounds::new(&Team::new(channel));
+        let Some(dense) = self.0 else { return rounds.has_everyone_in_barrier().then_some(Ok(())) };
         rounds.has_everyone().then_some(())?;
-        let Some(dense) = self.0 else { return Some(Ok(())) };
-        Some(rounds.agree(dense.len()).map(|()| dense.fold(channel.size(), |rank| rounds.inbox(rank, dense.len()))))
+        let agreement = rounds.agree(Note::new(Call::Allreduce, dense.len()));
+        Some(agreement.map(|()| dense.fold(channel.size(), |rank| rounds.inbox(rank, dense.len()))))
+    }
+
+    /// The same for a rank that has to wait, and sees whatever the others have posted.
+    #[inline(always)]
+    pub fn poll<C: Channel>(self, channel: &C) -> Option<Result<(), Error>> {
+        if self.0.is_some() {
+            return self.try_finish(channel);
+        }
+        let rounds = Rounds::new(&Team::new(channel));
+        rounds.has_everyone().then(|| rounds.agree(Note::BARRIER))
     }
 }

@@ -131,6 +131,30 @@ fn a_float_sum_has_the_same_bits_on_every_rank_and_in_every_run() {
 }
 
 #[test]
+fn a_float_sum_has_the_same_bits_with_and_without_an_area_and_under_load() {
+    let sum = Reduction::builtin(Op::Sum, Datatype::basic(Basic::Double)).unwrap();
+    let one_host = [3, 4, 5, 6, 7, 8, 13, 19].map(|size| vec![0; size]);
+    for hosts in one_host.into_iter().chain([vec![0, 1, 0, 0, 1, 2, 0, 1, 0], (0..6).collect()]) {
+        for count in [8, 60, 200, 3_000, 70_000].into_iter().filter(|count| count * hosts.len() < 700_000) {
+            let results = RefCell::new([Vec::new(), Vec::new()]);
+            for (shared, oversubscribed) in [(false, false), (false, true), (true, false), (true, true)] {
+                World { hosts: hosts.clone(), shared, oversubscribed, ..World::default() }.run(async |rank| {
+                    let floats = values(rank.rank(), count).into_iter().map(|v| (v as i64 as f64 / 3.0).to_bits());
+                    let (send, recv) = (Words::new(&floats.collect::<Vec<_>>(), false), Words::blank(count, false));
+                    let operands = recv.operands(Some(&send), count);
+                    coll::allreduce(rank, &operands, &sum).await.unwrap();
+                    results.borrow_mut()[0].push(recv.read());
+                    coll::reduce(rank, &operands, &sum, 2).await.unwrap();
+                    results.borrow_mut()[1].extend((rank.rank() == 2).then(|| recv.read()));
+                });
+            }
+            let agree = |results: &Vec<Vec<u64>>| results.windows(2).all(|pair| pair[0] == pair[1]);
+            assert!(results.borrow().iter().all(agree), "{count} doubles on {hosts:?}");
+        }
+    }
+}
+
+#[test]
 fn padded_pairs_are_reduced_and_their_padding_is_left_alone() {
     let maxloc = Reduction::builtin(Op::MaxLoc, Datatype::basic(Basic::LongInt)).unwrap();
     let pair = |value: usize, index: usize| [value as u64, u64::from_ne_bytes([index as u8, 0, 0, 0, 7, 7, 7, 7])];

@@ -59,7 +59,7 @@ impl Section {
     /// Its first element, or the special address that it stands for.
     #[inline]
     pub fn pointer(&self) -> Pointer {
-        special::buffer(self.first)
+        special::buffer(special::usual_buffer(self.first))
     }
 
     pub fn adjacent(self) -> Option<Self> {

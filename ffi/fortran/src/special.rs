@@ -11,7 +11,18 @@ const STATUS_BYTES: usize = 4 * c::F_STATUS_SIZE as usize;
 /// The blocks are initialized data, which a linker prefers to the COMMON of an object that it links. Extension modules
 /// that are loaded apart from each other then still share them.
 macro_rules! blocks {
-    ($($name:ident: $bytes:expr;)*) => {$(
+    ($($name:ident, $bare:ident: $bytes:expr;)*) => {
+        blocks!(@define $($name: $bytes; $bare: $bytes;)*);
+
+        /// Moves an address in a block that is named without an underscore to the same place in the usual one.
+        pub fn usual(at: Pointer) -> Pointer {
+            $(if let Some(offset) = Some(at.addr().wrapping_sub((&raw const $bare).addr())).filter(|it| *it < $bytes) {
+                return member(&raw mut $name, offset);
+            })*
+            at
+        }
+    };
+    (@define $($name:ident: $bytes:expr;)*) => {$(
         #[unsafe(no_mangle)]
         #[unsafe(link_section = concat!(".data.", stringify!($name)))]
         static mut $name: [u8; $bytes] = [0; $bytes];
@@ -21,12 +32,19 @@ macro_rules! blocks {
 }
 
 blocks! {
-    mpipriv1_: 8 + STATUS_BYTES; // MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE
-    mpipriv2_: STATUS_BYTES + 4; // MPI_STATUSES_IGNORE, MPI_ERRCODES_IGNORE
-    mpiprivc_: 2; // MPI_ARGVS_NULL, MPI_ARGV_NULL
-    mpifcmb5_: 4; // MPI_UNWEIGHTED
-    mpifcmb9_: 4; // MPI_WEIGHTS_EMPTY
-    mpifcmba_: 4; // MPI_BUFFER_AUTOMATIC
+    mpipriv1_, mpipriv1: 8 + STATUS_BYTES; // MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE
+    mpipriv2_, mpipriv2: STATUS_BYTES + 4; // MPI_STATUSES_IGNORE, MPI_ERRCODES_IGNORE
+    mpiprivc_, mpiprivc: 2; // MPI_ARGVS_NULL, MPI_ARGV_NULL
+    mpifcmb5_, mpifcmb5: 4; // MPI_UNWEIGHTED
+    mpifcmb9_, mpifcmb9: 4; // MPI_WEIGHTS_EMPTY
+    mpifcmba_, mpifcmba: 4; // MPI_BUFFER_AUTOMATIC
+}
+
+/// What [`usual`] does, at less cost, for a buffer.
+#[inline(always)]
+pub fn usual_buffer(at: Pointer) -> Pointer {
+    let is_special = at.addr().wrapping_sub((&raw const mpipriv1).addr()) < 8 || at == member(&raw mut mpifcmba, 0);
+    if is_special { usual(at) } else { at }
 }
 
 #[inline(always)]

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use railmpi_mpi::{Class, Comm, Group, Info, Likeness, Rank, Result, SplitType, bail};
+use railmpi_mpi::{Class, Comm, Group, Info, Likeness, RESOURCE_KEY, Rank, Result, SplitType, bail};
 
 use super::attributes;
 use super::communicator::{CommRef, Communicator, NewComm};
 use super::groups::GroupRef;
+use super::infos::InfoRef;
 use super::requests::Handle;
 use super::tools::events::Event;
 use super::tools::registrations::raise;
 use crate::abi::Abi;
 use crate::handler::{Errhandler, Failure, Holder, Subject, check_suits};
 use crate::kind::pointers::Text;
-use crate::state::mpi;
+use crate::state::shared;
 use crate::strings::{MAX_NAME, with_length};
 
 #[inline(always)]
@@ -97,7 +98,7 @@ pub fn split(comm: CommRef, color: Option<usize>, key: i32) -> Result<Option<New
     comm.maybe_child(comm.split(color.map(|color| color as u64), key))
 }
 
-pub fn split_by_type<A: Abi>(comm: CommRef, kind: i32, key: i32, hints: Info) -> Result<Option<NewComm>> {
+pub fn split_by_type<A: Abi>(comm: CommRef, kind: i32, key: i32, info: Option<InfoRef>) -> Result<Option<NewComm>> {
     let kind = match kind {
         _ if kind == A::UNDEFINED => None,
         _ if kind == A::COMM_TYPE_SHARED => Some(SplitType::Shared),
@@ -105,7 +106,11 @@ pub fn split_by_type<A: Abi>(comm: CommRef, kind: i32, key: i32, hints: Info) ->
         _ if kind == A::COMM_TYPE_HW_GUIDED || kind == A::COMM_TYPE_RESOURCE_GUIDED => Some(SplitType::Guided),
         _ => bail!(Arg, "{kind} is not a way to split"),
     };
-    comm.maybe_child(comm.split_by_type(kind, key, &hints))
+    let part = comm.split_by_type(kind, key, &info.map(|info| info.0.lock().clone()).unwrap_or_default())?;
+    if let (Some(SplitType::Unguided), Some(info), Some(part)) = (kind, info, &part) {
+        part.hints().get(RESOURCE_KEY).into_iter().for_each(|resource| info.0.lock().set(RESOURCE_KEY, resource));
+    }
+    comm.maybe_child(Ok(part))
 }
 
 pub fn create(comm: CommRef, group: GroupRef) -> Result<Option<NewComm>> {
@@ -124,7 +129,7 @@ fn orphan(comm: Result<Option<Arc<Comm>>>, hints: &Info, handler: Errhandler) ->
 }
 
 pub fn from_group(group: GroupRef, label: Text, hints: Info, handler: Errhandler) -> Result<Option<NewComm>, Failure> {
-    orphan(mpi().and_then(|mpi| Comm::from_group(mpi, &group.0, &label.string())), &hints, handler)
+    orphan(shared().and_then(|mpi| Comm::from_group(mpi, &group.0, &label.string())), &hints, handler)
 }
 
 pub fn inter_from_groups(
@@ -139,7 +144,7 @@ pub fn inter_from_groups(
             .then(|| Comm::inter_from_groups(mpi, local, remote, &label.string()))
             .transpose()
     };
-    orphan(mpi().and_then(make), &hints, handler)
+    orphan(shared().and_then(make), &hints, handler)
 }
 
 pub fn create_inter(

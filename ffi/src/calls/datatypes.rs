@@ -49,6 +49,24 @@ tabled!(Type, 20);
 
 pub type TypeRef = &'static Object<Type>;
 
+/// The parts of a type are dropped after it and not within it, since they may be nested to any depth.
+impl Drop for Type {
+    fn drop(&mut self) {
+        /// It is `None` unless some thread is working it off.
+        static QUEUE: Mutex<Option<Vec<NewType>>> = Mutex::new(None);
+        let mut parts = std::mem::take(&mut self.recipe.types);
+        let mut queue = QUEUE.lock();
+        if let Some(queue) = &mut *queue {
+            return queue.append(&mut parts);
+        }
+        *queue = Some(parts);
+        while let Some(part) = queue.as_mut().and_then(Vec::pop) {
+            parking_lot::MutexGuard::unlocked(&mut queue, || drop(part));
+        }
+        *queue = None;
+    }
+}
+
 impl Owner for Type {
     const HOLDER: Holder = Holder::Datatype;
 
@@ -122,10 +140,8 @@ pub fn known(handle: u32) -> Option<TypeRef> {
 pub fn predefined<A: Abi>(basic: Basic) -> TypeRef {
     static TYPES: [OnceLock<TypeRef>; Basic::ALL.len()] = [const { OnceLock::new() }; Basic::ALL.len()];
     TYPES[basic as usize].get_or_init(|| {
-        let ty = Type {
-            name: Mutex::new(basic.name().into()),
-            ..Type::new(Datatype::basic(basic).clone(), Recipe::new(Combiner::Named))
-        };
+        let ty = Type::new(Datatype::basic(basic).clone(), Recipe::new(Combiner::Named));
+        *ty.name.lock() = basic.name().into();
         ty.commit();
         let ty: TypeRef = Box::leak(Box::new(Object::predefined(ty, A::encode_basic(basic))));
         KNOWN[usize::from(ty.handle() as u8)].set(Some(ty));

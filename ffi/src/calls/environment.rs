@@ -1,6 +1,7 @@
 //! Facts about the library and the host.
 
 use railmpi_mpi::{Info, Result};
+use railmpi_runtime::hardware::Resource;
 use railmpi_runtime::host;
 
 use crate::abi::{Abi, Constants, Mpich};
@@ -21,7 +22,7 @@ pub fn processor_name() -> Result<(String, usize)> {
 
 /// For each kind of resource, whether this process is confined to one of it.
 pub fn resources() -> Result<Info> {
-    Ok([("hwloc://Machine", true), ("hwloc://NUMANode", host::numa_node().is_some())].into_iter().collect())
+    Ok(Resource::ALL.into_iter().map(|resource| (resource.name(), resource.confining().is_some())).collect())
 }
 
 pub fn time() -> f64 {

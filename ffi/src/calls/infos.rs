@@ -3,9 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use railmpi_mpi::{Class, Info, Result, bail, ensure};
+use railmpi_mpi::{Class, Info, Mpi, Result, bail, ensure};
+use railmpi_runtime::launcher::program_size;
 
-use crate::abi::Abi;
+use crate::abi::{Abi, ThreadLevel};
 use crate::handle::{Object, tabled};
 use crate::kind::pointers::{Argv, Text};
 use crate::state;
@@ -14,16 +15,23 @@ use crate::strings::{fitted, negotiate};
 pub struct InfoObject(pub Mutex<Info>);
 tabled!(InfoObject, 16);
 
-type InfoRef = &'static Object<InfoObject>;
+pub type InfoRef = &'static Object<InfoObject>;
+
+/// The values of the key `thread_level`, in the order of [`ThreadLevel`].
+pub const LEVEL_NAMES: [&str; 4] =
+    ["MPI_THREAD_SINGLE", "MPI_THREAD_FUNNELED", "MPI_THREAD_SERIALIZED", "MPI_THREAD_MULTIPLE"];
 
 /// `MPI_INFO_ENV`, which has this handle.
 pub fn environment(handle: u32) -> InfoRef {
     static ENVIRONMENT: OnceLock<Arc<Object<InfoObject>>> = OnceLock::new();
-    ENVIRONMENT.get_or_init(|| {
-        let mut info = describe(Vec::new());
-        state::started().into_iter().for_each(|mpi| info.set("maxprocs", mpi.job().size));
-        Object::predefined(InfoObject(info.into()), handle)
-    })
+    ENVIRONMENT.get_or_init(|| Object::predefined(InfoObject(describe(Vec::new()).into()), handle))
+}
+
+/// Completes `MPI_INFO_ENV` when MPI starts, which is before the program has had much time to change its folder.
+pub fn note_start<A: Abi>(mpi: &Mpi, level: Option<ThreadLevel>) {
+    let mut info = environment(A::INFO_ENV).0.lock();
+    info.set("maxprocs", mpi.program_size());
+    level.into_iter().for_each(|level| info.set("thread_level", LEVEL_NAMES[level as usize]));
 }
 
 fn describe(mut words: Vec<String>) -> Info {
@@ -33,6 +41,9 @@ fn describe(mut words: Vec<String>) -> Info {
     let facts = [
         ("command", words.first().cloned()),
         ("argv", words.get(1..).map(|rest| rest.join(" "))),
+        ("maxprocs", state::started().map(Mpi::program_size).or_else(program_size).map(|size| size.to_string())),
+        ("mpi_initial_errhandler", Some("mpi_errors_are_fatal".into())),
+        ("mpi_memory_alloc_kinds", Some("mpi,system".into())),
         ("host", Some(railmpi_runtime::host::name())),
         ("arch", Some(std::env::consts::ARCH.into())),
         ("wdir", std::env::current_dir().ok().map(|folder| folder.display().to_string())),

@@ -23,7 +23,8 @@ pub fn init<A: Abi>(argc: Word, argv: Word) -> Result<()> {
 /// Every level is granted, and none costs anything until a second thread calls.
 pub fn init_thread<A: Abi>(_: Word, _: Word, level: ThreadLevel) -> Result<ThreadLevel> {
     ensure!(MAIN_THREAD.get().is_none(), Other, "MPI_Init has been called already");
-    let mpi = state::enter::<A>()?;
+    let mpi = state::enter::<A>(User::World)?;
+    super::infos::note_start::<A>(mpi, Some(level));
     if level == ThreadLevel::Multiple {
         mpi.allow_callbacks_anywhere();
     }

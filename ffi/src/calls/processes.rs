@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use railmpi_mpi::{Comm, Info, Rank, Result, ensure};
+use railmpi_mpi::{Class, Comm, Error, Info, Rank, Result, ensure};
 
 use super::bundle::Programs;
 use super::communicator::{CommRef, NewComm};
@@ -45,15 +45,22 @@ pub fn join(socket: i32) -> Result<NewComm> {
 }
 
 pub fn spawn<A: Abi>(programs: Programs<'_>, root: Rank, comm: CommRef, codes: Ints) -> Result<NewComm> {
-    let mut asked = 0;
-    let count = |commands: &Vec<railmpi_runtime::launcher::Command>| {
-        asked = commands.iter().map(|command| command.count as usize).sum()
+    // For each process that the root asks for, whether the hint `soft` leaves it in.
+    let mut wanted = Vec::new();
+    let soften = |mut commands: Vec<railmpi_runtime::launcher::Command>| {
+        for command in &mut commands {
+            let (asked, granted) = (command.count, command.soft_count());
+            wanted.extend((0..asked).map(|index| granted.as_ref().map_or(true, |granted| index < *granted)));
+            command.count = granted.map_err(|cause| Error::new(Class::Spawn, cause))?;
+        }
+        Ok(commands)
     };
-    let children = comm.spawn(|| programs().inspect(count), root);
-    let (count, code) = children
-        .as_ref()
-        .map_or_else(|error| (asked, codes::of::<A>(error)), |children| (children.peer_count(), A::SUCCESS));
-    (0..count).take_while(|_| !codes.is_null()).try_for_each(|index| codes.write(index, code))?;
+    let children = comm.spawn(|| programs().and_then(soften), root);
+    wanted.resize(wanted.len().max(children.as_ref().map_or(0, |children| children.peer_count())), true);
+    let code = children.as_ref().map_or_else(codes::of::<A>, |_| A::SUCCESS);
+    for (index, is_wanted) in wanted.into_iter().enumerate().take_while(|_| !codes.is_null()) {
+        codes.write(index, if is_wanted { code } else { A::ERR_SPAWN })?;
+    }
     Ok(comm.child(children?))
 }
 

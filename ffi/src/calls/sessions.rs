@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use railmpi_mpi::{Class, Group, Info, Mpi, Result, SendBuffer, bail};
 
-use crate::abi::Abi;
+use super::infos::LEVEL_NAMES;
+use crate::abi::{Abi, ThreadLevel};
 use crate::handle::{Object, tabled};
 use crate::handler::{Errhandler, Failure, HandlerSlot, Holder, Raising, Subject, check_suits};
 use crate::kind::pointers::Text;
@@ -34,8 +35,10 @@ impl Raising for Session {
 
 pub fn open<A: Abi>(hints: Info, handler: Errhandler) -> Result<Arc<Object<Session>>, Failure> {
     check_suits(&handler, Holder::Session)?;
-    state::enter::<A>().map_err(|error| Failure::on(Some(Subject::Unborn(Holder::Session, handler.clone())), error))?;
-    let level = hints.get("thread_level").unwrap_or("MPI_THREAD_MULTIPLE");
+    let unborn = |error| Failure::on(Some(Subject::Unborn(Holder::Session, handler.clone())), error);
+    super::infos::note_start::<A>(state::enter::<A>(User::Session).map_err(unborn)?, None);
+    let asked = LEVEL_NAMES.into_iter().find(|name| hints.get("thread_level").map(str::trim) == Some(name));
+    let level = asked.unwrap_or(LEVEL_NAMES[ThreadLevel::Multiple as usize]);
     let hints = [("thread_level", level), ("mpi_memory_alloc_kinds", "mpi,system")].into_iter().collect();
     Ok(Object::new(Session { handler: Some(handler).into(), hints, buffer: Arc::default() }))
 }

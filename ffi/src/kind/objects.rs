@@ -119,6 +119,12 @@ kind!(info: <A as Abi>::Handle {
     }
 });
 
+kind!(info_or_null: <A as Abi>::Handle {
+    pub unsafe fn load<A: Abi>(raw: A::Handle) -> Result<Option<&'static Object<InfoObject>>> {
+        (raw.to_bits() != A::INFO_NULL).then(|| info::load::<A>(raw)).transpose()
+    }
+});
+
 kind!(hints: <A as Abi>::Handle {
     pub unsafe fn load<A: Abi>(raw: A::Handle) -> Result<Info> {
         if raw.to_bits() == A::INFO_NULL { Ok(Info::default()) } else { info::load::<A>(raw).map(|info| info.0.lock().clone()) }

@@ -87,6 +87,7 @@ static KINDS: &[Kind] = &[
     same("FileOrNull", "MPI_File"),
     same("Group", "MPI_Group"),
     same("Info", "MPI_Info"),
+    same("InfoOrNull", "MPI_Info"),
     // An info object that is only read, and may be null.
     same("Hints", "MPI_Info"),
     same("Message", "MPI_Message"),

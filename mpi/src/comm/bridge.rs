@@ -149,6 +149,7 @@ impl Comm {
         let leader_of = |(group, leader): (&Group, Rank)| group.include(&[leader.0]).map(|leader| leader.peer(0));
         leader_of(local)?;
         ensure!(mpi.rank_in(local.0).is_some(), Group, "this process is not in the local group");
+        mpi.await_members(CALL, &local.0.union(remote.0))?;
         let gathering = Gathering::new(mpi, local.0.clone(), label);
         let trade = &mut |bytes| {
             let mut leaders = [mpi.me(), leader_of(remote)?];

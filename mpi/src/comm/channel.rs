@@ -21,6 +21,14 @@ pub(crate) enum Form {
 
 const TAGS_PER_FORM: u32 = 1 << 29;
 
+impl Form {
+    /// Whether a tag is one of [`Form::Blocking`].
+    #[inline(always)]
+    pub fn is_blocking(tag: i32) -> bool {
+        (tag as u32) < TAGS_PER_FORM
+    }
+}
+
 /// Keeps kinds of library traffic on one context apart. It is added to the source field of an envelope.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct TrafficClass(i32);
@@ -39,7 +47,12 @@ impl TrafficClass {
 
 impl From<coll::Error> for Error {
     fn from(cause: coll::Error) -> Self {
-        Self::new(if cause == coll::Error::Unreachable { Class::ProcAborted } else { Class::Truncate }, cause)
+        let class = match cause {
+            coll::Error::Unreachable => Class::ProcAborted,
+            coll::Error::Mismatch { .. } | coll::Error::NotABarrier => Class::NotSame,
+            _ => Class::Truncate,
+        };
+        Self::new(class, cause)
     }
 }
 
@@ -176,7 +189,7 @@ impl Comm {
         tag: i32,
     ) -> CommChannel<'a> {
         let context = self.context(Owner::Library);
-        let blocks = class == TrafficClass::BRIDGE || (class == TrafficClass::PEERS && (tag as u32) < TAGS_PER_FORM);
+        let blocks = class == TrafficClass::BRIDGE || (class == TrafficClass::PEERS && Form::is_blocking(tag));
         let caller = if blocks { Caller::WaitsSoon } else { Caller::Leaves };
         CommChannel {
             mpi: self.mpi(),

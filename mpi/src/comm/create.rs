@@ -3,34 +3,28 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use railmpi_btl_api::host;
 use railmpi_collectives::Placement;
 use railmpi_pml::Caller;
 
 use super::registry::{BOOTSTRAP, CommId, Reservation};
 use super::{Channels, Comm, CommChannel, Form, Owner, Side, TrafficClass};
 use crate::driver::Rouser;
-use crate::{Group, Info, Mpi, Request, Result, Status, ensure};
-
-/// What ranks must share in order to land in one communicator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SplitType {
-    /// Memory.
-    Shared,
-    /// The hardware resource or process set that the hints name.
-    Guided,
-    /// The largest hardware resource that not all of them share.
-    Unguided,
-}
+use crate::{Group, Mpi, Request, Result, Status, ensure};
 
 /// What each rank tells the others in a split.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-struct Wish {
-    color: u64,
-    key: i32,
+pub(super) struct Wish {
+    pub color: u64,
+    pub key: i32,
     /// [`BOOTSTRAP`] for a rank that joins nothing.
-    id: CommId,
+    pub id: CommId,
+}
+
+impl Wish {
+    pub fn new(color: u64, key: i32, own: Option<&Reservation>) -> Self {
+        Self { color, key, id: own.map_or(BOOTSTRAP, |own| own.id) }
+    }
 }
 
 impl Side {
@@ -44,7 +38,7 @@ impl Side {
     }
 }
 
-fn hash_of(value: impl Hash) -> u64 {
+pub(super) fn hash_of(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
@@ -90,31 +84,16 @@ impl Comm {
     /// One communicator for each color, with ranks in the order of their keys. A rank with no color gets none.
     pub fn split(&self, color: Option<u64>, key: i32) -> Result<Option<Arc<Self>>> {
         let own = color.map(|_| Reservation::new(self.mpi()));
-        let wish = Wish { color: color.unwrap_or(0), key, id: own.as_ref().map_or(BOOTSTRAP, |own| own.id) };
+        let wish = Wish::new(color.unwrap_or(0), key, own.as_ref());
         let (near, far) = self.collectively("MPI_Comm_split", async |channels| channels.gather_all(wish).await)?;
-        let assemble = |own| {
-            let remote = far.map_or(Some(None), |far| self.peers.part(&far, wish.color).map(Some))?;
-            Some(Self::assemble(own, self.local().part(&near, wish.color)?, remote, self.neighbours.clone()))
-        };
-        Ok(own.and_then(assemble))
+        Ok(own.and_then(|own| self.part(own, &near, far.as_deref())))
     }
 
-    /// Splits by what ranks share.
-    pub fn split_by_type(&self, kind: Option<SplitType>, key: i32, hints: &Info) -> Result<Option<Arc<Self>>> {
-        let mpi = self.mpi();
-        let (me, host) = (mpi.job.me, host::identity());
-        let numa_node = || railmpi_runtime::host::numa_node().map(|node| hash_of((host, node)));
-        let resource = hints.get("mpi_hw_resource_type").or(hints.get("mpi_pset_name")).map(str::to_ascii_lowercase);
-        let color = match (kind, resource.as_deref().map(|name| name.trim_start_matches("hwloc://"))) {
-            (Some(SplitType::Shared), _) | (Some(SplitType::Guided), Some("mpi_shared_memory")) => Some(host),
-            (Some(SplitType::Guided), Some("machine" | "host")) | (Some(SplitType::Unguided), _) => Some(host),
-            (Some(SplitType::Guided), Some("numanode" | "numa")) => numa_node(),
-            (Some(SplitType::Guided), Some("mpi://world")) => Some(me.job),
-            (Some(SplitType::Guided), Some("mpi://self")) => Some(hash_of(me)),
-            _ => None,
-        };
-        let part = self.split(color, key)?;
-        Ok(part.filter(|part| kind != Some(SplitType::Unguided) || part.size() < self.size()))
+    /// This rank's part of a split, from the wishes of the local group and of the remote one.
+    pub(super) fn part(&self, own: Reservation, near: &[Wish], far: Option<&[Wish]>) -> Option<Arc<Self>> {
+        let color = Some(near[self.rank]).filter(|wish| wish.id != BOOTSTRAP)?.color;
+        let remote = far.map_or(Some(None), |far| self.peers.part(far, color).map(Some))?;
+        Some(Self::assemble(own, self.local().part(near, color)?, remote, self.neighbours.clone()))
     }
 
     /// The communicator of a group within the local one. Different ranks may give groups that do not overlap.
@@ -144,6 +123,7 @@ impl Comm {
         if mpi.rank_in(group).is_none() {
             return Ok(None);
         }
+        mpi.await_members(call, group)?;
         let comm = Self::assemble(Reservation::new(mpi), Side::new(group.clone()), None, None);
         let gathering = Gathering::new(mpi, group.clone(), key);
         mpi.block_on(call, Rouser::Engine, comm.learn_ids(&Channels { local: gathering.channel(), remote: None }))?;

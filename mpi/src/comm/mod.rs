@@ -9,6 +9,7 @@ mod create;
 mod exchange;
 mod quiesce;
 mod registry;
+mod sharing;
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,21 +18,23 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use railmpi_collectives::Placement;
 use railmpi_pml::{Context, ContextId, Envelope, PeerId};
+use railmpi_runtime::hardware::Resource;
 
 pub(crate) use bridge::Neighbours;
 pub(crate) use channel::{Channels, CommChannel, Form, TrafficClass};
-pub use create::SplitType;
 pub(crate) use registry::{Owner, Registry};
+pub use sharing::{RESOURCE_KEY, SplitType};
 
 use self::registry::{CommId, Reservation};
 use crate::{Group, Info, Likeness, Mpi, Rank, Result, SendBuffer, Topology, bail, ensure};
 
 /// The hints that a communicator keeps, and their defaults.
-const HINTS: [(&str, &str); 5] = [
+const HINTS: [(&str, &str); 6] = [
     ("mpi_assert_no_any_tag", "false"),
     ("mpi_assert_no_any_source", "false"),
     ("mpi_assert_exact_length", "false"),
     ("mpi_assert_allow_overtaking", "false"),
+    ("mpi_assert_strict_persistent_collective_ordering", "false"),
     ("mpi_memory_alloc_kinds", "mpi,system"),
 ];
 
@@ -86,6 +89,8 @@ impl Side {
 struct Extras {
     name: String,
     hints: Info,
+    /// The hardware by which it has been split off.
+    resource: Option<Resource>,
     buffer: Option<Arc<SendBuffer>>,
     /// The first tag that no partitioned send has taken.
     piece_tag: u32,
@@ -271,7 +276,10 @@ impl Comm {
 
     /// The hints in effect.
     pub fn hints(&self) -> Info {
-        Info::overlay(&HINTS, &self.extras.lock().hints)
+        let extras = self.extras.lock();
+        let mut hints = Info::overlay(&HINTS, &extras.hints);
+        extras.resource.into_iter().for_each(|resource| hints.set(RESOURCE_KEY, resource.name()));
+        hints
     }
 
     /// Changes the hints that `hints` has.

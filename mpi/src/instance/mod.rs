@@ -1,6 +1,7 @@
 //! One process's part in a job, from start-up to shutdown.
 
 mod hang;
+mod modex;
 mod params;
 mod progress_thread;
 mod shutdown;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use railmpi_btl_api::{self as btl, Plugin, Scope, Settings};
 use railmpi_collectives::Tuning;
-use railmpi_pml::{Counters, Directory, Engine, Identity, PeerId};
+use railmpi_pml::{Counters, Engine, Identity, PeerId};
 use railmpi_runtime::hang::Reporter;
 use railmpi_runtime::host;
 use railmpi_runtime::launcher::{self, Job, Launcher};
@@ -26,13 +27,11 @@ use railmpi_runtime::launcher::{self, Job, Launcher};
 pub use params::all_params;
 pub use transports::{Transport, survey};
 
+use self::modex::Modexes;
 use crate::comm::Registry;
 use crate::driver::{Driver, EngineGuard, Rouser, Worker};
 use crate::dynamic::Ports;
-use crate::{Group, Result};
-
-/// The key under which each rank publishes its entry of the modex.
-const MODEX: &str = "railmpi";
+use crate::{Class, Error, Group, Result};
 
 /// What an [`Mpi`] is made from.
 #[non_exhaustive]
@@ -78,14 +77,6 @@ fn warn(message: &str) {
     railmpi_runtime::tell(format_args!("warning: {message}"));
 }
 
-struct Modexes(Arc<Mutex<Box<dyn Launcher>>>);
-
-impl Directory for Modexes {
-    fn modex(&mut self, rank: u32) -> Result<Vec<u8>, btl::Error> {
-        self.0.lock().lookup(rank, MODEX)
-    }
-}
-
 /// One process's part in a job. All its methods may be called from any thread.
 pub struct Mpi {
     pub(crate) driver: Arc<Driver>,
@@ -103,6 +94,7 @@ pub struct Mpi {
     neighbours: AtomicU32,
     /// Whoever holds this must not lock the engine.
     pub(crate) launcher: Arc<Mutex<Box<dyn Launcher>>>,
+    modexes: Modexes,
     pub(crate) reporter: Option<Mutex<Reporter>>,
     pub(crate) ports: Ports,
     pub(crate) mpiexec: PathBuf,
@@ -117,12 +109,47 @@ pub struct Mpi {
 impl Mpi {
     /// Opens the transports, and waits until all ranks of the job have.
     pub fn start(options: Options) -> Result<Arc<Self>> {
+        let mpi = Self::open(options)?;
+        mpi.modexes.sleep_until_known(None)?;
+        mpi.start_progress_thread()?;
+        Ok(mpi)
+    }
+
+    /// The same without waiting for anybody, as a session begins. The world needs [`Mpi::await_job`] first.
+    pub fn start_alone(options: Options) -> Result<Arc<Self>> {
+        let mpi = Self::open(options)?;
+        mpi.start_progress_thread()?;
+        Ok(mpi)
+    }
+
+    /// Starts alone once more, after [`Mpi::shut_down`]. Nothing of this instance is valid in the new one.
+    pub fn successor(&self) -> Result<Arc<Self>> {
+        self.launcher.lock().rejoin()?;
+        let (plugins, settings, launcher) = (self.plugins.clone(), self.settings.clone(), Arc::clone(&self.launcher));
+        let mpi =
+            Self::new(plugins, settings, launcher, self.mpiexec.clone(), self.fatal, self.modexes.generation + 1)?;
+        mpi.start_progress_thread()?;
+        Ok(mpi)
+    }
+
+    fn open(options: Options) -> Result<Arc<Self>> {
         let Options { plugins, settings, launcher, mpiexec, fatal } = options;
-        let (job, host) = (launcher.job().clone(), host::name());
-        let launcher = Arc::new(Mutex::new(launcher));
+        Self::new(plugins, settings, Arc::new(Mutex::new(launcher)), mpiexec, fatal, 0)
+    }
+
+    fn new(
+        plugins: Vec<Plugin>,
+        settings: Settings,
+        launcher: Arc<Mutex<Box<dyn Launcher>>>,
+        mpiexec: PathBuf,
+        fatal: fn(&str) -> !,
+        generation: u32,
+    ) -> Result<Arc<Self>> {
+        let (job, host) = (launcher.lock().job().clone(), host::name());
+        let modexes = Modexes::new(Arc::clone(&launcher), generation);
         let numa_node = (job.hosts.count() > 1).then(host::numa_node).flatten();
         let identity = Identity { me: job.me, job_size: job.size, host: host.clone(), numa_node, warn };
-        let mut engine = Engine::new(identity, &settings, Box::new(Modexes(Arc::clone(&launcher))));
+        let mut engine = Engine::new(identity, &settings, Box::new(modexes.clone()));
         let hang_report_after = Some(settings.number(&params::HANG_REPORT)).filter(|&seconds| seconds != 0);
         let ranks_here = job.hosts.ranks_on(job.hosts.host_of(job.me.rank));
         let mpi = Arc::new(Self {
@@ -141,6 +168,7 @@ impl Mpi {
             job,
             host,
             launcher,
+            modexes,
             mpiexec,
             settings,
             plugins,
@@ -160,14 +188,14 @@ impl Mpi {
         })?;
         if *size > 1 {
             let modex = self.engine().modex().to_bytes();
-            self.launcher.lock().publish(MODEX, &modex)?;
-            self.fence("MPI_Init", Polling::LauncherOnly)?;
+            self.modexes.publish(&modex)?;
         }
-        Ok(self.start_progress_thread()?)
+        Ok(())
     }
 
     /// The launcher's barrier.
-    fn fence(&self, call: &'static str, polling: Polling) -> Result<(), btl::Error> {
+    fn fence(&self, call: &'static str) -> Result<(), btl::Error> {
+        self.await_job(call)?;
         let doorbell = {
             let mut launcher = self.launcher.lock();
             launcher.start_fence()?;
@@ -175,26 +203,12 @@ impl Mpi {
         };
         let doorbell = doorbell.map_err(|cause| btl::Error::os("watch the launcher", cause))?;
         let done = || self.launcher.lock().fence_done().map(|done| done.then_some(())).transpose();
-        match (doorbell, polling) {
-            (None, _) => self.wait_for(call, Rouser::Clock, done),
-            // A peer that is through already may send, but its modex cannot be fetched for the answer yet.
-            (Some(doorbell), Polling::LauncherOnly) => loop {
-                if let Some(result) = done() {
-                    return result;
-                }
-                let _ = rustix::event::poll(
-                    &mut [rustix::event::PollFd::new(&doorbell, rustix::event::PollFlags::IN)],
-                    None,
-                );
-            },
-            (Some(doorbell), Polling::RailsToo) => {
-                let doorbell = std::os::fd::AsFd::as_fd(&doorbell);
-                self.driver.doorbells().watch(doorbell)?;
-                let result = self.wait_for(call, Rouser::Background, done);
-                self.driver.doorbells().unwatch(doorbell);
-                result
-            }
-        }
+        let Some(doorbell) = doorbell else { return self.wait_for(call, Rouser::Clock, done) };
+        let doorbell = std::os::fd::AsFd::as_fd(&doorbell);
+        self.driver.doorbells().watch(doorbell)?;
+        let result = self.wait_for(call, Rouser::Background, done);
+        self.driver.doorbells().unwatch(doorbell);
+        result
     }
 
     /// Notes that processes have come to this host or have left, and decides anew whether to yield.
@@ -225,6 +239,13 @@ impl Mpi {
         (self.fatal)(&cause.to_string())
     }
 
+    /// Adds what the engine knows about a peer that has gone to an error that says no more.
+    #[cold]
+    pub fn explain(&self, error: Error) -> Error {
+        let lost = (error.class() == Class::ProcAborted).then(|| self.engine().failure().cloned()).flatten();
+        lost.map_or(error, |lost| Error::new(Class::ProcAborted, format_args!("a peer has gone: {}", lost.cause)))
+    }
+
     pub(crate) fn me(&self) -> PeerId {
         PeerId(self.job.me.rank)
     }
@@ -232,6 +253,11 @@ impl Mpi {
     /// This process and its job.
     pub fn job(&self) -> &Job {
         &self.job
+    }
+
+    /// How many ranks of the job run this one's program. Only our `mpiexec` tells programs apart.
+    pub fn program_size(&self) -> u32 {
+        launcher::program_size().filter(|_| self.reporter.is_some()).unwrap_or(self.job.size)
     }
 
     /// The name of this host.
@@ -290,10 +316,4 @@ impl Mpi {
     pub fn release_memory(&self, base: *mut u8, len: usize) {
         self.engine().release(base, len);
     }
-}
-
-#[derive(Clone, Copy)]
-enum Polling {
-    LauncherOnly,
-    RailsToo,
 }

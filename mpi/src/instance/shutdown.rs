@@ -5,7 +5,7 @@
 
 use railmpi_runtime::tell;
 
-use super::{Polling, params};
+use super::params;
 use crate::{Mpi, Result};
 
 impl Mpi {
@@ -33,7 +33,7 @@ impl Mpi {
         self.engine().begin_closing();
         self.drain(CALL);
         if self.job.size > 1 {
-            self.fence(CALL, Polling::RailsToo)?;
+            self.fence(CALL)?;
         }
         if self.settings.switch(&params::SHOW_TRAFFIC) {
             self.show_traffic();

@@ -50,7 +50,7 @@ impl Request {
             Self::Task(task) if !task.is_finished() => return None,
             Self::Task(task) => output_now(Pin::new(task))?,
         };
-        *self = Self::Complete(status);
+        *self = Self::Complete(status.explained(mpi));
         self.status(mpi)
     }
 
@@ -62,7 +62,7 @@ impl Request {
             Self::Task(task) => ready!(Pin::new(task).poll(context)),
             Self::Message(id) => ready!(mpi.driver.poll_request(*id, context)).into(),
         };
-        *self = Self::Complete(status);
+        *self = Self::Complete(status.explained(mpi));
         self.poll(mpi, context)
     }
 

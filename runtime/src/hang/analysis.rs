@@ -1,6 +1,7 @@
 //! Turns two readings of the board into a report.
 //!
 //! A rank is stuck only if both readings agree, and every rank that could end one of its waits is stuck or gone.
+//! Stuck ranks are deadlocked only if they wait in a cycle, whichever of their operations they really wait for.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -28,16 +29,18 @@ pub fn explain(earlier: &[Status], later: &[Status]) -> String {
     }
 
     release_the_hopeful(&mut stuck, later);
-    let deadlocked: Vec<_> = (0..stuck.len()).filter(|rank| stuck[*rank].is_some()).collect();
-    if let Some(cycle) = deadlocked.iter().find_map(|first| cycle_from(*first, &stuck)) {
+    let ranks_of = |stuck: &[Option<&WaitState>]| (0..stuck.len()).filter(|rank| stuck[*rank].is_some()).collect();
+    let hopeless: Vec<_> = ranks_of(&stuck);
+    let has_waits = stuck.iter().flatten().any(|state| !state.waits.is_empty());
+    keep_the_knot(&mut stuck);
+    let knot: Vec<_> = ranks_of(&stuck);
+    if let Some(cycle) = knot.iter().find_map(|first| cycle_from(*first, &stuck)) {
         let steps: Vec<_> = cycle.iter().map(|rank| format!("rank {rank}")).collect();
         _ = writeln!(report, "  deadlock: {} waits for {}", steps[0], steps[1..].join(", which waits for "));
-    } else if deadlocked.iter().any(|rank| stuck[*rank].is_some_and(|state| !state.waits.is_empty())) {
-        _ = writeln!(
-            report,
-            "  deadlock: every rank that could release {} is blocked or has exited",
-            list(&deadlocked)
-        );
+    } else if stuck.iter().flatten().any(|state| !state.waits.is_empty()) {
+        _ = writeln!(report, "  deadlock: only {} could end the waits of {0}", list(&knot));
+    } else if has_waits {
+        _ = writeln!(report, "  stuck: every rank that could release {} is blocked or has exited", list(&hopeless));
     }
     report
 }
@@ -59,12 +62,26 @@ fn release_the_hopeful(stuck: &mut [Option<&WaitState>], statuses: &[Status]) {
     }
 }
 
-/// The cycle that following the waits of `first` leads into, with its first rank repeated at the end.
+/// Clears each rank whose wait may lead to one that has exited.
+fn keep_the_knot(stuck: &mut [Option<&WaitState>]) {
+    loop {
+        let members: Vec<_> = stuck.iter().map(Option::is_some).collect();
+        let has_company = members.iter().filter(|member| **member).count() > 1;
+        let stays = |peer: Option<u32>| peer.map_or(has_company, |peer| members.get(peer as usize) == Some(&true));
+        let leaves = |state: &mut &WaitState| !state.waits.iter().all(|wait| stays(wait.peer));
+        if stuck.iter_mut().filter_map(|state| state.take_if(leaves)).count() == 0 {
+            return;
+        }
+    }
+}
+
+/// The cycle that `first` leads into, with its first rank repeated at the end. It passes only through ranks whose
+/// operations all have one peer, since any other might be waiting for another.
 fn cycle_from(first: usize, stuck: &[Option<&WaitState>]) -> Option<Vec<usize>> {
     let mut path = vec![first];
     loop {
-        let mut peers = stuck[*path.last()?]?.waits.iter().filter_map(|wait| Some(wait.peer? as usize));
-        let next = peers.find(|peer| matches!(stuck.get(*peer), Some(Some(_))))?;
+        let waits = &stuck[*path.last()?]?.waits;
+        let next = waits.first()?.peer.filter(|peer| waits.iter().all(|wait| wait.peer == Some(*peer)))? as usize;
         let seen = path.iter().position(|rank| *rank == next);
         path.push(next);
         if let Some(start) = seen {
@@ -107,6 +124,17 @@ mod tests {
         for (third, deadlock) in [(Status::Outside, false), (Status::Exited, true)] {
             let board = [receiving(0, None), receiving(0, Some(0)), third];
             assert_eq!(explain(&board, &board).contains("deadlock"), deadlock);
+        }
+    }
+
+    #[test]
+    fn an_operation_that_may_be_unrelated_names_no_cycle() {
+        let Status::Blocked(_, mut state) = receiving(0, Some(0)) else { unreachable!() };
+        state.waits.insert(0, Wait { kind: WaitKind::Send, peer: Some(1), tag: Some(5), comm: "world".into() });
+        for (first, verdict) in [(Status::Exited, "stuck: "), (receiving(0, Some(1)), "deadlock: only ranks 0-1")] {
+            let board = [first, Status::Blocked(0, state.clone())];
+            let report = explain(&board, &board);
+            assert!(report.contains(verdict) && !report.contains("waits for rank"), "{report}");
         }
     }
 

@@ -13,11 +13,14 @@ pub use board::{Board, Reporter, Status};
 pub struct WaitState {
     /// The MPI function.
     pub call: String,
-    /// The operations that it waits for.
+    /// The unfinished operations among which are all that it waits for. With none, any rank may end the wait.
     pub waits: Vec<Wait>,
     /// Messages that have arrived, and that no receive has matched.
     pub unmatched: Vec<Envelope>,
 }
+
+/// The peer of an operation with a process of another job.
+pub const STRANGER: u32 = u32::MAX;
 
 /// One unfinished operation.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,7 +74,11 @@ impl WaitState {
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let peer = self.peer.map_or("any source".into(), |peer| format!("rank {peer}"));
+        let peer = match self.peer {
+            None => "any source".into(),
+            Some(STRANGER) => "another job".into(),
+            Some(peer) => format!("rank {peer}"),
+        };
         let tag = self.tag.map_or("any tag".into(), |tag| format!("tag {tag}"));
         match self.kind {
             WaitKind::Receive => write!(f, "a message from {peer} with {tag} on {}", self.comm),
@@ -88,7 +95,8 @@ impl fmt::Display for WaitState {
         let mut waits: Vec<_> = self.waits.iter().map(Wait::to_string).collect();
         waits.dedup();
         if !waits.is_empty() {
-            write!(f, ", waiting for {}", waits[..waits.len().min(SHOWN)].join(" and "))?;
+            let choice = if waits.len() > 1 { "one or more of: " } else { "" };
+            write!(f, ", waiting for {choice}{}", waits[..waits.len().min(SHOWN)].join(", "))?;
         }
         if waits.len() > SHOWN {
             write!(f, " and {} more", waits.len() - SHOWN)?;

@@ -44,6 +44,7 @@ pub fn connect() -> Result<Box<dyn Launcher>, Error> {
     if JOINED.load(Ordering::Relaxed) {
         return Err(Error::new("this process has joined its job before, and the launcher admits it only once"));
     }
+    inherited::fill_standard_streams();
     let several = SIZES.iter().find_map(|(name, advice)| Some((parsed(name).filter(|size: &u32| *size > 1)?, *advice)));
     let (fd, port, pmix) = (inherited::pmi_fd(), parsed::<String>("PMI_PORT"), var_os("PMIX_NAMESPACE").is_some());
     let launched = fd.is_some() || port.is_some() || pmix || several.is_some() || var_os(AGENT).is_some();

@@ -56,6 +56,36 @@ impl Command {
     fn hint(&self, key: &str) -> Option<&str> {
         self.info.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
+
+    /// The most processes, up to its count, that the hint `soft` allows.
+    ///
+    /// # Errors
+    /// The hint is malformed, or allows no such number.
+    pub fn soft_count(&self) -> Result<u32, Error> {
+        let Some(hint) = self.hint("soft") else { return Ok(self.count) };
+        let largest = |triplet: &str| {
+            let numbers: Option<Vec<i32>> = triplet.split(':').map(|number| number.trim().parse().ok()).collect();
+            let [first, last, step] = match numbers?[..] {
+                [only] => [only, only, 1],
+                [first, last] => [first, last, 1],
+                [first, last, step] if step != 0 => [first, last, step],
+                _ => return None,
+            }
+            .map(i64::from);
+            let (low, high) = if step > 0 { (first, last) } else { (last, first) };
+            let high = high.min(self.count.into());
+            Some(u32::try_from(high - (high - first).rem_euclid(step)).ok().filter(|count| i64::from(*count) >= low))
+        };
+        let counts: Option<Vec<_>> = hint.split(',').map(largest).collect();
+        let refusal = |why: &str| Error::new(format!("the hint soft=\"{hint}\" {why}"));
+        let counts = counts.ok_or_else(|| refusal("is not a list of a, a:b and a:b:c"))?;
+        counts.into_iter().flatten().max().ok_or_else(|| refusal("allows no number of processes up to maxprocs"))
+    }
+}
+
+/// How many ranks run this one's program, if our `mpiexec` has started it.
+pub fn program_size() -> Option<u32> {
+    crate::variables::parsed(crate::variables::PROGRAM_SIZE)
 }
 
 /// The services of a launcher. An error means that it refused, or has gone.
@@ -79,6 +109,11 @@ pub trait Launcher: Send {
     /// Fetches what `rank` published before a fence that is done. A later fence may be outstanding.
     fn lookup(&mut self, rank: u32, key: &str) -> Result<Vec<u8>, Error>;
 
+    /// Whether [`Launcher::lookup`] would find a value, although the fence after it is not done.
+    fn has_published(&mut self, _rank: u32, _key: &str) -> Result<bool, Error> {
+        Ok(false)
+    }
+
     /// Starts a new job, which finds `parent_port` in its [`Job`]. Where the launcher cannot, our `mpiexec` does.
     fn spawn(&mut self, commands: &[Command], parent_port: &str, mpiexec: &Path) -> Result<(), Error>;
 
@@ -101,6 +136,11 @@ pub trait Launcher: Send {
 
     /// Tells the launcher that this process may exit, and waits for jobs that our own `mpiexec` runs for it.
     fn finalize(&mut self) -> Result<(), Error>;
+
+    /// Takes [`Launcher::finalize`] back.
+    fn rejoin(&mut self) -> Result<(), Error> {
+        Err(admitted_once())
+    }
 }
 
 /// The id of the job with this name: FNV-1a, which is the same in every build.
@@ -113,6 +153,27 @@ pub fn exit_status(code: i32) -> u8 {
     if code != 0 && code as u8 == 0 { 1 } else { code as u8 }
 }
 
+fn admitted_once() -> Error {
+    Error::new(
+        "this process has ended its part in the job, and its launcher admits it only once; open a session before \
+         MPI_Finalize, or start the job with railmpi's mpiexec",
+    )
+}
+
 fn unpublished(rank: u32, key: &str) -> Error {
     Error::new(format!("rank {rank} has not published {key}; check that all ranks run the same version of railmpi"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_soft_spawn_takes_the_largest_count_that_is_allowed() {
+        let count = |hint: &str| {
+            Command { count: 9, info: vec![("soft".into(), hint.into())], ..Command::default() }.soft_count().ok()
+        };
+        let hints = ["0:100", "2:10:2,7", "20:1:-4", "1, 3", "10:20", "1:5:0", "many"];
+        assert_eq!(hints.map(count), [Some(9), Some(8), Some(8), Some(3), None, None, None]);
+    }
 }

@@ -7,7 +7,7 @@ use railmpi_btl_api::{Error, Process};
 
 use super::channel::{Channel, PARENT_PORT_KEY};
 use super::helper::Helper;
-use super::{Command, Hosts, Job, Launcher, job_id, unpublished};
+use super::{Command, Hosts, Job, Launcher, admitted_once, job_id, unpublished};
 use crate::variables::parsed;
 
 pub(super) struct Pmi1 {
@@ -81,6 +81,12 @@ impl Launcher for Pmi1 {
         self.channel.get(&self.space, &format!("{key}-{rank}"))?.ok_or_else(|| unpublished(rank, key))
     }
 
+    fn has_published(&mut self, rank: u32, key: &str) -> Result<bool, Error> {
+        // Our agent shows the values of its own ranks at once.
+        let is_near = self.channel.ours && self.job.hosts.host_of(rank) == self.job.hosts.host_of(self.job.me.rank);
+        Ok(is_near && self.channel.get(&self.space, &format!("{key}-{rank}"))?.is_some())
+    }
+
     fn spawn(&mut self, commands: &[Command], parent_port: &str, mpiexec: &Path) -> Result<(), Error> {
         // Slurm would wait for resources that the running step holds.
         let channel = if is_slurm(&self.space) { self.helper.start(mpiexec)? } else { &mut self.channel };
@@ -105,5 +111,9 @@ impl Launcher for Pmi1 {
 
     fn finalize(&mut self) -> Result<(), Error> {
         self.helper.finish().and(self.channel.finalize())
+    }
+
+    fn rejoin(&mut self) -> Result<(), Error> {
+        if self.channel.ours { self.channel.init() } else { Err(admitted_once()) }
     }
 }

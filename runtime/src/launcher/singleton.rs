@@ -85,4 +85,9 @@ impl Launcher for Singleton {
     fn finalize(&mut self) -> Result<(), Error> {
         self.helper.finish()
     }
+
+    fn rejoin(&mut self) -> Result<(), Error> {
+        self.helper = Helper::default();
+        Ok(())
+    }
 }

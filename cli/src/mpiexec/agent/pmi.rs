@@ -157,8 +157,7 @@ impl Ranks {
             }
             "barrier_in" => {
                 job.in_fence.push(id);
-                let ranks = (job.in_fence.len() == job.share).then_some(job.share as u32)?;
-                Report::Fence { job: id.job, ranks, values: std::mem::take(&mut job.fresh) }
+                job.full_fence(id.job)?
             }
             "abort" => {
                 self.streams.drain(|rank| rank == id, true, &mut self.reports);

@@ -37,12 +37,26 @@ pub struct Job {
     /// What they have put since the last fence.
     pub fresh: Values,
     pub in_fence: Vec<RankId>,
+    /// How many have finalized and exited. A fence does not wait for them.
+    pub retired: usize,
     /// Who waits for the value of each key.
     pub asked: HashMap<String, Vec<RankId>>,
     pub joined: bool,
     pub board: Board,
     pub lifeline: Lifeline,
     pub linger: Linger,
+}
+
+impl Job {
+    /// The report of a fence, if its last rank on this host has just entered it or retired.
+    pub fn full_fence(&mut self, job: JobId) -> Option<Report> {
+        let ranks = self.in_fence.len();
+        (ranks != 0 && ranks + self.retired == self.share).then(|| Report::Fence {
+            job,
+            ranks: ranks as u32,
+            values: std::mem::take(&mut self.fresh),
+        })
+    }
 }
 
 /// The wait for output that comes after the last rank. Time in which the reader holds it up does not count.
@@ -183,7 +197,12 @@ impl Ranks {
         // What is said about a failure must follow all that has led to it.
         let has_failed = fate != Fate::Exited(0) || phase == Phase::Joined;
         self.streams.drain(|rank| rank == id, has_failed, &mut self.reports);
+        let retires = fate == Fate::Exited(0) && phase == Phase::Finalized;
         self.reports.push(Report::Exited(id, fate, phase));
+        if let Some(job) = self.jobs.get_mut(&id.job).filter(|_| retires) {
+            job.retired += 1;
+            self.reports.extend(job.full_fence(id.job));
+        }
         self.jobs.entry(id.job).and_modify(|job| job.running -= 1);
         self.finish_if_done(id.job);
     }

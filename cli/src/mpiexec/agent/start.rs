@@ -68,6 +68,7 @@ impl Ranks {
             values,
             fresh: Vec::new(),
             in_fence: Vec::new(),
+            retired: 0,
             asked: HashMap::new(),
             joined: false,
             linger: Default::default(),
@@ -128,6 +129,8 @@ impl Ranks {
             command.args(&description.args).env_clear().envs(&program.env);
             program.folder.iter().for_each(|folder| _ = command.current_dir(folder));
             command.envs(environment::of_rank(launch, size, (number, place), ranks.len()));
+            let first = app.checked_sub(1).map_or(0, |before| launch.apps[before].1);
+            command.env(variables::PROGRAM_SIZE, (launch.apps[app].1 - first).to_string());
             command.env(variables::AGENT, &listener);
             command.env(variables::CORES, format!("{together},{}", cpus.as_ref().unwrap_or(&allowed).len()));
             command.stdin(if launch.stdin == Some(number) { self.open_input()? } else { Stdio::null() });

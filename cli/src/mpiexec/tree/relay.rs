@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{Tree, Way};
-use crate::mpiexec::protocol::{Addressed, AgentId, JobId, Order, Report, Signed, Values};
+use crate::mpiexec::protocol::{Addressed, AgentId, Fate, JobId, Order, Phase, RankId, Report, Signed, Values};
 
 /// The part of one job that is in this agent's subtree.
 #[derive(Default)]
@@ -17,6 +17,16 @@ struct Branch {
     fresh: Values,
     known: HashMap<String, String>,
     asked: HashMap<String, BTreeSet<Way>>,
+}
+
+impl Branch {
+    fn full_fence(&mut self, job: JobId) -> Option<Report> {
+        (self.in_fence >= self.ranks.max(1)).then(|| Report::Fence {
+            job,
+            ranks: std::mem::take(&mut self.in_fence),
+            values: std::mem::take(&mut self.fresh),
+        })
+    }
 }
 
 pub struct Relay {
@@ -74,14 +84,16 @@ impl Relay {
                 let Some(branch) = self.branches.get_mut(&job) else { return };
                 branch.fresh.append(&mut values);
                 branch.in_fence = branch.in_fence.saturating_add(ranks);
-                if branch.in_fence < branch.ranks {
-                    return;
-                }
-                Report::Fence {
-                    job,
-                    ranks: std::mem::take(&mut branch.in_fence),
-                    values: std::mem::take(&mut branch.fresh),
-                }
+                let Some(fence) = branch.full_fence(job) else { return };
+                fence
+            }
+            // A rank that has finalized is not missed by those that go on with sessions.
+            Report::Exited(RankId { job, .. }, Fate::Exited(0), Phase::Finalized) => {
+                self.up.push(message);
+                let Some(branch) = self.branches.get_mut(&job) else { return };
+                branch.ranks = branch.ranks.saturating_sub(1);
+                let Some(fence) = branch.full_fence(job) else { return };
+                fence
             }
             Report::Get { job, key } => {
                 let Some(branch) = self.branches.get_mut(&job) else { return };

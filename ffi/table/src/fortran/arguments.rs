@@ -201,7 +201,11 @@ pub(super) fn passage(routine: &Routine, place: usize) -> Passage {
             held(name, &format!("List::{shape}({name}, {name}_len, peers::at_root(comm, root, {count}))"), "")
         }
         "Status" | "Statuses" | "RealStatus" | "InStatus" | "FortranStatus" | "InFortranStatus" | "F08Status"
-        | "InF08Status" => plain(format!("special::status({name})")),
+        | "InF08Status" => {
+            // A procedure that takes descriptors has one name, whatever the compiler calls the COMMON blocks.
+            let at = if routine.takes_descriptors() { format!("special::usual({name})") } else { name.to_string() };
+            plain(format!("special::status({at})"))
+        }
         "Weights" | "OutWeights" => plain(format!("special::weights({name})")),
         "ErrorCodes" => plain(format!("special::error_codes({name})")),
         "Index" => after(format!("count_from_one({name}, 1);")),

@@ -23,6 +23,22 @@ SAVE /MPIPRIV1/, /MPIPRIV2/, /MPIPRIVC/
 SAVE /MPIFCMB5/, /MPIFCMB9/, /MPIFCMBA/
 ";
 
+/// Stops a build whose flags the libraries cannot serve. The compiler's message quotes the line.
+const GUARDS: &str = "\
+INTEGER MPI_NEEDS_INTEGERS_OF_4_BYTES, MPI_NEEDS_REAL8_KEPT
+INTEGER MPI_NEEDS_REALS_OF_4_OR_8_BYTES
+PARAMETER (MPI_NEEDS_INTEGERS_OF_4_BYTES=1/(4/KIND(0)))
+PARAMETER (MPI_NEEDS_REAL8_KEPT=1/(8/KIND(0._8)*(KIND(0._8)/8)))
+PARAMETER (MPI_NEEDS_REALS_OF_4_OR_8_BYTES=1/(8/KIND(0.)))
+";
+
+/// A real of 8 bytes, also where `DOUBLE PRECISION` has been promoted to 16.
+pub(super) const DOUBLE: &str = "REAL(KIND=SELECTED_REAL_KIND(15))";
+
+/// The datatypes of default reals, and what each stands for where those have 8 bytes.
+const PROMOTIONS: [(&str, &str); 3] =
+    [("MPI_REAL", "MPI_REAL8"), ("MPI_COMPLEX", "MPI_COMPLEX16"), ("MPI_2REAL", "MPI_2DOUBLE_PRECISION")];
+
 /// The name, C type and value of each constant that is a number in Fortran.
 fn numbers(abi: Abi) -> Vec<(&'static str, &'static str, i64)> {
     let mut numbers = ["MPI_ADDRESS_KIND", "MPI_OFFSET_KIND", "MPI_COUNT_KIND"].map(|name| (name, "int", 8)).to_vec();
@@ -72,9 +88,13 @@ pub(super) fn shared(abi: Abi) -> String {
 }
 
 /// The handles, the special addresses, and what a binding promises about buffers.
-pub(super) fn own(abi: Abi, binding: Binding) -> String {
-    let mut text = String::new();
-    for (name, c_type, value) in numbers(abi).into_iter().filter(|(_, c_type, _)| is_handle(c_type)) {
+///
+/// `promoted` is an expression that is 1 where default reals have 8 bytes, and otherwise 0.
+pub(super) fn own(abi: Abi, binding: Binding, promoted: &str) -> String {
+    let (mut text, numbers) = (String::new(), numbers(abi));
+    for &(name, c_type, value) in numbers.iter().filter(|(_, c_type, _)| is_handle(c_type)) {
+        let wider = numbers.iter().find(|(wider, ..)| PROMOTIONS.contains(&(name, wider)));
+        let value = wider.map_or(value.to_string(), |(.., wider)| format!("{value}{:+}*{promoted}", wider - value));
         match binding {
             Binding::Classic => writeln!(text, "INTEGER {name}\nPARAMETER ({name}={value})"),
             Binding::F08 => writeln!(text, "TYPE({c_type}), PARAMETER :: {name} = {c_type}({value})"),
@@ -108,13 +128,13 @@ pub(super) fn own(abi: Abi, binding: Binding) -> String {
 /// The text of `mpif.h`.
 pub fn include_file(abi: Abi) -> String {
     let function = |(result, name): (&str, &str)| format!("{result} {name}, P{name}\nEXTERNAL {name}, P{name}\n");
-    let (real, address) = ("DOUBLE PRECISION", "INTEGER(KIND=MPI_ADDRESS_KIND)");
+    let (real, address) = (DOUBLE, "INTEGER(KIND=MPI_ADDRESS_KIND)");
     let functions = [(real, "MPI_WTIME"), (real, "MPI_WTICK"), (address, "MPI_AINT_ADD"), (address, "MPI_AINT_DIFF")];
     format!(
         "! railmpi's mpif.h, generated from its table of constants.\n{}{}{}",
         shared(abi),
-        own(abi, Binding::Classic),
-        indented(&functions.map(function).concat())
+        own(abi, Binding::Classic, "(KIND(0.)/8)"),
+        indented(&(functions.map(function).concat() + GUARDS))
     )
 }
 

@@ -65,8 +65,22 @@ fn export(routine: &Routine, classic: &[Routine]) -> String {
     let passed: String = params.iter().map(|(name, _)| format!("{name}, ")).collect();
     let result = if routine.has_ierror() { "()" } else { returns(&routine.function) };
     let symbol = |name: String| if routine.takes_descriptors() { name } else { name.to_ascii_lowercase() + "_" };
+    let definition = |symbol: &str, body: &str| {
+        format!("#[unsafe(no_mangle)] unsafe extern \"C\" fn {symbol}({declared}) -> {result} {{ {body} }}\n")
+    };
+    let usual = |(name, rust_type): &(String, &str)| match *rust_type {
+        "Pointer" => format!("let {name} = special::usual({name});"),
+        _ => String::new(),
+    };
+    let respelt: String = params.iter().map(usual).collect();
     let define = |name: String, body: &str| {
-        format!("#[unsafe(no_mangle)] unsafe extern \"C\" fn {}({declared}) -> {result} {{ {body} }}\n", symbol(name))
+        let symbol = symbol(name);
+        let Some(bare) = symbol.strip_suffix('_') else { return definition(&symbol, body) };
+        // For -fsecond-underscore, and for -fno-underscoring, under which the COMMON blocks have other names too.
+        let forward = format!("p{}({passed})", symbol.trim_start_matches('p'));
+        definition(&symbol, body)
+            + &definition(&format!("{symbol}_"), &forward)
+            + &definition(bare, &format!("{respelt} {forward}"))
     };
     let (name, body) = (routine.specific(), body(routine));
     let forward = |name: &str| format!("{}({passed})", symbol(format!("P{name}")));
@@ -85,7 +99,9 @@ fn export(routine: &Routine, classic: &[Routine]) -> String {
 fn inquiries() -> String {
     let mut text = String::new();
     let mut define = |name: String, rest: String| {
-        writeln!(text, "#[unsafe(no_mangle)] unsafe extern \"C\" fn {}_{rest}", name.to_ascii_lowercase()).unwrap();
+        for symbol in ["", "_", "__"].map(|ending| name.to_ascii_lowercase() + ending) {
+            writeln!(text, "#[unsafe(no_mangle)] unsafe extern \"C\" fn {symbol}{rest}").unwrap();
+        }
     };
     for handle in HANDLES {
         for (word, sign) in [("eq", "=="), ("ne", "!=")] {

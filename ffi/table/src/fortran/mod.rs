@@ -1,7 +1,7 @@
 //! MPI for Fortran: `mpif.h`, the source of the modules, and the entry points of the Fortran libraries.
 //!
 //! The modules hold only declarations, so one library serves every compiler that names a procedure in lower case with
-//! an underscore after it, and passes the lengths of strings last.
+//! up to two underscores after it, and passes the lengths of strings last.
 
 mod arguments;
 mod constants;

@@ -40,7 +40,7 @@ fn data_type(param: &Param, routine: &Routine) -> String {
         ("Base" | "Word", _) | (_, "MPI_Aint") => "integer(MPI_ADDRESS_KIND)",
         (_, "MPI_Count") => "integer(MPI_COUNT_KIND)",
         (_, "MPI_Offset") => "integer(MPI_OFFSET_KIND)",
-        (_, "double") => "double precision",
+        (_, "double") => constants::DOUBLE,
         _ => "integer",
     }
     .into()
@@ -170,7 +170,7 @@ pub fn modules(abi: Abi) -> String {
         Abi::Standard => "MPI_SOURCE, MPI_TAG, MPI_ERROR, MPI_internal(5)",
         Abi::Mpich => "MPI_internal(2), MPI_SOURCE, MPI_TAG, MPI_ERROR",
     };
-    let binding = |binding| constants::own(abi, binding) + &interfaces(binding);
+    let binding = |binding| constants::own(abi, binding, "RAILMPI_REAL8") + &interfaces(binding);
     include_str!("../../modules.F90.in")
         .replace("@CONSTANTS@\n", &constants::shared(abi))
         .replace("@HANDLES@\n", &handle_types())

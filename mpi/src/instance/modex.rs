@@ -1,0 +1,103 @@
+//! The exchange in which each rank learns how to reach the others.
+//!
+//! A rank publishes its entry and enters the launcher's barrier when it starts. The world model then waits for that
+//! barrier. A session does not: it waits only once it needs other processes, and then only for those.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use railmpi_btl_api::Error;
+use railmpi_pml::Directory;
+use railmpi_runtime::launcher::Launcher;
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use crate::driver::Rouser;
+use crate::{Group, Mpi};
+
+/// How often the launcher is asked about ranks that have not come yet.
+const ASKING_PERIOD: Duration = Duration::from_millis(20);
+
+#[derive(Clone)]
+pub(super) struct Modexes {
+    launcher: Arc<Mutex<Box<dyn Launcher>>>,
+    /// How many instances this process has shut down before.
+    pub generation: u32,
+    /// Whether the barrier is done, or there is none.
+    complete: Arc<AtomicBool>,
+}
+
+impl Modexes {
+    pub fn new(launcher: Arc<Mutex<Box<dyn Launcher>>>, generation: u32) -> Self {
+        Self { launcher, generation, complete: Arc::new(true.into()) }
+    }
+
+    fn key(&self) -> String {
+        if self.generation == 0 { "railmpi".into() } else { format!("railmpi{}", self.generation) }
+    }
+
+    pub fn publish(&self, entry: &[u8]) -> Result<(), Error> {
+        let mut launcher = self.launcher.lock();
+        launcher.publish(&self.key(), entry)?;
+        self.complete.store(false, Relaxed);
+        launcher.start_fence()
+    }
+
+    fn is_complete(&self) -> Result<bool, Error> {
+        if !self.complete.load(Relaxed) && self.launcher.lock().fence_done()? {
+            self.complete.store(true, Relaxed);
+        }
+        Ok(self.complete.load(Relaxed))
+    }
+
+    /// Sleeps, with no progress, until one rank's entry can be fetched, or with `None` everybody's.
+    pub fn sleep_until_known(&self, rank: Option<u32>) -> Result<(), Error> {
+        let is_early = |rank| self.launcher.lock().has_published(rank, &self.key());
+        while !self.is_complete()? && !rank.map_or(Ok(false), is_early)? {
+            let doorbell = self.launcher.lock().doorbell().and_then(|it| it.try_clone_to_owned().ok());
+            let mut watched: Vec<_> = doorbell.iter().map(|doorbell| PollFd::new(doorbell, PollFlags::IN)).collect();
+            // Another thread may take the launcher's answer, and some launchers have no doorbell.
+            let nap = if doorbell.is_some() { ASKING_PERIOD } else { Duration::from_micros(200) };
+            _ = rustix::event::poll(&mut watched, Timespec::try_from(nap).ok().as_ref());
+        }
+        Ok(())
+    }
+}
+
+impl Directory for Modexes {
+    fn modex(&mut self, rank: u32) -> Result<Vec<u8>, Error> {
+        // A peer that is through the barrier may be heard from before this rank is.
+        self.sleep_until_known(Some(rank))?;
+        self.launcher.lock().lookup(rank, &self.key())
+    }
+}
+
+impl Mpi {
+    /// Waits until all ranks of the job have started.
+    pub fn await_job(&self, call: &'static str) -> Result<(), Error> {
+        self.wait_for(call, Rouser::Clock, || self.modexes.is_complete().map(|done| done.then_some(())).transpose())
+    }
+
+    /// Waits until the members of a group have started.
+    pub(crate) fn await_members(&self, call: &'static str, group: &Group) -> Result<(), Error> {
+        let mut missing = group.peers().filter(|peer| *peer != self.me() && peer.0 < self.job.size).peekable();
+        let mut asked = Instant::now();
+        let mut are_here = || {
+            if self.modexes.is_complete()? {
+                return Ok(true);
+            }
+            if group.size() < self.job.size as usize && asked.elapsed() >= ASKING_PERIOD {
+                while let Some(peer) = missing.peek()
+                    && self.launcher.lock().has_published(peer.0, &self.modexes.key())?
+                {
+                    missing.next();
+                }
+                asked = Instant::now();
+            }
+            Ok(missing.peek().is_none())
+        };
+        self.wait_for(call, Rouser::Clock, || are_here().map(|done| done.then_some(())).transpose())
+    }
+}

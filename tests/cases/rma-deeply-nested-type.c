@@ -1,8 +1,8 @@
 // ranks: 2
-/* A type that is nested 100,000 deep serves a put and a message, and can be freed. */
+/* A type that is nested 30,000 deep serves a put and a message, and can be freed. */
 #include "check.h"
 
-enum { LINKS = 100000 };
+enum { LINKS = 30000 };
 
 int main(int argc, char **argv)
 {

@@ -85,7 +85,7 @@ impl Counter {
 
     fn values(&self) -> Vec<u64> {
         match self.reading {
-            Reading::Level(read) => vec![state::started().map_or(0, |mpi| read(mpi)) as u64],
+            Reading::Level(read) => vec![state::started().map_or(0, read) as u64],
             Reading::Count(read) => vec![read()],
             Reading::BytesByRail => {
                 let rails = state::started().into_iter().flat_map(|mpi| mpi.bytes_by_rail()).map(|(_, bytes)| bytes);

@@ -18,6 +18,7 @@ use railmpi_btl_api::{
     Btl, Caps, Endpoint, Error, Event, Features, Frame, Header, Pace, Process, Rdma, Sent, Setup, Sleep,
 };
 use rustc_hash::FxHashMap;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::liveness::{Liveness, Pulse};
 use self::receive::{Content, Lent};
@@ -133,6 +134,13 @@ impl Attend for Core {
     }
 }
 
+/// A provider on sockets takes a descriptor for each peer, and waits in silence once there is none.
+fn allow_all_descriptors() {
+    let limit = getrlimit(Resource::Nofile);
+    // Where it is refused, the old limit may still do.
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
 pub struct Rail {
     /// The message whose frame the last poll has lent.
     lent: Option<Lent>,
@@ -149,6 +157,9 @@ pub struct Rail {
 impl Rail {
     pub fn open(setup: &Setup<'_>, description: &Description, mut caps: Caps) -> Result<Self, Error> {
         let facts = &description.facts;
+        if facts.has_ip_address {
+            allow_all_descriptors();
+        }
         let shape = Shape { prefixes: facts.prefixes, room: facts.longest_message.min(MESSAGE) };
         let port = Port::open(setup, description, shape)?;
         caps.max_frame = port.room() - wire::PREAMBLE - wire::HEAD;

@@ -1,6 +1,6 @@
 //! Ordered sets of processes. Consecutive ones, such as the world, take constant memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use railmpi_pml::PeerId;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,8 +13,23 @@ pub struct Group {
     first: u32,
     size: u32,
     /// The members, unless they are consecutive.
-    list: Option<Arc<[PeerId]>>,
+    list: Option<Arc<List>>,
 }
+
+#[derive(Debug)]
+struct List {
+    members: Box<[PeerId]>,
+    /// The rank of each, once many have been asked for.
+    ranks: OnceLock<FxHashMap<PeerId, usize>>,
+}
+
+impl PartialEq for List {
+    fn eq(&self, other: &Self) -> bool {
+        self.members == other.members
+    }
+}
+
+impl Eq for List {}
 
 /// How alike two groups or communicators are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +49,12 @@ impl FromIterator<PeerId> for Group {
         let members: Vec<PeerId> = members.into_iter().collect();
         let consecutive = members.windows(2).all(|pair| pair[0].0 + 1 == pair[1].0);
         let first = members.first().map_or(0, |peer| peer.0);
-        Self { first, size: members.len() as u32, list: (!consecutive).then(|| members.into()) }
+        let size = members.len() as u32;
+        Self {
+            first,
+            size,
+            list: (!consecutive).then(|| Arc::new(List { members: members.into(), ranks: OnceLock::new() })),
+        }
     }
 }
 
@@ -51,7 +71,7 @@ impl Group {
 
     #[inline(always)]
     pub(crate) fn peer(&self, rank: usize) -> PeerId {
-        self.list.as_ref().map_or(PeerId(self.first + rank as u32), |list| list[rank])
+        self.list.as_ref().map_or(PeerId(self.first + rank as u32), |list| list.members[rank])
     }
 
     pub(crate) fn peers(&self) -> impl Iterator<Item = PeerId> + Clone {
@@ -60,15 +80,15 @@ impl Group {
 
     pub(crate) fn rank_of(&self, peer: PeerId) -> Option<usize> {
         match &self.list {
-            Some(list) => list.iter().position(|member| *member == peer),
+            Some(list) => list.members.iter().position(|member| *member == peer),
             None => peer.0.checked_sub(self.first).filter(|&rank| rank < self.size).map(|rank| rank as usize),
         }
     }
 
     /// The same for many peers, in constant time for each.
     fn rank_finder(&self) -> impl Fn(PeerId) -> Option<usize> {
-        let ranks: Option<FxHashMap<PeerId, usize>> = self.list.as_ref().map(|_| self.peers().zip(0..).collect());
-        move |peer| ranks.as_ref().map_or_else(|| self.rank_of(peer), |ranks| ranks.get(&peer).copied())
+        let ranks = self.list.as_ref().map(|list| list.ranks.get_or_init(|| self.peers().zip(0..).collect()));
+        move |peer| ranks.map_or_else(|| self.rank_of(peer), |ranks| ranks.get(&peer).copied())
     }
 
     /// The rank in `whole` of each member.

@@ -1,15 +1,17 @@
 //! The layout of a host's shared area.
 //!
-//! It holds a count of sleepers, a sleep flag for each rank, `DEPTH` posts for each rank, and a slot for each post.
+//! It holds a count of sleepers, a gate, a sleep flag and a retirement for each rank, `DEPTH` posts for each rank, and a slot for each post.
 //! No address or length is ever read from it, so a faulty peer can corrupt only data.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use railmpi_datatype::Buffer;
+use rustix::mm::{Advice, madvise};
 
 use super::flags;
 use super::note::Note;
+use super::residence::Residence;
 use super::sync::{AtomicU32, AtomicU64};
 
 /// The rounds after which a post and its slot are used again.
@@ -18,6 +20,8 @@ const DEPTH: u64 = 4;
 const POST: usize = 128;
 /// A post is a stamp, a note, and then room for a small payload.
 const HEADER: usize = 16;
+/// A rank's sleep flag, and the round after which it has retired.
+const SEAT: usize = 16;
 const PAGE: usize = 4096;
 /// The odd size keeps the slots from competing for the same cache sets.
 const SLOT_STRIDE: usize = Area::SLOT + PAGE + 2 * POST;
@@ -38,6 +42,7 @@ pub struct Area {
     /// For each of this rank's slots, the round that all ranks must have posted before it is used again.
     free_after: [AtomicU64; DEPTH as usize],
     pub(crate) serves_long_blocks: bool,
+    pub(super) residence: Residence,
 }
 
 // SAFETY: the mapping is not tied to a thread; flags are atomic, and they order all access to payloads.
@@ -47,7 +52,7 @@ unsafe impl Sync for Area {}
 
 /// Where the posts and the slots begin.
 fn offsets(ranks: usize) -> (usize, usize) {
-    let posts = (POST + ranks * size_of::<AtomicU32>()).next_multiple_of(POST);
+    let posts = (POST + ranks * SEAT).next_multiple_of(POST);
     (posts, (posts + ranks * DEPTH as usize * POST).next_multiple_of(PAGE))
 }
 
@@ -66,14 +71,14 @@ impl Area {
     /// Takes place `local_rank` in an area.
     ///
     /// # Safety
-    /// `base` is a page-aligned mapping of [`bytes_needed`](Self::bytes_needed) that outlives the value. It was zeroed
+    /// `base` is a page-aligned, shared mapping of [`bytes_needed`](Self::bytes_needed) that outlives the value. It was zeroed
     /// before any rank used it, and is used only through one `Area` for each local rank.
     pub unsafe fn new(base: *mut u8, local_rank: usize, local_ranks: usize) -> Self {
         assert!(local_rank < local_ranks, "the rank is one of the host's");
         let (posts, slots) = offsets(local_ranks);
-        let (round, horizon, free_after, serves_long_blocks) = Default::default();
+        let (round, horizon, free_after, serves_long_blocks, residence) = Default::default();
         let (rank, ranks) = (local_rank, local_ranks);
-        Self { base, posts, slots, rank, ranks, round, horizon, free_after, serves_long_blocks }
+        Self { base, posts, slots, rank, ranks, round, horizon, free_after, serves_long_blocks, residence }
     }
 
     /// Says whether two copies through the area beat messages for the long blocks of an alltoall. All ranks must agree.
@@ -104,7 +109,32 @@ impl Area {
     fn sleep_flag(&self, rank: usize) -> &AtomicU32 {
         assert!(rank < self.ranks);
         // SAFETY: an aligned word for each rank follows the first lines, and is only used atomically.
-        unsafe { AtomicU32::from_ptr(self.base.add(POST).cast::<u32>().add(rank)) }
+        unsafe { AtomicU32::from_ptr(self.base.add(POST + rank * SEAT).cast()) }
+    }
+
+    pub(super) fn gate(&self) -> &AtomicU32 {
+        // SAFETY: the second line of the mapping begins with a word that is only used atomically.
+        unsafe { AtomicU32::from_ptr(self.base.add(POST / 2).cast()) }
+    }
+
+    pub(super) fn retired_after(&self, rank: usize) -> &AtomicU64 {
+        assert!(rank < self.ranks);
+        // SAFETY: it is the aligned second half of the rank's seat, and is only used atomically.
+        unsafe { AtomicU64::from_ptr(self.base.add(POST + rank * SEAT + SEAT / 2).cast()) }
+    }
+
+    /// What one rank's slots take once they have held payloads of this length.
+    pub(super) fn bytes_for_slots(longest: usize) -> usize {
+        DEPTH as usize * longest.next_multiple_of(PAGE)
+    }
+
+    /// Unmaps the pages of all slots, which keeps their bytes, or frees them for all ranks, which does not.
+    pub(super) fn drop_slots(&self, for_all: bool) {
+        let (page, end) = (rustix::param::page_size(), Self::bytes_needed(self.ranks));
+        let pages = self.slots.next_multiple_of(page)..end - end % page;
+        let advice = if for_all { Advice::LinuxRemove } else { Advice::LinuxDontNeed };
+        // SAFETY: the pages lie in the shared mapping and hold only payloads. A failure leaves them as they are.
+        _ = unsafe { madvise(self.base.add(pages.start).cast(), pages.len(), advice) };
     }
 
     #[inline]
@@ -125,8 +155,12 @@ impl Area {
     pub(super) fn payload(&self, rank: usize, round: u64, len: usize) -> Buffer {
         assert!(len <= Self::SLOT);
         let index = self.index(rank, round);
-        let offset =
-            if len <= Self::SHORT { self.posts + index * POST + HEADER } else { self.slots + index * SLOT_STRIDE };
+        let offset = if len <= Self::SHORT {
+            self.posts + index * POST + HEADER
+        } else {
+            self.occupy(len);
+            self.slots + index * SLOT_STRIDE
+        };
         // SAFETY: the bytes lie in the mapping, and views do not outlive the collective that borrows the area.
         unsafe { Buffer::bytes(self.base.add(offset), len) }
     }

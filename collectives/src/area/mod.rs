@@ -11,6 +11,7 @@ mod memory;
 pub(crate) mod movement;
 mod note;
 pub(crate) mod reducing;
+mod residence;
 mod rounds;
 mod short;
 mod sync;

@@ -3,13 +3,14 @@
 //! It is made once the communicator has shown that it runs them, since most of the many that some programs create
 //! never do. All ranks count alike, so all make it in the same call.
 
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
 
 use railmpi_btl_api::host::{SharedMemory, Ticket, processor};
 use railmpi_collectives::{Area, Channel, Placement};
 
+use super::residents::Resident;
 use super::{Channels, Comm, CommChannel, Form, TrafficClass};
 use crate::Result;
 use crate::driver::Rouser;
@@ -20,12 +21,21 @@ const TRIAL: u32 = 8;
 struct Agreed {
     placement: Placement,
     area: Option<(Area, SharedMemory)>,
+    has_retired: AtomicBool,
+}
+
+impl Resident for Agreed {
+    fn retire(&self) -> bool {
+        let has_retired = self.area.as_ref().is_some_and(|(area, _)| area.retire());
+        self.has_retired.fetch_or(has_retired, Relaxed);
+        has_retired
+    }
 }
 
 #[derive(Default)]
 pub(super) struct LateArea {
     calls: AtomicU32,
-    agreed: OnceLock<Box<Agreed>>,
+    agreed: OnceLock<Arc<Agreed>>,
 }
 
 impl CommChannel<'_> {
@@ -60,13 +70,22 @@ impl Comm {
             (channels.local.placement, channels.local.area) =
                 (&agreed.placement, agreed.area.as_ref().map(|(area, _)| area));
         }
-        self.mpi().block_on(call, channels.local.area.map_or(Rouser::Engine, Rouser::Area), run(&channels))
+        let outcome =
+            self.mpi().block_on(call, channels.local.area.map_or(Rouser::Engine, Rouser::Area), run(&channels));
+        channels.local.area.and_then(Area::end_collective).into_iter().for_each(|bytes| self.account_for_area(bytes));
+        outcome
+    }
+
+    #[cold]
+    fn account_for_area(&self, bytes: usize) {
+        let agreed = self.area.agreed.get().expect("it has an area");
+        self.mpi().areas.lock().admit(&(Arc::clone(agreed) as _), bytes, agreed.has_retired.swap(false, Relaxed));
     }
 
     /// The channel of a blocking collective that sends no message, once there is an area.
     #[inline(always)]
     pub(crate) fn channel_in_area(&self) -> Option<(CommChannel<'_>, &Area)> {
-        let Agreed { placement, area: Some((area, _)) } = &**self.area.agreed.get()? else { return None };
+        let Agreed { placement, area: Some((area, _)), .. } = &**self.area.agreed.get()? else { return None };
         Some((CommChannel { area: Some(area), ..self.channel_with(placement, TrafficClass::PEERS, 0) }, area))
     }
 
@@ -90,8 +109,12 @@ impl Comm {
                 let area = unsafe { Area::new(memory.base(), channel.placement().local_rank(), local_ranks) };
                 (area.serving_long_blocks(long_blocks), memory)
             });
-            Result::<_>::Ok(Agreed { placement: mpi.placement_of(self.group(), self.rank, oversubscribed), area })
+            Result::<_>::Ok(Agreed {
+                placement: mpi.placement_of(self.group(), self.rank, oversubscribed),
+                area,
+                has_retired: AtomicBool::new(false),
+            })
         })?;
-        Ok(Some(self.area.agreed.get_or_init(|| Box::new(agreed))))
+        Ok(Some(self.area.agreed.get_or_init(|| Arc::new(agreed))))
     }
 }

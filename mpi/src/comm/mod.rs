@@ -9,6 +9,7 @@ mod create;
 mod exchange;
 mod quiesce;
 mod registry;
+pub(crate) mod residents;
 mod sharing;
 
 use std::sync::atomic::AtomicU32;

@@ -8,8 +8,9 @@ const DEFAULTS: [(&str, &str); 2] = [("file_perm", "0666"), ("mpi_memory_alloc_k
 /// How many ranks of a host are aggregators, unless a hint says otherwise.
 const AGGREGATORS_PER_HOST: u64 = 2;
 const CHUNK: u64 = 4 << 20;
+const SIEVING: [(Direction, &str); 2] = [(Direction::Read, "romio_ds_read"), (Direction::Write, "romio_ds_write")];
 
-/// Whether a collective access takes two phases.
+/// Whether a collective access takes two phases, or an independent one sieves.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Wish {
     Always,
@@ -79,6 +80,10 @@ impl File {
         hints.set("collective_buffering", wishes != [Wish::Never; 2]);
         hints.set("romio_cb_read", wishes[0].name());
         hints.set("romio_cb_write", wishes[1].name());
+        for (direction, key) in SIEVING {
+            let wish = Wish::of(&given, key).unwrap_or(Wish::Automatic);
+            hints.set(key, if self.descriptor.sieves(direction) { wish } else { Wish::Never }.name());
+        }
         for key in ["striping_unit", "striping_factor"] {
             given.number(key).into_iter().for_each(|number| hints.set(key, number));
         }
@@ -88,7 +93,11 @@ impl File {
 
     /// Changes the hints that `hints` has.
     pub fn set_hints(&self, hints: &Info) {
-        self.hints.lock().merge(hints);
+        let mut given = self.hints.lock();
+        given.merge(hints);
+        for (direction, key) in SIEVING {
+            self.descriptor.allow_sieving(direction, Wish::of(&given, key) != Some(Wish::Never));
+        }
     }
 }
 

@@ -1,12 +1,16 @@
 //! One rank's own reads and writes.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use railmpi_datatype::Buffer;
 
-use super::memory::fill;
+use super::memory::{fill, store_runs};
 use super::view::View;
 use super::{Direction, failure};
 use crate::{Error, Result};
@@ -15,14 +19,59 @@ use crate::{Error, Result};
 const STAGE: usize = 4 << 20;
 /// A gap up to this long between two runs is read along with them, which costs less than another call.
 const SMALL_GAP: u64 = 4096;
+/// From so many runs on, a mapping costs less than a call for each.
+const WORTH_MAPPING: usize = 16;
+/// The file systems whose writers all share one page cache: ext4, XFS, Btrfs, tmpfs and overlayfs. Any other may send a
+/// mapped page away whole, with old bytes of other writers in it.
+const LOCAL: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630];
+
+type Run = (u64, usize);
 
 /// A file as one rank has it open. Any thread may use it, and it calls nothing else of MPI.
 pub(super) struct Descriptor {
     pub file: std::fs::File,
     pub path: PathBuf,
+    /// Whether reads, and whether writes, may take runs that lie close together at once.
+    sieves: [AtomicBool; 2],
+    mappable: OnceLock<Option<std::fs::File>>,
 }
 
 impl Descriptor {
+    pub fn new(file: std::fs::File, path: PathBuf) -> Self {
+        Self { file, path, sieves: [true, true].map(AtomicBool::new), mappable: OnceLock::new() }
+    }
+
+    pub fn allow_sieving(&self, direction: Direction, allowed: bool) {
+        self.sieves[direction as usize].store(allowed, Relaxed);
+    }
+
+    pub fn sieves(&self, direction: Direction) -> bool {
+        self.sieves[direction as usize].load(Relaxed) && (direction == Direction::Read || self.mappable().is_some())
+    }
+
+    /// A mapping needs the right to read, too.
+    fn mappable(&self) -> Option<&std::fs::File> {
+        let reopen = || {
+            rustix::fs::fstatfs(&self.file).ok().filter(|system| LOCAL.contains(&(system.f_type as u32)))?;
+            self.file.metadata().ok().filter(std::fs::Metadata::is_file)?;
+            std::fs::File::options()
+                .read(true)
+                .write(true)
+                .open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))
+                .ok()
+        };
+        self.mappable.get_or_init(reopen).as_ref()
+    }
+
+    /// The runs, in the groups that are moved at once.
+    fn groups<'a>(&self, direction: Direction, runs: &'a [Run]) -> impl Iterator<Item = &'a [Run]> {
+        let sieves = runs.len() > 1 && self.sieves(direction);
+        runs.chunk_by(move |&(start, len), &(next, _)| {
+            let end = start + len as u64;
+            sieves && (end..=end + SMALL_GAP).contains(&next) && start / STAGE as u64 == next / STAGE as u64
+        })
+    }
+
     pub fn failure(&self, attempt: &'static str) -> impl Fn(io::Error) -> Error {
         move |cause| failure(attempt, &self.path, &cause)
     }
@@ -42,13 +91,9 @@ impl Descriptor {
     }
 
     /// Reads runs, as offset and length, into consecutive bytes, up to the end of the file.
-    fn read_runs(&self, runs: &[(u64, usize)], into: &mut [u8]) -> io::Result<usize> {
-        let near = |(start, len): &(u64, usize), (next, _): &(u64, usize)| {
-            (start + *len as u64..=start + *len as u64 + SMALL_GAP).contains(next)
-                && start / STAGE as u64 == next / STAGE as u64
-        };
+    fn read_runs(&self, runs: &[Run], into: &mut [u8]) -> io::Result<usize> {
         let (mut filled, mut sieve) = (0, Vec::new());
-        for group in runs.chunk_by(near) {
+        for group in self.groups(Direction::Read, runs) {
             let (first, (last, last_len), wanted) =
                 (group[0].0, group[group.len() - 1], filled + group.iter().map(|run| run.1).sum::<usize>());
             if group.len() == 1 {
@@ -70,7 +115,24 @@ impl Descriptor {
         Ok(filled)
     }
 
-    fn write_runs(&self, runs: &[(u64, usize)], bytes: &[u8]) -> io::Result<usize> {
+    fn write_runs(&self, runs: &[Run], bytes: &[u8]) -> io::Result<usize> {
+        self.groups(Direction::Write, runs).try_fold(0, |done, group| {
+            let bytes = &bytes[done..][..group.iter().map(|run| run.1).sum()];
+            if group.len() >= WORTH_MAPPING
+                && let (Some(file), [earlier @ .., (offset, len)]) = (self.mappable(), group)
+            {
+                // The last run makes the file long enough for the others.
+                self.file.write_all_at(&bytes[bytes.len() - len..], *offset)?;
+                if store_runs(file, earlier, bytes).is_ok() {
+                    return Ok(done + bytes.len());
+                }
+            }
+            // These calls can also say why a mapping has failed.
+            self.write_each(group, bytes).map(|count| done + count)
+        })
+    }
+
+    fn write_each(&self, runs: &[Run], bytes: &[u8]) -> io::Result<usize> {
         runs.iter().try_fold(0, |done, &(offset, len)| {
             self.file.write_all_at(&bytes[done..done + len], offset).map(|()| done + len)
         })

@@ -151,12 +151,13 @@ impl File {
             pointer: Mutex::new(if amode.contains(Amode::APPEND) { size } else { 0 }),
             view: Mutex::default(),
             atomic: AtomicBool::new(false),
-            hints: hints.clone().into(),
+            hints: Mutex::default(),
             name: path.display().to_string(),
-            descriptor: Arc::new(Descriptor { file, path: std::path::absolute(path).unwrap_or(path.into()) }),
+            descriptor: Arc::new(Descriptor::new(file, std::path::absolute(path).unwrap_or(path.into()))),
             comm,
             amode,
         };
+        file.set_hints(hints);
         if amode.contains(Amode::APPEND) {
             file.reset_shared(CALL, |_| Ok(size))?;
         }

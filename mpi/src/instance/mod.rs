@@ -29,6 +29,7 @@ pub use transports::{Transport, survey};
 
 use self::modex::Modexes;
 use crate::comm::Registry;
+use crate::comm::residents::Residents;
 use crate::driver::{Driver, EngineGuard, Rouser, Worker};
 use crate::dynamic::Ports;
 use crate::{Class, Error, Group, Result};
@@ -81,6 +82,7 @@ fn warn(message: &str) {
 pub struct Mpi {
     pub(crate) driver: Arc<Driver>,
     worker: Worker,
+    pub(crate) areas: Mutex<Residents>,
     /// Whether all ranks of the host know, without asking each other, that they outnumber their cores.
     pub(crate) launched_oversubscribed: bool,
     /// Whether the progress thread may call the program.
@@ -157,6 +159,7 @@ impl Mpi {
             driver: Arc::new(Driver::new(engine, Duration::from_micros(settings.number(&params::SLEEP_AFTER)))?),
             launched_oversubscribed: host::cores_at_launch().is_some_and(|cores| ranks_here > cores),
             worker: Worker::default(),
+            areas: Mutex::default(),
             calls_back_anywhere: AtomicBool::new(false),
             hang_report_after: hang_report_after.map(Duration::from_secs),
             tuning: Tuning::new(&settings),

@@ -89,7 +89,8 @@ mod tests {
     #[test]
     fn a_sender_that_keeps_being_absent_is_asked_ever_more_rarely() {
         let mut takeover = Takeover::default();
-        let asked = (0..1000).filter_map(|_| takeover.trusts().then(|| takeover.note_absence())).count();
+        let mut is_asked = || takeover.trusts().then(|| takeover.note_absence()).is_some();
+        let asked = (0..1000).filter(|_| is_asked()).count();
         assert_eq!(asked, 7);
     }
 

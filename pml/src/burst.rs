@@ -29,6 +29,7 @@ impl Lead {
 #[derive(Default)]
 pub(crate) struct Burst {
     number: u32,
+    near_sends: u64,
     /// Whether any lane has gone beyond its lead.
     is_long: bool,
     /// When that last happened on a network.
@@ -40,20 +41,19 @@ pub(crate) struct Burst {
 impl Burst {
     #[inline(always)]
     pub fn pace(&mut self, lead: &mut Lead, now: impl FnOnce() -> Instant) -> Pace {
-        if lead.burst != self.number {
-            (lead.burst, lead.left) = (self.number, HALO - 1);
-            return Pace::Now;
-        }
-        // Within a host nothing is held back, and the pace only tells the rail what to prefetch.
+        // Within a host the pace only tells the rail what to prefetch.
         if lead.near {
-            self.is_long = true;
-            return Pace::MoreMayFollow;
+            self.near_sends += 1;
+            return if self.near_sends == 1 { Pace::Now } else { Pace::MoreMayFollow };
         }
         self.pace_on_network(lead, now)
     }
 
     #[inline(never)]
     fn pace_on_network(&mut self, lead: &mut Lead, now: impl FnOnce() -> Instant) -> Pace {
+        if lead.burst != self.number {
+            (lead.burst, lead.left) = (self.number, HALO);
+        }
         if let Some(left) = lead.left.checked_sub(1) {
             lead.left = left;
             return Pace::Now;
@@ -68,8 +68,9 @@ impl Burst {
     #[inline(always)]
     pub fn end(&mut self, now: impl FnOnce() -> Instant) -> bool {
         self.number = self.number.wrapping_add(1);
+        let is_long_nearby = std::mem::take(&mut self.near_sends) > 1;
         if !self.is_long {
-            return false;
+            return is_long_nearby;
         }
         if let Some(last) = self.last_send.take() {
             self.computes = now() - last > PAUSE;

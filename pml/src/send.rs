@@ -6,6 +6,7 @@ use std::time::Instant;
 use railmpi_btl_api::{Access, Btl, Error, Features, Header, Pace, Sent};
 use railmpi_datatype::Buffer;
 
+use crate::burst::Burst;
 use crate::lane::{Lane, LaneId, Op};
 use crate::message::TINY;
 use crate::rendezvous::ahead;
@@ -59,11 +60,11 @@ impl Engine {
         id: LaneId,
         (kind, envelope): (Kind, Envelope),
         len: usize,
-        emit: impl FnOnce(&mut Lane, &mut dyn Btl, Header) -> Sent,
+        emit: impl FnOnce(&mut Lane, &mut dyn Btl, Header, &mut Burst) -> Sent,
     ) -> Option<Sent> {
         let lane = &mut self.state.lanes[id];
         let (rail, charge) = (lane.rail, lane.credit.charge(len, lane.eager_limit)?);
-        let sent = emit(lane, &mut *self.rails[rail].btl, kind.envelope(envelope, charge.returned));
+        let sent = emit(lane, &mut *self.rails[rail].btl, kind.envelope(envelope, charge.returned), &mut self.burst);
         if let Sent::Done | Sent::Held = sent {
             lane.credit.spend(charge);
             lane.traffic.eager.add(len);
@@ -81,9 +82,18 @@ impl Engine {
         len: usize,
         emit: impl FnOnce(&mut Lane, &mut dyn Btl, Header, Pace) -> Sent,
     ) -> Option<Started> {
-        let lane = self.state.lanes.get_mut(id).filter(|lane| lane.backlog.is_empty())?;
-        let pace = if caller == Caller::Waits { Pace::Now } else { self.burst.pace(&mut lane.lead, Instant::now) };
-        match self.send_eager(id, (Kind::Eager, envelope), len, |lane, btl, head| emit(lane, btl, head, pace))? {
+        self.state.lanes.get_mut(id).filter(|lane| lane.backlog.is_empty())?;
+        let sent = self.send_eager(
+            id,
+            (Kind::Eager, envelope),
+            len,
+            #[inline(always)]
+            |lane, btl, head, burst| {
+                let pace = if caller == Caller::Waits { Pace::Now } else { burst.pace(&mut lane.lead, Instant::now) };
+                emit(lane, btl, head, pace)
+            },
+        );
+        match sent? {
             Sent::Done => Some(Started::Done),
             Sent::Held => Some(Started::Pending(self.await_drain(context, id))),
             Sent::Full | Sent::Down => None,
@@ -121,9 +131,13 @@ impl Engine {
         bytes: &[u8],
         caller: Caller,
     ) -> Option<Started> {
-        self.send_at_once((context, id), (envelope, caller), bytes.len(), |lane, btl, head, pace| {
-            lane.send(btl, head, bytes, pace)
-        })
+        self.send_at_once(
+            (context, id),
+            (envelope, caller),
+            bytes.len(),
+            #[inline(always)]
+            |lane, btl, head, pace| lane.send(btl, head, bytes, pace),
+        )
     }
 
     #[inline(never)]
@@ -186,16 +200,18 @@ impl Engine {
     ) -> (Sent, Option<Op>) {
         let data = self.state.requests.get(send).buffer.clone();
         let eager = if !mode.synchronous {
-            let emit =
-                |lane: &mut Lane, btl: &mut dyn Btl, head| lane.send_payload(btl, head, &data, Pace::MoreMayFollow);
+            let emit = |lane: &mut Lane, btl: &mut dyn Btl, head, _: &mut Burst| {
+                lane.send_payload(btl, head, &data, Pace::MoreMayFollow)
+            };
             self.send_eager(id, (Kind::Eager, envelope), data.len(), emit)
         } else if data.len() + 8 <= self.state.lanes[id].eager_limit {
             let mut pack = |room: &mut [MaybeUninit<u8>]| {
                 room[..8].copy_from_slice(&send.0.to_ne_bytes().map(MaybeUninit::new));
                 data.pack(0, &mut room[8..]);
             };
-            let emit =
-                |lane: &mut Lane, btl: &mut dyn Btl, head| lane.send_packed(btl, head, data.len() + 8, &mut pack);
+            let emit = |lane: &mut Lane, btl: &mut dyn Btl, head, _: &mut Burst| {
+                lane.send_packed(btl, head, data.len() + 8, &mut pack)
+            };
             self.send_eager(id, (Kind::EagerSync, envelope), data.len(), emit)
         } else {
             None

@@ -142,15 +142,19 @@ fn wait_for_plain(mpi: &Mpi, call: &'static str, requests: &mut [Handle], status
     mpi.wait_messages(
         call,
         #[inline(always)]
-        |messages| {
-            for request in &mut requests[ended..] {
-                match request.try_end(messages, statuses.at(ended)) {
-                    Attempt::Ended => ended += 1,
-                    Attempt::NotYet => return None,
-                    Attempt::Unusual => break,
+        move |messages| {
+            // Copies stay in registers, whatever is written to a status.
+            let (rest, statuses) = (&mut requests[ended..], statuses.at(ended));
+            let (mut count, mut attempt) = (0, Attempt::Ended);
+            while let Some(request) = rest.get_mut(count) {
+                attempt = request.try_end(messages, statuses.at(count));
+                if attempt != Attempt::Ended {
+                    break;
                 }
+                count += 1;
             }
-            Some(ended)
+            ended += count;
+            (attempt != Attempt::NotYet).then_some(ended)
         },
     )
 }

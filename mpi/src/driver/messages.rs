@@ -74,6 +74,12 @@ impl Driver {
         started
     }
 
+    /// The fast path of [`Driver::recv`]. With `None` nothing has happened.
+    #[inline(always)]
+    pub fn post_recv(&self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> Option<RequestId> {
+        Some(self.lock.lock_as_owner()?.recv(context, wanted, into))
+    }
+
     /// Starts any receive. `into` makes its buffer.
     #[inline(always)]
     pub fn recv(&self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> RequestId {

@@ -88,7 +88,7 @@ impl Comm {
     pub fn post_recv(&self, into: impl FnOnce() -> Buffer, from: Rank, tag: Tag) -> Option<RequestId> {
         let valid = tag.0 >= ANY && (from == Rank::ANY || (from.0 as u32 as usize) < self.peer_count());
         let wanted = valid.then_some(Selector { source: from.0, tag: tag.0 })?;
-        Some(self.mpi().driver.recv(self.context(Owner::Program), wanted, into))
+        self.mpi().driver.post_recv(self.context(Owner::Program), wanted, into)
     }
 
     #[inline(always)]

@@ -12,9 +12,12 @@ pub const SPECIAL: usize = 8;
 /// The memory of a buffer that is one run of bytes, and needs no closer look.
 #[inline(always)]
 pub fn plain_run(at: *mut u8, count: usize, ty: TypeRef) -> Option<*mut [u8]> {
+    let size = ty.plain_size()?;
     // With such a count the length cannot overflow.
-    let size =
-        ty.plain_size().filter(|_| count <= i32::MAX as usize && at.addr().wrapping_add(SPECIAL) > 2 * SPECIAL)?;
+    let count = usize::try_from(i32::try_from(count).ok()?).ok()?;
+    if at.addr().wrapping_add(SPECIAL) <= 2 * SPECIAL {
+        return None;
+    }
     Some(std::ptr::slice_from_raw_parts_mut(at, size * count))
 }
 

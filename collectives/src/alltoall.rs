@@ -22,16 +22,8 @@ pub async fn alltoall<C: Channel>(channel: &C, send: Option<&Blocks>, recv: &Blo
     team.outcome()
 }
 
-/// The same, for blocks of any lengths and types. Empty ones cost no message.
-pub async fn alltoallv<C: Channel>(channel: &C, send: Option<&Blocks>, recv: &Blocks) -> Result<(), Error> {
-    let team = &mut Team::new(channel);
-    let algorithm = team.choose(Operation::Alltoallv, 0, None);
-    direct(team, algorithm, send, recv, |block| (!block.is_empty()).then_some(block)).await;
-    team.outcome()
-}
-
 /// Each block that passes `travels` is one message.
-async fn direct<C: Channel>(
+pub(crate) async fn direct<C: Channel>(
     team: &mut Team<'_, C>,
     algorithm: Algorithm,
     send: Option<&Blocks>,

@@ -18,6 +18,14 @@ pub async fn bcast<C: Channel>(channel: &C, data: &Buffer, root: usize) -> Resul
     team.outcome()
 }
 
+/// Copies `data` from the lowest rank of each host to the others there.
+pub async fn bcast_within_host<C: Channel>(channel: &C, data: &Buffer) -> Result<(), Error> {
+    let team = &mut Team::new(channel);
+    team.enter_host(0);
+    one_level(team, data, 0).await;
+    team.outcome()
+}
+
 async fn two_level<C: Channel>(team: &mut Team<'_, C>, data: &Buffer, root: usize) {
     if let Some(root) = team.enter_leaders(root) {
         one_level(team, data, root).await;

@@ -5,13 +5,14 @@ use railmpi_datatype::Buffer;
 use crate::partition::Tree;
 use crate::table::{Algorithm, Operation};
 use crate::team::{Requests, Team};
-use crate::{Blocks, Channel, Error};
+use crate::{Blocks, Channel, Error, relay};
 
 /// Collects equally long blocks at the root.
 pub async fn gather<C: Channel>(channel: &C, send: Option<&Buffer>, recv: &Blocks, root: usize) -> Result<(), Error> {
     let team = &mut Team::new(channel);
     let len = if team.rank == root { recv.len(root) } else { send.map_or(0, Buffer::len) };
     match team.choose(Operation::Gather, len, None) {
+        Algorithm::TwoLevel => Box::pin(two_level(team, send, recv, root)).await,
         Algorithm::Binomial => binomial(team, send, recv, len, root).await,
         _ => linear(team, send, |rank| recv.get(rank), root).await,
     }
@@ -21,8 +22,22 @@ pub async fn gather<C: Channel>(channel: &C, send: Option<&Buffer>, recv: &Block
 /// Collects blocks whose lengths only the root knows.
 pub async fn gatherv<C: Channel>(channel: &C, send: Option<&Buffer>, recv: &Blocks, root: usize) -> Result<(), Error> {
     let team = &mut Team::new(channel);
-    linear(team, send, |rank| recv.get(rank), root).await;
+    match team.choose(Operation::Gatherv, 0, None) {
+        Algorithm::TwoLevel => Box::pin(two_level(team, send, recv, root)).await,
+        _ => linear(team, send, |rank| recv.get(rank), root).await,
+    }
     team.outcome()
+}
+
+async fn two_level<C: Channel>(team: &mut Team<'_, C>, send: Option<&Buffer>, recv: &Blocks, root: usize) {
+    let mine = send.cloned().unwrap_or(Buffer::EMPTY);
+    let (packet, has_left) = relay::collect(team, (team.rank != root).then_some(&mine), root).await;
+    if team.rank == root {
+        send.into_iter().for_each(|send| team.copy(send, &recv.get(root)));
+        relay::receive_rest(team, &packet, |rank| recv.get(rank)).await;
+    } else if !has_left {
+        team.send(root, mine).await;
+    }
 }
 
 pub(crate) async fn linear<C: Channel>(

@@ -1,14 +1,17 @@
 //! Collectives on intercommunicators.
 //!
 //! `local` spans this rank's group. `remote` addresses the other group, and only its size, `send` and `recv` are used.
-//! Rank 0 speaks for its group. MPI has no in-place form here, so `None` stands for no data.
+//! Rank 0 speaks for its group where the data is short, and otherwise all ranks share the way across. MPI has no in-place form here, so `None` stands for no data.
+
+use std::ops::Range;
 
 use railmpi_datatype::Buffer;
 
 use crate::partition::Cuts;
 use crate::staging::Staging;
+use crate::table::{DIRECT_RANKS, SPOKESMAN_BYTES};
 use crate::team::{Requests, Team};
-use crate::{Blocks, Channel, Error, Operands, Reduction};
+use crate::{Blocks, Channel, Error, Operands, Reduction, relay};
 
 pub use {allgather as allgatherv, alltoall as alltoallv, gather as gatherv, scatter as scatterv};
 
@@ -29,7 +32,7 @@ fn or_empty(buffer: Option<&Buffer>) -> Buffer {
 
 /// Waits for the transfers that `start` starts with the other group, and gives the first error.
 async fn across<C: Channel>(remote: &C, start: impl FnOnce(&Team<'_, C>) -> Requests<C>) -> Result<(), Error> {
-    let team = &mut Team::new(remote);
+    let team = &mut Team::remote(remote);
     let requests = start(team);
     team.wait(requests).await;
     team.outcome()
@@ -37,7 +40,7 @@ async fn across<C: Channel>(remote: &C, start: impl FnOnce(&Team<'_, C>) -> Requ
 
 /// The two ranks 0 trade buffers, which must be filled.
 async fn trade<C: Channel>(local: &C, remote: &C, data: Buffer, into: Buffer) -> Result<(), Error> {
-    let team = &mut Team::new(remote);
+    let team = &mut Team::remote(remote);
     team.demand_exact_lengths();
     if local.rank() == 0 {
         team.exchange(0, data, 0, into).await;
@@ -79,51 +82,80 @@ pub async fn bcast<C: Channel>(local: &C, remote: &C, data: &Buffer, root: Root)
 
 /// Collects the other group's blocks, of any lengths, at the root.
 pub async fn gather<C: Channel>(
-    _local: &C,
+    local: &C,
     remote: &C,
     send: Option<&Buffer>,
     recv: &Blocks,
     root: Root,
 ) -> Result<(), Error> {
+    let (near, far) = (&mut Team::new(local), &mut Team::remote(remote));
     match root {
         Root::Me => {
-            across(remote, |far| (0..far.size).map(|from| far.start_recv(from, recv.get(from))).collect()).await
+            let spokesman: &[usize] = if far.size > DIRECT_RANKS { &[0] } else { &[] };
+            let packet = far.swap_packets(Vec::new(), spokesman).await;
+            relay::receive_rest(far, &packet, |from| recv.get(from)).await;
         }
-        Root::Bystander => Ok(()),
-        Root::Remote(root) => remote.send(root, or_empty(send)).await.map(drop),
+        Root::Bystander => {}
+        Root::Remote(root) if near.size > DIRECT_RANKS => {
+            let (packet, has_left) = relay::collect(near, Some(&or_empty(send)), 0).await;
+            if near.rank == 0 {
+                far.swap_packets(vec![(root, packet)], &[]).await;
+            }
+            if !has_left {
+                far.send(root, or_empty(send)).await;
+            }
+        }
+        Root::Remote(root) => far.send(root, or_empty(send)).await,
     }
+    near.outcome().and(far.outcome())
 }
 
 /// Deals the root's blocks, of any lengths, to the other group.
 pub async fn scatter<C: Channel>(
-    _local: &C,
+    local: &C,
     remote: &C,
     send: &Blocks,
     recv: Option<&Buffer>,
     root: Root,
 ) -> Result<(), Error> {
+    let (near, far) = (&mut Team::new(local), &mut Team::remote(remote));
     match root {
-        Root::Me => across(remote, |far| (0..far.size).map(|to| far.start_send(to, send.get(to))).collect()).await,
-        Root::Bystander => Ok(()),
-        Root::Remote(root) => remote.recv(root, or_empty(recv)).await.map(drop),
+        Root::Me if far.size > DIRECT_RANKS => {
+            let (packet, long) = relay::wrap(far, |to| send.get(to));
+            far.swap_packets(vec![(0, packet)], &[]).await;
+            far.wait(long.into_iter().map(|to| far.start_send(to, send.get(to))).collect::<Vec<_>>()).await;
+        }
+        Root::Me => far.wait((0..far.size).map(|to| far.start_send(to, send.get(to))).collect::<Vec<_>>()).await,
+        Root::Bystander => {}
+        Root::Remote(root) if near.size > DIRECT_RANKS => {
+            let sources = [root];
+            let packet = far.swap_packets(Vec::new(), if near.rank == 0 { &sources } else { &[] }).await;
+            if !relay::deal(near, packet, &or_empty(recv), 0).await {
+                far.recv(root, or_empty(recv)).await;
+            }
+        }
+        Root::Remote(root) => far.recv(root, or_empty(recv)).await,
     }
+    near.outcome().and(far.outcome())
 }
 
-/// Gives every rank the blocks, of any lengths, of the other group.
+/// Gives every rank the blocks, of any lengths, of the other group. Each rank receives an equal range of them.
 pub async fn allgather<C: Channel>(local: &C, remote: &C, send: Option<&Buffer>, recv: &Blocks) -> Result<(), Error> {
-    let far = &mut Team::new(remote);
-    let (packed, mut requests) = (far.scratch(recv.total(0..remote.size())), Requests::<C>::new());
-    if local.rank() == 0 {
-        let mut offset = 0;
-        for from in 0..remote.size() {
-            requests.push(far.start_recv(from, packed.slice(offset, recv.len(from))));
-            offset += recv.len(from);
+    let (far, ours, theirs) = (&mut Team::remote(remote), local.size(), remote.size());
+    let (packed, mut end) = (far.scratch(recv.total(0..theirs)), 0);
+    let mut requests = vec![far.start_send(local.rank() * theirs / ours, or_empty(send))];
+    let mut shares = Vec::with_capacity(ours);
+    for rank in 0..ours {
+        let start = end;
+        for from in (rank * theirs).div_ceil(ours)..((rank + 1) * theirs).div_ceil(ours) {
+            requests.extend((rank == local.rank()).then(|| far.start_recv(from, packed.slice(end, recv.len(from)))));
+            end += recv.len(from);
         }
+        shares.push(packed.slice(start, end - start));
     }
-    requests.push(far.start_send(0, or_empty(send)));
     far.wait(requests).await;
-    let spread = crate::bcast(local, &packed.all(), 0).await;
-    recv.unpack(0..remote.size(), &packed.all());
+    let spread = crate::allgatherv(local, None, &Blocks::each(shares)).await;
+    recv.unpack(0..theirs, &packed.all());
     far.outcome().and(spread)
 }
 
@@ -147,7 +179,7 @@ pub async fn reduce<C: Channel>(
 ) -> Result<(), Error> {
     match root {
         Root::Me => {
-            let far = &mut Team::new(remote);
+            let far = &mut Team::remote(remote);
             far.demand_exact_lengths();
             far.recv(0, operands.output(operands.count(), reduction)).await;
             far.outcome()
@@ -168,8 +200,14 @@ pub async fn allreduce<C: Channel>(
     operands: &Operands,
     reduction: &Reduction,
 ) -> Result<(), Error> {
-    let sum = local.tuning().pool.take(spokesman_bytes(local, operands, reduction));
     let output = operands.output(operands.count(), reduction);
+    if output.len() > SPOKESMAN_BYTES {
+        let cuts = Cuts::even(output.len(), reduction.unit(), local.size());
+        let parts = Blocks::each((0..local.size()).map(|rank| cuts.part(&output, rank)).collect());
+        let reduced = Box::pin(reduce_across(local, remote, operands, reduction, &parts.get(local.rank()))).await;
+        return reduced.and(Box::pin(crate::allgatherv(local, None, &parts)).await);
+    }
+    let sum = local.tuning().pool.take(spokesman_bytes(local, operands, reduction));
     let reduced = reduce_group(local, operands, reduction, &sum.all()).await;
     let traded = trade(local, remote, sum.all(), output.clone()).await;
     reduced.and(traded).and(crate::bcast(local, &output, 0).await)
@@ -183,13 +221,60 @@ pub async fn reduce_scatter<C: Channel>(
     counts: &[usize],
     reduction: &Reduction,
 ) -> Result<(), Error> {
-    let (team, len) = (&mut Team::new(local), spokesman_bytes(local, operands, reduction));
+    let (team, starts) = (&mut Team::new(local), crate::reduce_scatter::starts(counts, reduction));
+    let (wanted, output) = (Cuts::At(&starts), operands.output(counts[team.rank], reduction));
+    if reduction.bytes(operands.count()) > SPOKESMAN_BYTES {
+        let cuts = Cuts::even(reduction.bytes(operands.count()), reduction.unit(), team.size);
+        let (share, me) = (team.scratch(cuts.len(team.rank)), team.rank);
+        team.note(Box::pin(reduce_across(local, remote, operands, reduction, &share.all())).await);
+        recut(team, (&share.all(), cuts.range(me), wanted), (&output, wanted.range(me), cuts)).await;
+        return team.outcome();
+    }
+    let len = spokesman_bytes(local, operands, reduction);
     let room = team.scratch(2 * len);
     let (ours, theirs) = (room.slice(0, len), room.slice(len, len));
     team.note(reduce_group(local, operands, reduction, &ours).await);
     team.note(trade(local, remote, ours, theirs.clone()).await);
-    let (starts, output) =
-        (crate::reduce_scatter::starts(counts, reduction), operands.output(counts[team.rank], reduction));
-    crate::scatter::linear(team, |rank| Cuts::At(&starts).part(&theirs, rank), Some(&output), 0).await;
+    crate::scatter::varying(team, |rank| wanted.part(&theirs, rank), Some(&output), 0).await;
     team.outcome()
+}
+
+/// Each group shares out the reduction of its operands evenly. A rank then gets its own even `part` of the other's.
+async fn reduce_across<C: Channel>(
+    local: &C,
+    remote: &C,
+    operands: &Operands,
+    op: &Reduction,
+    part: &Buffer,
+) -> Result<(), Error> {
+    let (near, far) = (&mut Team::new(local), &mut Team::remote(remote));
+    let staging = Staging::new(near, operands, op, 0);
+    let send = staging.pack().0;
+    let [ours, theirs] = [near.size, far.size].map(|size| Cuts::even(send.len(), op.unit(), size));
+    let (sum, mine) = (far.scratch(part.len()), ours.range(near.rank));
+    crate::reduce_scatter::packed(near, &send, ours, &sum.all(), op).await;
+    recut(far, (&sum.all(), mine.clone(), theirs), (part, mine, theirs)).await;
+    near.outcome().and(far.outcome())
+}
+
+/// A buffer, the range of a whole that it holds, and how the members with which it is traded have cut that whole.
+type Held<'a> = (&'a Buffer, Range<usize>, Cuts<'a>);
+
+/// Sends each member what it is to have of one buffer, and fills another from those who have its bytes.
+async fn recut<C: Channel>(team: &mut Team<'_, C>, data: Held<'_>, into: Held<'_>) {
+    let overlap = |(buffer, range, cuts): &Held<'_>, member: usize| {
+        let (start, end) = (range.start.max(cuts.start(member)), range.end.min(cuts.start(member + 1)));
+        (start < end).then(|| buffer.slice(start - range.start, end - start))
+    };
+    let mut started = Vec::new();
+    for member in 0..team.size {
+        match (overlap(&data, member), overlap(&into, member)) {
+            (Some(data), Some(into)) if team.is_me(member) => into.copy_from(&data),
+            (data, into) => {
+                started.extend(data.map(|data| team.start_send(member, data)));
+                started.extend(into.map(|into| team.start_recv(member, into)));
+            }
+        }
+    }
+    team.wait(started).await;
 }

@@ -10,6 +10,7 @@
 mod allgather;
 mod allreduce;
 mod alltoall;
+mod alltoallv;
 mod area;
 mod barrier;
 mod bcast;
@@ -20,12 +21,14 @@ mod gather;
 pub mod inter;
 pub mod neighbor;
 mod order;
+mod parcel;
 mod partition;
 mod placement;
 mod reduce;
 mod reduce_scatter;
 #[allow(unsafe_code, reason = "it applies operations to the memory that their maker has vouched for")]
 mod reduction;
+mod relay;
 mod scan;
 mod scatter;
 #[allow(unsafe_code, reason = "it lends the memory that it owns")]
@@ -37,14 +40,17 @@ mod tuning;
 
 pub use allgather::{allgather, allgatherv};
 pub use allreduce::allreduce;
-pub use alltoall::{alltoall, alltoallv};
+pub use alltoall::alltoall;
+pub use alltoallv::alltoallv;
 pub use area::{Area, ShortRound};
 pub use barrier::barrier;
-pub use bcast::bcast;
+pub use bcast::{bcast, bcast_within_host};
 pub use blocks::Blocks;
 pub use channel::{Call, Channel, Error};
 pub use gather::{gather, gatherv};
 pub use inter::Root;
+pub use parcel::route;
+pub use partition::Tree;
 pub use placement::Placement;
 pub use reduce::reduce;
 pub use reduce_scatter::reduce_scatter;

@@ -32,6 +32,10 @@ impl Cuts<'_> {
         self.start(part + 1) - self.start(part)
     }
 
+    pub fn range(&self, part: usize) -> Range<usize> {
+        self.start(part)..self.start(part + 1)
+    }
+
     pub fn part(&self, whole: &Buffer, part: usize) -> Buffer {
         self.parts(whole, part..part + 1)
     }
@@ -70,18 +74,23 @@ pub(crate) fn doublings(limit: usize) -> impl DoubleEndedIterator<Item = usize> 
 
 /// A node of a binomial tree. Nodes count from the root, and each subtree is a range of them.
 #[derive(Clone, Copy)]
-pub(crate) struct Tree {
-    pub node: usize,
+pub struct Tree {
+    pub(crate) node: usize,
     root: usize,
     size: usize,
 }
 
 impl Tree {
+    /// The node of `rank`.
     pub fn new(rank: usize, size: usize, root: usize) -> Self {
         Self { node: (rank + size - root) % size, root, size }
     }
 
-    pub fn rank_of(&self, node: usize) -> usize {
+    pub(crate) fn node_of(&self, rank: usize) -> usize {
+        (rank + self.size - self.root) % self.size
+    }
+
+    pub(crate) fn rank_of(&self, node: usize) -> usize {
         (node + self.root) % self.size
     }
 
@@ -90,7 +99,7 @@ impl Tree {
         (self.node > 0).then(|| self.rank_of(self.node & (self.node - 1)))
     }
 
-    pub fn subtree(&self) -> Range<usize> {
+    pub(crate) fn subtree(&self) -> Range<usize> {
         let width = if self.node == 0 { self.size } else { 1 << self.node.trailing_zeros() };
         self.node..self.size.min(self.node + width)
     }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use crate::partition::{Cuts, Seating, doublings};
 use crate::table::{Algorithm, Operation};
 use crate::team::Team;
-use crate::{Channel, Error, Operands, Reduction};
+use crate::{Channel, Error, Operands, Reduction, reduce, scatter};
 
 /// Combines all ranks' operands, and gives rank `i` the next `counts[i]` elements. The operands' count is the total.
 pub async fn reduce_scatter<C: Channel>(
@@ -27,14 +27,59 @@ pub async fn reduce_scatter<C: Channel>(
     let indirect = scattered || operands.is_in_place();
     let result = team.scratch(if indirect { output.len() } else { 0 });
     let out = if indirect { result.all() } else { output.clone() };
-    match team.choose(Operation::ReduceScatter, send.len(), Some(reduction)) {
-        _ if team.size == 1 => out.copy_from(&send),
-        Algorithm::RecursiveHalving => recursive_halving(team, &send, cuts, &out, reduction).await,
-        Algorithm::Ring => ring(team, &send, cuts, &out, reduction).await,
-        _ => pairwise(team, &send, cuts, &out, reduction).await,
-    }
+    self::packed(team, &send, cuts, &out, reduction).await;
     output.copy_from(&result.all());
     team.outcome()
+}
+
+/// Reduces over a whole channel.
+pub(crate) async fn packed<C: Channel>(
+    team: &mut Team<'_, C>,
+    send: &Buffer,
+    cuts: Cuts<'_>,
+    out: &Buffer,
+    op: &Reduction,
+) {
+    match team.choose(Operation::ReduceScatter, send.len(), Some(op)) {
+        Algorithm::TwoLevel => Box::pin(two_level(team, send, cuts, out, op)).await,
+        algorithm => run(team, algorithm, send, cuts, out, op).await,
+    }
+}
+
+async fn run<C: Channel>(
+    team: &mut Team<'_, C>,
+    algorithm: Algorithm,
+    send: &Buffer,
+    cuts: Cuts<'_>,
+    out: &Buffer,
+    op: &Reduction,
+) {
+    match algorithm {
+        _ if team.size == 1 => out.copy_from(send),
+        Algorithm::RecursiveHalving => recursive_halving(team, send, cuts, out, op).await,
+        Algorithm::Ring => ring(team, send, cuts, out, op).await,
+        _ => pairwise(team, send, cuts, out, op).await,
+    }
+}
+
+/// Leaders reduce their hosts' operands, share out the result by hosts, and deal it to their ranks.
+async fn two_level<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, cuts: Cuts<'_>, out: &Buffer, op: &Reduction) {
+    let placement = team.channel.placement();
+    let here = placement.places(placement.host_of(team.rank));
+    let (first, leads) = (cuts.start(here.start), team.rank == here.start);
+    let partial = team.scratch(if leads { send.len() } else { 0 });
+    let share = team.scratch(if leads { cuts.start(here.end) - first } else { 0 });
+    team.enter_host(0);
+    reduce::one_level(team, send, &partial.all(), op, 0).await;
+    if team.enter_leaders(0).is_some() {
+        let starts = (0..team.size).map(|host| cuts.start(placement.places(host).start));
+        let starts: Vec<usize> = starts.chain([send.len()]).collect();
+        let algorithm = team.choose(Operation::ReduceScatter, send.len(), Some(op));
+        run(team, algorithm, &partial.all(), Cuts::At(&starts), &share.all(), op).await;
+    }
+    team.enter_host(0);
+    let part = |local| share.slice(cuts.start(here.start + local) - first, cuts.len(here.start + local));
+    scatter::linear(team, part, Some(out), 0).await;
 }
 
 /// Where each rank's part begins in the packed operand, and where the last ends.

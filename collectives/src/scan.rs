@@ -4,8 +4,9 @@ use railmpi_datatype::Buffer;
 
 use crate::partition::doublings;
 use crate::staging::Staging;
+use crate::table::{Algorithm, Operation};
 use crate::team::Team;
-use crate::{Channel, Error, Operands, Reduction};
+use crate::{Channel, Error, Operands, Reduction, bcast};
 
 /// Combines the operands of all ranks up to and including this one.
 pub async fn scan<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction) -> Result<(), Error> {
@@ -13,7 +14,7 @@ pub async fn scan<C: Channel>(channel: &C, operands: &Operands, reduction: &Redu
     let staging = Staging::new(team, operands, reduction, operands.count());
     let (send, recv) = staging.pack();
     recv.copy_from(&send);
-    widen(team, &recv, None, reduction).await;
+    run(team, &recv, None, reduction).await;
     staging.unpack();
     team.outcome()
 }
@@ -26,12 +27,46 @@ pub async fn exscan<C: Channel>(channel: &C, operands: &Operands, reduction: &Re
     let (send, recv) = staging.pack();
     let window = team.scratch(send.len());
     window.all().copy_from(&send);
-    widen(team, &window.all(), Some(&recv), reduction).await;
+    run(team, &window.all(), Some(&recv), reduction).await;
     staging.unpack();
     team.outcome()
 }
 
 /// `below` receives the window without this rank.
+async fn run<C: Channel>(team: &mut Team<'_, C>, window: &Buffer, below: Option<&Buffer>, op: &Reduction) {
+    match team.choose(Operation::Scan, window.len(), Some(op)) {
+        Algorithm::TwoLevel => Box::pin(two_level(team, window, below, op)).await,
+        _ => widen(team, window, below, op).await,
+    }
+}
+
+/// Each host scans by itself, the leaders scan the hosts' totals, and each tells its host what lies before that.
+async fn two_level<C: Channel>(team: &mut Team<'_, C>, window: &Buffer, below: Option<&Buffer>, op: &Reduction) {
+    let is_first_host = team.channel.placement().host_of(team.rank) == 0;
+    let room = team.scratch(2 * window.len());
+    let (total, before) = (room.slice(0, window.len()), room.slice(window.len(), window.len()));
+    team.enter_host(0);
+    widen(team, window, below, op).await;
+    match (team.rank, team.size - 1) {
+        (0, 0) => total.copy_from(window),
+        (0, last) => team.recv(last, total.clone()).await,
+        (rank, last) if rank == last => team.send(0, window.clone()).await,
+        _ => {}
+    }
+    if team.enter_leaders(0).is_some() {
+        widen(team, &total, Some(&before), op).await;
+    }
+    team.enter_host(0);
+    if !is_first_host {
+        bcast::one_level(team, &before, 0).await;
+        match below {
+            None => op.combine(&before, window, window),
+            Some(below) if team.rank == 0 => below.copy_from(&before),
+            Some(below) => op.combine(&before, below, below),
+        }
+    }
+}
+
 async fn widen<C: Channel>(team: &mut Team<'_, C>, window: &Buffer, below: Option<&Buffer>, op: &Reduction) {
     let incoming = team.scratch(window.len());
     for distance in doublings(team.size) {

@@ -5,13 +5,14 @@ use railmpi_datatype::Buffer;
 use crate::partition::Tree;
 use crate::table::{Algorithm, Operation};
 use crate::team::{Requests, Team};
-use crate::{Blocks, Channel, Error};
+use crate::{Blocks, Channel, Error, relay};
 
 /// Deals out the root's equally long blocks.
 pub async fn scatter<C: Channel>(channel: &C, send: &Blocks, recv: Option<&Buffer>, root: usize) -> Result<(), Error> {
     let team = &mut Team::new(channel);
     let len = if team.rank == root { send.len(root) } else { recv.map_or(0, Buffer::len) };
     match team.choose(Operation::Scatter, len, None) {
+        Algorithm::TwoLevel => Box::pin(two_level(team, |rank| send.get(rank), recv, root)).await,
         Algorithm::Binomial => binomial(team, send, recv, len, root).await,
         _ => linear(team, |rank| send.get(rank), recv, root).await,
     }
@@ -21,8 +22,38 @@ pub async fn scatter<C: Channel>(channel: &C, send: &Blocks, recv: Option<&Buffe
 /// Deals out blocks whose lengths only the root knows.
 pub async fn scatterv<C: Channel>(channel: &C, send: &Blocks, recv: Option<&Buffer>, root: usize) -> Result<(), Error> {
     let team = &mut Team::new(channel);
-    linear(team, |rank| send.get(rank), recv, root).await;
+    varying(team, |rank| send.get(rank), recv, root).await;
     team.outcome()
+}
+
+pub(crate) async fn varying<C: Channel>(
+    team: &mut Team<'_, C>,
+    block: impl Fn(usize) -> Buffer,
+    recv: Option<&Buffer>,
+    root: usize,
+) {
+    match team.choose(Operation::Scatterv, 0, None) {
+        Algorithm::TwoLevel => Box::pin(two_level(team, block, recv, root)).await,
+        _ => linear(team, block, recv, root).await,
+    }
+}
+
+async fn two_level<C: Channel>(
+    team: &mut Team<'_, C>,
+    block: impl Fn(usize) -> Buffer,
+    recv: Option<&Buffer>,
+    root: usize,
+) {
+    let mine = recv.cloned().unwrap_or(Buffer::EMPTY);
+    let (packet, long) = if team.rank == root { relay::wrap(team, &block) } else { Default::default() };
+    let has_come = relay::deal(team, packet, &mine, root).await;
+    if team.rank == root {
+        let sends: Vec<_> = long.into_iter().map(|to| team.start_send(to, block(to))).collect();
+        recv.into_iter().for_each(|recv| team.copy(&block(root), recv));
+        team.wait(sends).await;
+    } else if !has_come {
+        team.recv(root, mine).await;
+    }
 }
 
 pub(crate) async fn linear<C: Channel>(

@@ -23,6 +23,18 @@ pub(crate) const FOLD_SEGMENT: usize = 16 * KIB;
 /// The bytes per message of a segmented ring, and of a split reduction.
 pub(crate) const RING_SEGMENT: usize = 512 * KIB;
 
+/// Beyond this, the ranks of an intercommunicator share out a reduction and its way to the other group.
+pub(crate) const SPOKESMAN_BYTES: usize = 256 * KIB;
+/// So many ranks are served directly although the lengths of their blocks differ, which a tree would have to pass on.
+pub(crate) const DIRECT_RANKS: usize = 32;
+/// Up to here a block of an all-to-all may travel with others between its two hosts.
+pub(crate) const BUNDLED_BLOCK_BYTES: usize = BRUCK_BLOCK_BYTES;
+
+/// Up to here a block travels along a tree, where no rank then holds more than 16 MiB.
+pub(crate) fn relayed_block_bytes(ranks: usize) -> usize {
+    LATENCY_BYTES.min(16 * MIB / ranks)
+}
+
 /// Up to here, every receiver reduces all operands in shared memory by itself.
 const SHARED_WHOLE_BYTES: usize = 2 * KIB;
 /// With so few ranks, sharing out a reduction saves no traffic.
@@ -100,6 +112,9 @@ pub(crate) enum Operation {
     Reduce,
     Allreduce,
     ReduceScatter,
+    Gatherv,
+    Scatterv,
+    Scan,
 }
 
 pub(crate) struct Facts {
@@ -114,6 +129,8 @@ pub(crate) struct Facts {
     pub long_blocks: bool,
     /// The team spans hosts, some with several ranks, and may work host by host.
     pub nested: bool,
+    /// Each host holds one range of ranks.
+    pub consecutive: bool,
     /// The team is within one host, where another call may find an area.
     pub local: bool,
 }
@@ -185,7 +202,14 @@ const BCAST: &[Rule] = &[
     rule(Pipeline).ranks(PIPELINE_RANKS),
     rule(ScatterAllgather),
 ];
-const ROOTED: &[Rule] = &[rule(Linear).ranks(FLAT_RANKS), rule(Binomial).bytes(LATENCY_BYTES), rule(Linear)];
+const ROOTED: &[Rule] = &[
+    rule(Linear).ranks(FLAT_RANKS),
+    rule(Binomial).bytes(LATENCY_BYTES).ranks(DIRECT_RANKS),
+    rule(TwoLevel).bytes(LATENCY_BYTES),
+    rule(Binomial).bytes(LATENCY_BYTES),
+    rule(Linear),
+];
+const ROOTED_VARYING: &[Rule] = &[rule(Linear).ranks(DIRECT_RANKS), rule(TwoLevel), rule(Linear)];
 const ALLGATHER: &[Rule] = &[
     rule(Shared).bytes(SHARED_BLOCK_BYTES),
     rule(Shared).oversubscribed(),
@@ -206,7 +230,7 @@ const ALLTOALL: &[Rule] = &[
     rule(Linear).bytes(LINEAR_BLOCK_BYTES).ranks(LINEAR_RANKS),
     rule(Pairwise),
 ];
-const ALLTOALLV: &[Rule] = &[rule(Linear).ranks(LINEAR_RANKS), rule(Pairwise)];
+const ALLTOALLV: &[Rule] = &[rule(Linear).ranks(DIRECT_RANKS), rule(TwoLevel), rule(Linear).ranks(LINEAR_RANKS), rule(Pairwise)];
 const REDUCE: &[Rule] = &[
     rule(Shared).bytes(SHARED_WHOLE_BYTES),
     rule(Shared).ranks(SHARED_WHOLE_RANKS),
@@ -232,11 +256,17 @@ const ALLREDUCE: &[Rule] = &[
     rule(Split).ranks(LINEAR_RANKS),
     rule(ScatterAllgather),
 ];
-const REDUCE_SCATTER: &[Rule] = &[rule(RecursiveHalving).bytes(LOGARITHMIC_BYTES), rule(Ring), rule(Pairwise)];
+const REDUCE_SCATTER: &[Rule] = &[
+    rule(TwoLevel).bytes(LOGARITHMIC_BYTES),
+    rule(RecursiveHalving).bytes(LOGARITHMIC_BYTES),
+    rule(Ring),
+    rule(Pairwise),
+];
+const SCAN: &[Rule] = &[rule(TwoLevel), rule(RecursiveDoubling)];
 
 impl Operation {
     /// In the order of their discriminants, each with its name.
-    pub const ALL: [(Self, &str); 10] = [
+    pub const ALL: [(Self, &str); 13] = [
         (Self::Barrier, "barrier"),
         (Self::Bcast, "bcast"),
         (Self::Gather, "gather"),
@@ -247,6 +277,9 @@ impl Operation {
         (Self::Reduce, "reduce"),
         (Self::Allreduce, "allreduce"),
         (Self::ReduceScatter, "reduce_scatter"),
+        (Self::Gatherv, "gatherv"),
+        (Self::Scatterv, "scatterv"),
+        (Self::Scan, "scan"),
     ];
 
     #[inline(always)]
@@ -261,6 +294,8 @@ impl Operation {
             Self::Reduce => REDUCE,
             Self::Allreduce => ALLREDUCE,
             Self::ReduceScatter => REDUCE_SCATTER,
+            Self::Gatherv | Self::Scatterv => ROOTED_VARYING,
+            Self::Scan => SCAN,
         }
     }
 
@@ -268,7 +303,11 @@ impl Operation {
     fn allows(self, algorithm: Algorithm, facts: &Facts) -> bool {
         match algorithm {
             Shared | SharedSplit => facts.shared,
-            TwoLevel => facts.nested,
+            TwoLevel => match self {
+                Self::Gather | Self::Gatherv | Self::Scatter | Self::Scatterv => !facts.local,
+                Self::ReduceScatter | Self::Scan => facts.nested && facts.consecutive,
+                _ => facts.nested,
+            },
             RecursiveDoubling if self == Self::Allgather => facts.ranks.is_power_of_two(),
             NeighborExchange => facts.ranks.is_multiple_of(2),
             Pipeline | Ring | SegmentedRing | RecursiveHalving | ScatterGather => facts.commutative,

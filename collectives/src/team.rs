@@ -30,6 +30,8 @@ pub(crate) struct Started<C: Channel> {
 #[derive(Clone, Copy)]
 enum Members {
     All,
+    /// The other group of an intercommunicator, which this rank is not in.
+    Remote,
     Host,
     /// The lowest rank of each host, except that `root` stands for its own.
     Leaders {
@@ -59,11 +61,19 @@ impl<'a, C: Channel> Team<'a, C> {
         }
     }
 
+    pub fn remote(channel: &'a C) -> Self {
+        Self { members: Members::Remote, ..Self::new(channel) }
+    }
+
+    pub fn is_me(&self, member: usize) -> bool {
+        member == self.rank && !matches!(self.members, Members::Remote)
+    }
+
     /// Narrows the team to this host. Gives the member that leads it when `root` is a leader.
     pub fn enter_host(&mut self, root: usize) -> usize {
         let placement = self.channel.placement();
         (self.members, self.rank, self.size) = (Members::Host, placement.local_rank(), placement.local_ranks().len());
-        placement.local_ranks().position(|rank| rank == root).unwrap_or(0)
+        placement.local_index(root).unwrap_or(0)
     }
 
     /// Makes the team one of leaders, if this rank is one, and gives `root`'s place in it.
@@ -80,12 +90,9 @@ impl<'a, C: Channel> Team<'a, C> {
     #[inline]
     fn channel_rank(&self, member: usize) -> usize {
         match self.members {
-            Members::All => member,
+            Members::All | Members::Remote => member,
             Members::Host => self.channel.placement().local(member),
-            Members::Leaders { root } => match self.channel.placement() {
-                placement if placement.host_of(root) == member => root,
-                placement => placement.sorted(placement.places(member).start),
-            },
+            Members::Leaders { root } => self.channel.placement().leader(member, root),
         }
     }
 
@@ -112,6 +119,7 @@ impl<'a, C: Channel> Team<'a, C> {
             shared: self.area().is_some() && reduction.is_none_or(|reduction| reduction.unit() <= Area::SLOT),
             long_blocks: self.area().is_some_and(|area| area.serves_long_blocks),
             nested: nested && (commutative || placement.is_consecutive()),
+            consecutive: placement.is_consecutive(),
             local: placement.hosts() == 1 || matches!(self.members, Members::Host),
         };
         operation.choose(self.channel.tuning().forced(operation), &facts)

@@ -21,14 +21,17 @@ macro_rules! params {
 pub static PARAMS: &[&Param] = params! {
     "barrier": Shared TwoLevel Linear Dissemination;
     "bcast": Shared TwoLevel Binomial Pipeline ScatterAllgather;
-    "gather": Linear Binomial;
-    "scatter": Linear Binomial;
+    "gather": TwoLevel Linear Binomial;
+    "scatter": TwoLevel Linear Binomial;
     "allgather": Shared TwoLevel Linear Bruck RecursiveDoubling NeighborExchange Ring;
     "alltoall": Shared TwoLevel Linear Bruck Pairwise;
-    "alltoallv": Linear Pairwise;
+    "alltoallv": TwoLevel Linear Pairwise;
     "reduce": Shared SharedSplit TwoLevel Binomial Pipeline ScatterGather Split;
     "allreduce": Shared SharedSplit TwoLevel Linear Star RecursiveDoubling ScatterAllgather Ring SegmentedRing Split;
-    "reduce_scatter": RecursiveHalving Ring Pairwise;
+    "reduce_scatter": TwoLevel RecursiveHalving Ring Pairwise;
+    "gatherv": TwoLevel Linear;
+    "scatterv": TwoLevel Linear;
+    "scan": TwoLevel RecursiveDoubling;
 };
 
 /// The user's choices, and scratch memory for reuse. One serves all communicators and threads of a process.

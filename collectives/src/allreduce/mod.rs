@@ -19,12 +19,18 @@ pub async fn allreduce<C: Channel>(channel: &C, operands: &Operands, reduction: 
     let team = &mut Team::new(channel);
     let staging = Staging::new(team, operands, reduction, operands.count());
     let (send, recv) = staging.pack();
-    match team.choose(Operation::Allreduce, send.len(), Some(reduction)) {
-        Algorithm::TwoLevel => two_level(team, &send, &recv, reduction).await,
-        algorithm => run(team, algorithm, &send, &recv, reduction).await,
-    }
+    packed(team, &send, &recv, reduction).await;
     staging.unpack();
     team.outcome()
+}
+
+/// Reduces over a whole channel.
+#[inline(always)]
+pub(crate) async fn packed<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer, op: &Reduction) {
+    match team.choose(Operation::Allreduce, send.len(), Some(op)) {
+        Algorithm::TwoLevel => two_level(team, send, recv, op).await,
+        algorithm => run(team, algorithm, send, recv, op).await,
+    }
 }
 
 async fn two_level<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, recv: &Buffer, op: &Reduction) {

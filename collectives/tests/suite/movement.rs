@@ -57,8 +57,8 @@ fn bcast_copies_the_roots_data() {
 
 #[test]
 fn gather_puts_blocks_in_rank_order() {
-    everywhere("gather", 5_000, async |rank, count, turn| {
-        for varying in [false, true] {
+    for (operation, varying) in [("gather", false), ("gatherv", true)] {
+        everywhere(operation, 1_500, async |rank, count, turn| {
             let (me, root, counts) = (rank.rank(), turn % rank.size(), counts(rank, count, varying));
             let in_place = me == root && turn % 2 == 0;
             let (mine, all) = (
@@ -79,14 +79,14 @@ fn gather_puts_blocks_in_rank_order() {
                 coll::gather(rank, send.as_ref(), &recv, root).await.unwrap();
             }
             assert!(me != root || all.read() == joined(&counts));
-        }
-    });
+        });
+    }
 }
 
 #[test]
 fn scatter_gives_each_rank_its_block() {
-    everywhere("scatter", 5_000, async |rank, count, turn| {
-        for varying in [false, true] {
+    for (operation, varying) in [("scatter", false), ("scatterv", true)] {
+        everywhere(operation, 1_500, async |rank, count, turn| {
             let (me, root, counts) = (rank.rank(), turn % rank.size(), counts(rank, count, varying));
             let in_place = me == root && turn % 2 == 0;
             let (mine, all) =
@@ -105,8 +105,8 @@ fn scatter_gives_each_rank_its_block() {
                 coll::scatter(rank, &send, recv.as_ref(), root).await.unwrap();
             }
             assert!(in_place || mine.read() == values(me, counts[me]));
-        }
-    });
+        });
+    }
 }
 
 #[test]
@@ -155,6 +155,19 @@ fn alltoall_transposes_blocks() {
 #[test]
 fn alltoallv_transposes_uneven_blocks() {
     everywhere("alltoallv", 5_000, async |rank, count, turn| transposes(rank, count, turn, true).await);
+}
+
+#[test]
+fn routed_bytes_come_by_sender_and_then_in_order() {
+    for size in [1, 2, 3, 8, 13] {
+        World::one_host(size).run(async |rank| {
+            let sends = |from: usize| (0..from % 4).map(move |k| (from * (k / 2 + 2) % size, vec![k as u8; from * k]));
+            let mine: Vec<_> = sends(rank.rank()).collect();
+            let mine: Vec<_> = mine.iter().map(|(to, bytes)| (*to, &bytes[..])).collect();
+            let to_me = |from| sends(from).filter(|(to, _)| *to == rank.rank()).map(move |(_, bytes)| (from, bytes));
+            assert_eq!(coll::route(rank, &mine).await.unwrap(), (0..size).flat_map(to_me).collect::<Vec<_>>());
+        });
+    }
 }
 
 #[test]

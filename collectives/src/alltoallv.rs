@@ -25,7 +25,8 @@ pub async fn alltoallv<C: Channel>(channel: &C, send: Option<&Blocks>, recv: &Bl
 /// If any rank has many short blocks for other hosts, all such blocks are bundled. The others go straight.
 async fn two_level<C: Channel>(team: &mut Team<'_, C>, send: &Blocks, recv: &Blocks) {
     let (placement, me, size) = (team.channel.placement(), team.rank, team.size);
-    let is_short = |to: &usize| (1..=BUNDLED_BLOCK_BYTES).contains(&send.len(*to)) && placement.local_index(*to).is_none();
+    let is_short =
+        |to: &usize| (1..=BUNDLED_BLOCK_BYTES).contains(&send.len(*to)) && placement.local_index(*to).is_none();
     let is_dense = is_anywhere(team.channel, (0..size).filter(is_short).count() > DIRECT_RANKS.min(size / 4)).await;
     team.note(is_dense.map(drop));
     let (is_dense, mut is_due) = (is_dense == Ok(true), (0..size).map(|from| recv.len(from) != 0).collect::<Vec<_>>());

@@ -18,7 +18,11 @@ pub struct Placement {
 #[derive(Clone, Debug)]
 enum Hosts {
     /// Ranges of `each` ranks, of which the first lacks `missing`, and the last ends with the communicator.
-    Blocks { each: usize, missing: usize, size: usize },
+    Blocks {
+        each: usize,
+        missing: usize,
+        size: usize,
+    },
     Listed(Arc<Listed>),
 }
 
@@ -106,7 +110,7 @@ impl Placement {
 
     /// Whether each host holds one range of ranks, so that working by host keeps the order of operands.
     #[inline]
-    pub(crate) fn is_consecutive(&self) -> bool {
+    pub fn is_consecutive(&self) -> bool {
         !matches!(&self.hosts, Hosts::Listed(hosts) if !hosts.consecutive)
     }
 

@@ -230,7 +230,8 @@ const ALLTOALL: &[Rule] = &[
     rule(Linear).bytes(LINEAR_BLOCK_BYTES).ranks(LINEAR_RANKS),
     rule(Pairwise),
 ];
-const ALLTOALLV: &[Rule] = &[rule(Linear).ranks(DIRECT_RANKS), rule(TwoLevel), rule(Linear).ranks(LINEAR_RANKS), rule(Pairwise)];
+const ALLTOALLV: &[Rule] =
+    &[rule(Linear).ranks(DIRECT_RANKS), rule(TwoLevel), rule(Linear).ranks(LINEAR_RANKS), rule(Pairwise)];
 const REDUCE: &[Rule] = &[
     rule(Shared).bytes(SHARED_WHOLE_BYTES),
     rule(Shared).ranks(SHARED_WHOLE_RANKS),

@@ -1,5 +1,6 @@
 //! Ordered sets of processes. Consecutive ones, such as the world, take constant memory.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use railmpi_pml::PeerId;
@@ -78,17 +79,34 @@ impl Group {
         (0..self.size()).map(|rank| self.peer(rank))
     }
 
+    /// The numbers of its members, if they are consecutive.
+    pub(crate) fn range(&self) -> Option<Range<u32>> {
+        self.list.is_none().then(|| self.first..self.first + self.size)
+    }
+
+    /// The members with these ranks.
+    pub(crate) fn slice(&self, ranks: Range<usize>) -> Self {
+        match self.list {
+            _ if ranks.len() == self.size() => self.clone(),
+            None if !ranks.is_empty() => Self::consecutive(self.first + ranks.start as u32, ranks.len() as u32),
+            _ => ranks.map(|rank| self.peer(rank)).collect(),
+        }
+    }
+
     pub(crate) fn rank_of(&self, peer: PeerId) -> Option<usize> {
         match &self.list {
-            Some(list) => list.members.iter().position(|member| *member == peer),
+            Some(list) => match list.ranks.get() {
+                Some(ranks) => ranks.get(&peer).copied(),
+                None => list.members.iter().position(|member| *member == peer),
+            },
             None => peer.0.checked_sub(self.first).filter(|&rank| rank < self.size).map(|rank| rank as usize),
         }
     }
 
     /// The same for many peers, in constant time for each.
-    fn rank_finder(&self) -> impl Fn(PeerId) -> Option<usize> {
-        let ranks = self.list.as_ref().map(|list| list.ranks.get_or_init(|| self.peers().zip(0..).collect()));
-        move |peer| ranks.map_or_else(|| self.rank_of(peer), |ranks| ranks.get(&peer).copied())
+    pub(crate) fn rank_finder(&self) -> impl Fn(PeerId) -> Option<usize> {
+        self.list.iter().for_each(|list| _ = list.ranks.get_or_init(|| self.peers().zip(0..).collect()));
+        |peer| self.rank_of(peer)
     }
 
     /// The rank in `whole` of each member.

@@ -180,7 +180,7 @@ impl State {
         }
         self.requests.stirred = true;
         if !self.watchers.is_empty() {
-            self.watchers.extract_if(.., |(watched, _)| *watched == context).for_each(|(_, waker)| waker.wake());
+            self.watchers.remove(&context).into_iter().flatten().for_each(std::task::Waker::wake);
         }
         Some(self.contexts.find(context)?.unexpected.keep(label, message))
     }
@@ -248,8 +248,10 @@ impl State {
     }
 
     fn on_cancel(&mut self, lane: LaneId, context: ContextId, send: u64) {
-        let is_it = |message: &Message| self.lanes[message.lane].owner == lane && message.send() == Some(send);
-        if let Some(message) = self.contexts.find(context).and_then(|queues| queues.unexpected.withdraw(is_it)) {
+        let name = |lane: LaneId, send: u64| u128::from(self.lanes[lane].peer.0) << 64 | u128::from(send);
+        let name_of = |message: &Message| Some(name(message.lane, message.send()?));
+        let queues = self.contexts.find(context);
+        if let Some(message) = queues.and_then(|queues| queues.unexpected.withdraw(name(lane, send), name_of)) {
             self.free_message(message);
             self.lanes.control(lane, Kind::Cancelled, 0, send);
         }

@@ -3,7 +3,9 @@
 use std::os::fd::BorrowedFd;
 
 use railmpi_btl_api::{Btl, Error, Process, Region, Settings};
+use rustc_hash::FxHashMap;
 use slab::Slab;
+use smallvec::SmallVec;
 
 use crate::burst::Burst;
 use crate::credit::Loans;
@@ -89,7 +91,7 @@ pub(crate) struct State {
     /// Registrations to end, and their rails.
     pub spent: Vec<(usize, Region)>,
     /// Wakers of those who probe a context.
-    pub watchers: Vec<(ContextId, std::task::Waker)>,
+    pub watchers: FxHashMap<ContextId, SmallVec<[std::task::Waker; 1]>>,
     /// Whether messages that no posted receive takes are dropped.
     pub refusing: bool,
     pub config: Config,
@@ -124,7 +126,7 @@ impl Engine {
             buffered: 0,
             matched: Vec::new(),
             spent: Vec::new(),
-            watchers: Vec::new(),
+            watchers: FxHashMap::default(),
             refusing: false,
             takeover: Takeover::default(),
             loans: Loans::new(config.budget / 4, config.allowance, identity.job_size as usize),

@@ -73,6 +73,7 @@ impl Engine {
         let lane = &mut self.state.lanes[id];
         let btl = &mut *self.rails[lane.rail].btl;
         let (sent, debt, next) = match &op {
+            &Op::Envelope { send, .. } if self.state.requests.unfinished(send).is_none() => return Attempt::Finished,
             &Op::Envelope { send, envelope, mode } => {
                 let (sent, next) = self.send_envelope(id, send, envelope, mode);
                 (sent, None, next)

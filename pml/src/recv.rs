@@ -28,7 +28,7 @@ impl Engine {
     pub fn retire_context(&mut self, context: Context) {
         self.state.contexts.of(context).retired = true;
         self.state.discard_unexpected(context.id());
-        self.state.watchers.retain(|(id, _)| *id != context.id());
+        self.state.watchers.remove(&context.id());
         self.state.drop_context_if_idle(context.id());
     }
 
@@ -71,9 +71,9 @@ impl Engine {
 
     /// Has `waker` woken once, when the next unexpected message arrives in a context.
     pub fn wake_on_arrival(&mut self, context: Context, waker: &Waker) {
-        let watchers = &mut self.state.watchers;
-        if !watchers.iter().any(|(id, known)| *id == context.id() && known.will_wake(waker)) {
-            watchers.push((context.id(), waker.clone()));
+        let watchers = self.state.watchers.entry(context.id()).or_default();
+        if !watchers.iter().any(|known| known.will_wake(waker)) {
+            watchers.push(waker.clone());
         }
     }
 

@@ -114,7 +114,7 @@ impl Engine {
         bytes: &[u8],
         caller: Caller,
     ) -> Option<Started> {
-        let id = *self.state.routes.primary.get(to.0 as usize)?;
+        let id = self.state.routes.recent.get(to)?;
         // Where no credit is needed, the compiler drops all that deals with it.
         if bytes.len() <= TINY {
             return self.send_bytes(context, id, envelope, bytes, caller);
@@ -274,14 +274,13 @@ impl Engine {
         let (context, lane) = (request.report.context, request.bulk.lane);
         match request.phase {
             Phase::Posted => {
-                self.state.contexts.find(context).and_then(|queues| queues.posted.withdraw(|posted| *posted == id));
+                let queues = self.state.contexts.find(context);
+                queues.and_then(|queues| queues.posted.withdraw(id.0.into(), |posted| Some(posted.0.into())));
                 self.state.drop_context_if_idle(context);
                 self.state.end(id, Outcome::Cancelled);
             }
-            Phase::Queued => {
-                self.state.lanes[lane].backlog.ops.retain(|op| !matches!(op, Op::Envelope { send, .. } if *send == id));
-                self.state.end(id, Outcome::Cancelled);
-            }
+            // Its envelope is dropped when it comes to the head of the backlog.
+            Phase::Queued => self.state.end(id, Outcome::Cancelled),
             Phase::AwaitingCts => self.state.lanes.control(lane, Kind::Cancel, request.bulk.context.0.into(), id.0),
             _ => {}
         }

@@ -23,6 +23,10 @@ fn steps(pushed: i32, sought: i32) -> impl Strategy<Value = Vec<Step>> {
     prop::collection::vec(step, 0..400)
 }
 
+fn name(number: &usize) -> Option<u128> {
+    Some(*number as u128)
+}
+
 fn accepts(wanted: Selector, label: Selector) -> bool {
     [ANY, label.source].contains(&wanted.source) && [ANY, label.tag].contains(&wanted.tag)
 }
@@ -42,8 +46,8 @@ proptest! {
                     list.push((wanted, number));
                 }
                 Step::Take(label) => assert_eq!(queue.take(label), take(&mut list, |wanted, _| accepts(wanted, label))),
-                Step::Withdraw(it) => assert_eq!(queue.withdraw(|n| *n == it), take(&mut list, |_, n| n == it)),
-                Step::Drain => list.drain(..).for_each(|(_, oldest)| assert_eq!(queue.withdraw(|_| true), Some(oldest))),
+                Step::Withdraw(it) => assert_eq!(queue.withdraw(it as u128, name), take(&mut list, |_, n| n == it)),
+                Step::Drain => list.drain(..).for_each(|(_, oldest)| assert_eq!(queue.withdraw(oldest as u128, name), Some(oldest))),
             }
             assert!(queue.selectors().eq(list.iter().map(|(wanted, _)| *wanted)));
         }
@@ -62,8 +66,8 @@ proptest! {
                     let expected = take(&mut list, |label, _| accepts(wanted, label));
                     assert_eq!((queue.peek(wanted).copied(), queue.take(wanted)), (expected, expected));
                 }
-                Step::Withdraw(it) => assert_eq!(queue.withdraw(|n| *n == it), take(&mut list, |_, n| n == it)),
-                Step::Drain => list.drain(..).for_each(|(_, oldest)| assert_eq!(queue.withdraw(|_| true), Some(oldest))),
+                Step::Withdraw(it) => assert_eq!(queue.withdraw(it as u128, name), take(&mut list, |_, n| n == it)),
+                Step::Drain => list.drain(..).for_each(|(_, oldest)| assert_eq!(queue.withdraw(oldest as u128, name), Some(oldest))),
             }
             assert!(queue.iter().eq(list.iter().map(|(_, number)| number)));
         }

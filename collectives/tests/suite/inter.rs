@@ -30,27 +30,28 @@ fn between_groups(check: impl AsyncFn(&Rank, &Rank, usize, Range<usize>, Root)) 
 #[test]
 fn data_moves_between_the_groups() {
     between_groups(async |local, remote, me, others, root| {
-      for count in [3, 2_100] {
-        let theirs: Vec<_> = others.clone().flat_map(|owner| values(owner, count)).collect();
-        let (mine, blank) = (Words::new(&values(me, count), me % 2 == 0), || Words::blank(theirs.len(), me % 3 == 0));
+        for count in [3, 2_100] {
+            let theirs: Vec<_> = others.clone().flat_map(|owner| values(owner, count)).collect();
+            let (mine, blank) =
+                (Words::new(&values(me, count), me % 2 == 0), || Words::blank(theirs.len(), me % 3 == 0));
 
-        let all = blank();
-        inter::gather(local, remote, Some(&mine.buffer()), &all.equal(count), root).await.unwrap();
-        assert!(root != Root::Me || all.read() == theirs);
-        let back = Words::blank(count, false);
-        inter::scatter(local, remote, &all.equal(count), Some(&back.buffer()), root).await.unwrap();
-        assert!(!matches!(root, Root::Remote(_)) || back.read() == mine.read());
+            let all = blank();
+            inter::gather(local, remote, Some(&mine.buffer()), &all.equal(count), root).await.unwrap();
+            assert!(root != Root::Me || all.read() == theirs);
+            let back = Words::blank(count, false);
+            inter::scatter(local, remote, &all.equal(count), Some(&back.buffer()), root).await.unwrap();
+            assert!(!matches!(root, Root::Remote(_)) || back.read() == mine.read());
 
-        let all = blank();
-        inter::allgather(local, remote, Some(&mine.buffer()), &all.equal(count)).await.unwrap();
-        assert_eq!(all.read(), theirs);
-        let echoes = blank();
-        inter::alltoall(local, remote, Some(&all.equal(count)), &echoes.equal(count)).await.unwrap();
-        assert_eq!(echoes.read(), mine.read().repeat(others.len()));
+            let all = blank();
+            inter::allgather(local, remote, Some(&mine.buffer()), &all.equal(count)).await.unwrap();
+            assert_eq!(all.read(), theirs);
+            let echoes = blank();
+            inter::alltoall(local, remote, Some(&all.equal(count)), &echoes.equal(count)).await.unwrap();
+            assert_eq!(echoes.read(), mine.read().repeat(others.len()));
 
-        inter::bcast(local, remote, &mine.buffer(), root).await.unwrap();
-        assert_eq!(mine.read(), values(if let Root::Remote(root) = root { root } else { me }, count));
-}
+            inter::bcast(local, remote, &mine.buffer(), root).await.unwrap();
+            assert_eq!(mine.read(), values(if let Root::Remote(root) = root { root } else { me }, count));
+        }
     });
 }
 

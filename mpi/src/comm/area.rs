@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use railmpi_btl_api::host::{SharedMemory, Ticket, processor};
 use railmpi_collectives::{Area, Channel, Placement};
+use railmpi_datatype::Op;
 
 use super::residents::Resident;
 use super::{Channels, Comm, CommChannel, Form, TrafficClass};
@@ -39,17 +40,22 @@ pub(super) struct LateArea {
 }
 
 impl CommChannel<'_> {
-    /// Maps `len` bytes that `leader` makes for all ranks of its host. If any rank fails or is not `willing`, none has
-    /// them.
-    pub(crate) async fn share_memory(&self, leader: usize, len: usize, willing: bool) -> Result<Option<SharedMemory>> {
-        let mut memory = (willing && leader == self.rank).then(|| SharedMemory::create(len).ok()).flatten();
-        let tickets = self.gather_all(memory.as_ref().map_or([0; 3], |memory| memory.ticket().to_words())).await?;
-        if willing && leader != self.rank {
-            memory = SharedMemory::open(Ticket::from_words(tickets[leader])).ok().filter(|memory| memory.size() == len);
+    /// Maps `len` bytes that a leader makes for all ranks of its host, whom `spread` tells its ticket. If any rank
+    /// fails or is not `willing`, none has them.
+    pub(crate) async fn share_memory(
+        &self,
+        (is_leader, willing): (bool, bool),
+        len: usize,
+        spread: impl AsyncFnOnce([u64; 3]) -> Result<[u64; 3]>,
+    ) -> Result<Option<SharedMemory>> {
+        let mut memory = (willing && is_leader).then(|| SharedMemory::create(len).ok()).flatten();
+        let ticket = spread(memory.as_ref().map_or([0; 3], |memory| memory.ticket().to_words())).await?;
+        if willing && !is_leader {
+            memory = SharedMemory::open(Ticket::from_words(ticket)).ok().filter(|memory| memory.size() == len);
         }
-        let mapped = self.gather_all(u8::from(memory.is_some())).await?;
+        let has_failed = self.is_anywhere(memory.is_none()).await?;
         memory.iter_mut().for_each(SharedMemory::stop_sharing);
-        Ok(memory.filter(|_| !mapped.contains(&0)))
+        Ok(memory.filter(|_| !has_failed))
     }
 }
 
@@ -97,20 +103,21 @@ impl Comm {
         let (mpi, channel) = (self.mpi(), self.channels(self.next_tag(Form::Blocking)).local);
         let agreed = mpi.block_on(call, Rouser::Engine, async {
             let local_ranks = channel.placement().local_ranks().len();
-            let leader = channel.placement().local_ranks().next().expect("this rank is on its host");
-            let willing = mpi.shares_memory() || local_ranks == 1;
-            let memory = channel.share_memory(leader, Area::bytes_needed(local_ranks), willing).await?;
+            let role = (channel.placement().local_rank() == 0, mpi.shares_memory() || local_ranks == 1);
+            let spread = async |ticket| channel.first_on_host(ticket).await;
+            let memory = channel.share_memory(role, Area::bytes_needed(local_ranks), spread).await?;
             let long_blocks =
                 processor::attaches_slowly() && (mpi.driver.is_oversubscribed() || !processor::invalidates_slowly());
-            let traits = channel.gather_all([mpi.driver.is_oversubscribed(), long_blocks].map(u8::from)).await?;
-            let [oversubscribed, long_blocks] = [0, 1].map(|which| traits.iter().any(|rank| rank[which] != 0));
+            let mut traits = [mpi.driver.is_oversubscribed(), long_blocks].map(u64::from);
+            channel.combine(&mut traits, Op::Bor).await?;
+            let [oversubscribed, long_blocks] = traits.map(|anywhere| anywhere != 0);
             let area = memory.filter(|_| local_ranks > 1).map(|memory| {
                 // SAFETY: the mapping is new, has the size that was asked for, and is kept beside the area.
                 let area = unsafe { Area::new(memory.base(), channel.placement().local_rank(), local_ranks) };
                 (area.serving_long_blocks(long_blocks), memory)
             });
             Result::<_>::Ok(Agreed {
-                placement: mpi.placement_of(self.group(), self.rank, oversubscribed),
+                placement: self.placement().or_oversubscribed(oversubscribed),
                 area,
                 has_retired: AtomicBool::new(false),
             })

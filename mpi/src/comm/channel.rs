@@ -148,15 +148,23 @@ impl<'a> Channel for CommChannel<'a> {
 }
 
 impl Mpi {
+    /// Whether all members are of this process's job, on which all of them agree.
+    pub(crate) fn is_of_one_job(&self, group: &Group) -> bool {
+        let size = self.job.size;
+        group.range().map_or_else(|| group.peers().all(|peer| peer.0 < size), |peers| peers.end <= size)
+    }
+
     /// Which members share a host, as far as each of them knows without asking.
-    pub(super) fn placement_of(&self, group: &Group, rank: usize, oversubscribed: bool) -> Placement {
+    pub(super) fn placement_of(&self, group: &Group, rank: usize) -> Placement {
         let hosts = &self.job.hosts;
-        if *group != self.world_group() && group.peers().any(|peer| peer.0 >= self.job.size) {
-            Placement::new(0..group.size() as u64, rank, oversubscribed)
+        if !self.is_of_one_job(group) {
+            Placement::new(0..group.size() as u64, rank, false)
         } else if hosts.count() == 1 {
-            Placement::one_host(group.size(), rank, oversubscribed || self.launched_oversubscribed)
+            Placement::one_host(group.size(), rank, self.launched_oversubscribed)
+        } else if let Some((ranks, each)) = group.range().zip(hosts.block_size()) {
+            Placement::in_blocks(ranks.start as usize..ranks.end as usize, each as usize, rank, false)
         } else {
-            Placement::new(group.peers().map(|peer| hosts.host_of(peer.0).into()), rank, oversubscribed)
+            Placement::new(group.peers().map(|peer| hosts.host_of(peer.0).into()), rank, false)
         }
     }
 }
@@ -174,11 +182,13 @@ impl Comm {
     /// A channel to the ranks that this communicator's ranks refer to.
     #[inline(always)]
     pub(crate) fn channel(&self, class: TrafficClass, tag: i32) -> CommChannel<'_> {
-        self.channel_with(
-            self.placement.get_or_init(|| self.mpi().placement_of(self.group(), self.rank, false)),
-            class,
-            tag,
-        )
+        self.channel_with(self.placement(), class, tag)
+    }
+
+    /// Which ranks of the local group share a host.
+    #[inline(always)]
+    pub(crate) fn placement(&self) -> &Placement {
+        self.placement.get_or_init(|| self.mpi().placement_of(self.group(), self.rank))
     }
 
     #[inline(always)]

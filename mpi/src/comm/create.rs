@@ -6,35 +6,23 @@ use std::sync::Arc;
 use railmpi_collectives::Placement;
 use railmpi_pml::Caller;
 
+use super::ids::Ids;
 use super::registry::{BOOTSTRAP, CommId, Reservation};
 use super::{Channels, Comm, CommChannel, Form, Owner, Side, TrafficClass};
 use crate::driver::Rouser;
 use crate::{Group, Mpi, Request, Result, Status, ensure};
 
-/// What each rank tells the others in a split.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub(super) struct Wish {
-    pub color: u64,
-    pub key: i32,
-    /// [`BOOTSTRAP`] for a rank that joins nothing.
-    pub id: CommId,
-}
-
-impl Wish {
-    pub fn new(color: u64, key: i32, own: Option<&Reservation>) -> Self {
-        Self { color, key, id: own.map_or(BOOTSTRAP, |own| own.id) }
-    }
-}
-
 impl Side {
-    /// The members with this color, by key and then by rank.
-    fn part(&self, wishes: &[Wish], color: u64) -> Option<Self> {
-        let mut ranks: Vec<usize> =
-            (0..wishes.len()).filter(|&rank| wishes[rank].id != BOOTSTRAP && wishes[rank].color == color).collect();
-        ranks.sort_by_key(|&rank| wishes[rank].key);
-        let ids: Vec<CommId> = ranks.iter().map(|&rank| wishes[rank].id).collect();
-        (!ids.is_empty()).then(|| Self::with_ids(ranks.iter().map(|&rank| self.group.peer(rank)).collect(), &ids))
+    /// Takes its members' ids from those of the ranks of `whole`.
+    fn learn(&self, ids: &Ids, whole: &Group) -> Result<()> {
+        match ids {
+            Ids::Common(id) => self.set_ids(&[*id]),
+            Ids::Each(ids) if self.group == *whole => self.set_ids(ids),
+            Ids::Each(ids) => {
+                self.set_ids(&self.group.ranks_within(whole)?.into_iter().map(|rank| ids[rank]).collect::<Vec<_>>());
+            }
+        }
+        Ok(())
     }
 }
 
@@ -46,19 +34,18 @@ pub(super) fn hash_of(value: impl Hash) -> u64 {
 
 impl Comm {
     /// A communicator of the same processes, which cannot be used until it has learnt their ids.
-    fn twin(&self) -> Arc<Self> {
+    fn twin(&self, own: Reservation) -> Arc<Self> {
         let remote = self.near.as_ref().map(|_| Side::new(self.peers.group.clone()));
-        let twin = Self::assemble(
-            Reservation::new(self.mpi()),
-            Side::new(self.group().clone()),
-            remote,
-            self.neighbours.clone(),
-        );
+        let twin = Self::assemble(own, Side::new(self.group().clone()), remote, self.neighbours.clone());
         self.topology.get().map(|topology| twin.topology.set(Arc::clone(topology)));
+        twin.placement.get_or_init(|| self.placement().clone());
         twin
     }
 
     async fn learn_ids(&self, channels: &Channels<'_>) -> Result<()> {
+        if !self.is_inter() {
+            return self.peers.learn(&channels.local.learn_ids(Some(self.own.id)).await?, self.group());
+        }
         let (near, far) = channels.gather_all(self.own.id).await?;
         self.local().set_ids(&near);
         far.into_iter().for_each(|far| self.peers.set_ids(&far));
@@ -67,43 +54,47 @@ impl Comm {
 
     /// A communicator of the same processes and topology.
     pub fn duplicate(&self) -> Result<Arc<Self>> {
-        let twin = self.twin();
-        self.collectively("MPI_Comm_dup", async |channels| twin.learn_ids(channels).await)?;
-        Ok(twin)
+        self.collectively("MPI_Comm_dup", async |channels| {
+            if self.is_inter() {
+                let twin = self.twin(Reservation::new(self.mpi()));
+                return twin.learn_ids(channels).await.map(|()| twin);
+            }
+            let (own, ids) = channels.local.pick_ids(self.mpi(), true).await?;
+            let twin = self.twin(own.expect("it has joined"));
+            twin.peers.learn(&ids, self.group()).map(|()| twin)
+        })
     }
 
     /// The same, to be used once the request is complete.
     pub fn start_duplicate(self: &Arc<Self>) -> (Arc<Self>, Request) {
-        let (parent, twin, tag) = (Arc::clone(self), self.twin(), self.next_tag(Form::Nonblocking));
+        let twin = self.twin(Reservation::new(self.mpi()));
+        let (parent, tag) = (Arc::clone(self), self.next_tag(Form::Nonblocking));
         (
             Arc::clone(&twin),
             self.mpi().request(async move { Status::of(twin.learn_ids(&parent.channels(tag)).await.map(|()| 0)) }),
         )
     }
 
-    /// One communicator for each color, with ranks in the order of their keys. A rank with no color gets none.
-    pub fn split(&self, color: Option<u64>, key: i32) -> Result<Option<Arc<Self>>> {
-        let own = color.map(|_| Reservation::new(self.mpi()));
-        let wish = Wish::new(color.unwrap_or(0), key, own.as_ref());
-        let (near, far) = self.collectively("MPI_Comm_split", async |channels| channels.gather_all(wish).await)?;
-        Ok(own.and_then(|own| self.part(own, &near, far.as_deref())))
-    }
-
-    /// This rank's part of a split, from the wishes of the local group and of the remote one.
-    pub(super) fn part(&self, own: Reservation, near: &[Wish], far: Option<&[Wish]>) -> Option<Arc<Self>> {
-        let color = Some(near[self.rank]).filter(|wish| wish.id != BOOTSTRAP)?.color;
-        let remote = far.map_or(Some(None), |far| self.peers.part(far, color).map(Some))?;
-        Some(Self::assemble(own, self.local().part(near, color)?, remote, self.neighbours.clone()))
-    }
-
     /// The communicator of a group within the local one. Different ranks may give groups that do not overlap.
     pub fn create(&self, group: &Group) -> Result<Option<Arc<Self>>> {
-        let ranks = group.ranks_within(self.group())?;
-        let rank = self.mpi().rank_in(group);
-        self.split(rank.map(|_| if self.is_inter() { 0 } else { ranks[0] as u64 }), rank.unwrap_or(0) as i32)
+        group.ranks_within(self.group())?;
+        if self.is_inter() {
+            let rank = self.mpi().rank_in(group);
+            return self.split(rank.map(|_| 0), rank.unwrap_or(0) as i32);
+        }
+        self.subgroup("MPI_Comm_create", group.clone())
     }
 
-    /// The same, called by the group's members alone.
+    /// The same for an intracommunicator, and a group that is known to be within it.
+    pub(crate) fn subgroup(&self, call: &'static str, group: Group) -> Result<Option<Arc<Self>>> {
+        let (joins, side) = (self.mpi().rank_in(&group).is_some(), Side::new(group));
+        let (own, ids) = self.collectively(call, async |channels| channels.local.pick_ids(self.mpi(), joins).await)?;
+        let Some(own) = own else { return Ok(None) };
+        side.learn(&ids, self.group())?;
+        Ok(Some(Self::assemble(own, side, None, self.neighbours.clone())))
+    }
+
+    /// The communicator of a group, for which its members alone call.
     pub fn create_for_group(&self, group: &Group, tag: i32) -> Result<Option<Arc<Self>>> {
         self.require_intra()?;
         ensure!(tag >= 0, Tag, "tag {tag} is negative");
@@ -124,10 +115,10 @@ impl Comm {
             return Ok(None);
         }
         mpi.await_members(call, group)?;
-        let comm = Self::assemble(Reservation::new(mpi), Side::new(group.clone()), None, None);
-        let gathering = Gathering::new(mpi, group.clone(), key);
-        mpi.block_on(call, Rouser::Engine, comm.learn_ids(&Channels { local: gathering.channel(), remote: None }))?;
-        Ok(Some(comm))
+        let (gathering, side) = (Gathering::new(mpi, group.clone(), key), Side::new(group.clone()));
+        let (own, ids) = mpi.block_on(call, Rouser::Engine, gathering.channel().pick_ids(mpi, true))?;
+        side.learn(&ids, group)?;
+        Ok(own.map(|own| Self::assemble(own, side, None, None)))
     }
 
     /// The intracommunicator of both groups. The one that says `high` while the other does not comes second.
@@ -155,11 +146,14 @@ pub(super) struct Gathering {
 impl Gathering {
     /// This process must be in `group`.
     pub fn new(mpi: &Arc<Mpi>, group: Group, key: impl Hash) -> Self {
-        let members: Vec<_> = group.peers().map(|peer| mpi.engine().process(peer)).collect();
+        let members = match group.range().filter(|_| mpi.is_of_one_job(&group)) {
+            Some(ranks) => hash_of((mpi.job.me.job, ranks)),
+            None => group.peers().fold(0, |hash, peer| hash_of((hash, mpi.engine().process(peer)))),
+        };
         let rank = mpi.rank_in(&group).expect("the caller is a member");
         Self {
             own: Reservation::predefined(mpi, BOOTSTRAP),
-            placement: mpi.placement_of(&group, rank, false),
+            placement: mpi.placement_of(&group, rank),
             side: Side::with_ids(group, &[BOOTSTRAP]),
             tag: hash_of((key, members)) as i32 & i32::MAX,
             rank,

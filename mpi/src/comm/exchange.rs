@@ -17,6 +17,10 @@ unsafe fn view<T: bytemuck::Pod>(values: &mut [T]) -> Buffer {
     unsafe { Buffer::bytes(values.as_mut_ptr().cast(), size_of_val(values)) }
 }
 
+fn on_numbers(op: Op) -> Reduction {
+    Reduction::builtin(op, Datatype::basic(Basic::Uint64)).expect("integers have every operation")
+}
+
 fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_allocvec(value).expect("a vector takes any length")
 }
@@ -46,10 +50,9 @@ impl CommChannel<'_> {
 
     /// Combines the ranks' numbers, one by one.
     pub async fn combine(&self, numbers: &mut [u64], op: Op) -> Result<()> {
-        let reduction = Reduction::builtin(op, Datatype::basic(Basic::Uint64)).expect("integers have every operation");
         // SAFETY: see above.
         let operands = unsafe { Operands::new(None, numbers.as_mut_ptr().cast(), numbers.len()) };
-        Ok(coll::allreduce(self, &operands, &reduction).await?)
+        Ok(coll::allreduce(self, &operands, &on_numbers(op)).await?)
     }
 
     /// Whether the flag is set on any rank.
@@ -58,12 +61,48 @@ impl CommChannel<'_> {
         self.combine(&mut flag, Op::Bor).await.map(|()| flag != [0])
     }
 
-    /// Gives each rank one of `values`, and returns what each had for this one.
-    pub async fn transpose<T: bytemuck::Pod>(&self, values: &[T]) -> Result<Vec<T>> {
-        let (mut traded, blocks) = Self::slots(self.size());
-        traded.copy_from_slice(values);
-        coll::alltoall(self, None, &blocks).await?;
-        Ok(traded)
+    /// The sum of the lower ranks' numbers.
+    pub async fn sum_before(&self, number: u64) -> Result<u64> {
+        let mut sum = 0u64;
+        // SAFETY: see above.
+        let operands = unsafe { Operands::new(Some((&raw const number).cast()), (&raw mut sum).cast(), 1) };
+        coll::exscan(self, &operands, &on_numbers(Op::Sum)).await?;
+        Ok(if self.rank == 0 { 0 } else { sum })
+    }
+
+    /// The value of the lowest rank of this host.
+    pub async fn first_on_host<T: bytemuck::Pod>(&self, value: T) -> Result<T> {
+        let mut value = [value];
+        // SAFETY: see above.
+        coll::bcast_within_host(self, &unsafe { view(&mut value) }).await?;
+        Ok(value[0])
+    }
+
+    /// Sends lists to some ranks, and receives so many values from one.
+    pub async fn pass_on<T: bytemuck::Pod>(
+        &self,
+        mut lists: Vec<(usize, Vec<T>)>,
+        expected: Option<(usize, usize)>,
+    ) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); expected.map_or(0, |(_, count)| count)];
+        // SAFETY: see above.
+        let mut transfers: Vec<_> = lists.iter_mut().map(|(to, list)| self.send(*to, unsafe { view(list) })).collect();
+        // SAFETY: see above.
+        transfers.extend(expected.map(|(from, _)| self.recv(from, unsafe { view(&mut values) })));
+        for transfer in transfers {
+            transfer.await?;
+        }
+        Ok(values)
+    }
+
+    /// Sends one list to some ranks.
+    pub async fn send_to_each<T: bytemuck::Pod>(&self, ranks: Vec<usize>, list: &[T]) -> Result<()> {
+        // SAFETY: see above; a send only reads.
+        let data = unsafe { Buffer::bytes(list.as_ptr().cast_mut().cast(), size_of_val(list)) };
+        for send in ranks.into_iter().map(|to| self.send(to, data.clone())).collect::<Vec<_>>() {
+            send.await?;
+        }
+        Ok(())
     }
 
     /// The root's value. Other ranks give none.
@@ -90,17 +129,6 @@ impl CommChannel<'_> {
         parts.iter().map(|part| decode(part)).collect()
     }
 
-    /// Gives each rank its list of `lists`, and returns what each had for this one.
-    pub async fn deal<T: bytemuck::Pod>(&self, mut lists: Vec<Vec<T>>) -> Result<Vec<Vec<T>>> {
-        let lens = self.transpose(&lists.iter().map(|list| list.len() as u64).collect::<Vec<_>>()).await?;
-        let mut dealt: Vec<Vec<T>> = lens.iter().map(|&len| vec![T::zeroed(); len as usize]).collect();
-        // SAFETY: see above.
-        let [out, back] = [&mut lists, &mut dealt]
-            .map(|lists| Blocks::each(lists.iter_mut().map(|list| unsafe { view(list) }).collect()));
-        coll::alltoallv(self, Some(&out), &back).await?;
-        Ok(dealt)
-    }
-
     /// Trades bytes with one rank.
     pub async fn trade(&self, partner: usize, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
         let (mut len, mut their_len) = ([bytes.len() as u64], [0u64]);
@@ -119,18 +147,29 @@ impl CommChannel<'_> {
 
     /// Succeeds on all ranks, or gives all of them the error of the lowest that has one.
     pub async fn agree(&self, outcome: Result<()>) -> Result<()> {
-        if !self.is_anywhere(outcome.is_err()).await? {
-            return Ok(());
-        }
-        let failed = self.gather_all(u8::from(outcome.is_err())).await?;
-        match failed.iter().position(|&failed| failed != 0) {
-            None => Ok(()),
-            Some(first) => Err(self.announce(outcome.as_ref().err().filter(|_| first == self.rank), first).await?),
+        let mut lowest = [if outcome.is_err() { self.rank as u64 } else { u64::MAX }];
+        self.combine(&mut lowest, Op::Min).await?;
+        match lowest[0] as usize {
+            first if first >= self.size() => Ok(()),
+            first => Err(self.announce(outcome.as_ref().err().filter(|_| first == self.rank), first).await?),
         }
     }
 }
 
 impl Channels<'_> {
+    /// The least of each number, in both groups.
+    pub async fn least(&self, numbers: &mut [u64]) -> Result<()> {
+        self.local.combine(numbers, Op::Min).await?;
+        let Some(remote) = &self.remote else { return Ok(()) };
+        let mut theirs = vec![0u64; numbers.len()];
+        // SAFETY: both outlive the collective.
+        let operands =
+            unsafe { Operands::new(Some(numbers.as_ptr().cast()), theirs.as_mut_ptr().cast(), theirs.len()) };
+        coll::inter::allreduce(&self.local, remote, &operands, &on_numbers(Op::Min)).await?;
+        numbers.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours = theirs.min(*ours));
+        Ok(())
+    }
+
     /// The value of every local rank, and of every remote one.
     pub async fn gather_all<T: bytemuck::Pod>(&self, value: T) -> Result<(Vec<T>, Option<Vec<T>>)> {
         let near = self.local.gather_all(value).await?;

@@ -7,10 +7,12 @@ mod channel;
 mod create;
 #[allow(unsafe_code, reason = "it lends its own values to transfers that it awaits")]
 mod exchange;
+mod ids;
 mod quiesce;
 mod registry;
 pub(crate) mod residents;
 mod sharing;
+mod split;
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,6 +30,9 @@ pub use sharing::{RESOURCE_KEY, SplitType};
 
 use self::registry::{CommId, Reservation};
 use crate::{Group, Info, Likeness, Mpi, Rank, Result, SendBuffer, Topology, bail, ensure};
+
+/// Up to so many ranks all tell each other what each must know. More take steps that cost no memory for each.
+pub(crate) const FEW: usize = 64;
 
 /// The hints that a communicator keeps, and their defaults.
 const HINTS: [(&str, &str); 6] = [

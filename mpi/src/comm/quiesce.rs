@@ -25,9 +25,10 @@ impl Comm {
         let mpi = self.mpi();
         // Until all ranks are here, they may start anything.
         self.anywhere(false)?;
+        let rank_of = self.group().rank_finder();
         loop {
             let before = mpi.wait_for(CALL, Rouser::Clock, || mpi.activity());
-            mpi.engine().send_markers(|peer| self.group().rank_of(peer).is_some());
+            mpi.engine().send_markers(|peer| rank_of(peer).is_some());
             mpi.wait(CALL, || (!mpi.engine().awaits_echoes()).then_some(()));
             self.anywhere(false)?;
             if !self.anywhere(mpi.activity() != Some(before))? {

@@ -82,6 +82,12 @@ impl Reservation {
         }
     }
 
+    /// Has the next id be none below this one.
+    pub fn skip_to(mpi: &Mpi, id: CommId) {
+        let next = &mut mpi.comms.lock().next;
+        *next = id.0.clamp(*next, IDS - 1);
+    }
+
     pub fn predefined(mpi: &Arc<Mpi>, id: CommId) -> Self {
         Self { mpi: Arc::clone(mpi), id, contexts: mpi.comms.lock().predefined[id.0 as usize] }
     }

@@ -67,6 +67,11 @@ impl Driver {
         mode: Mode,
     ) -> Result<Started, Error> {
         let mut engine = self.engine();
+        if engine.lacks_modex(to) {
+            drop(engine);
+            (self.prefetch)(to);
+            engine = self.engine();
+        }
         let started = engine.send(context, to, envelope, data, mode);
         if mode.caller == Caller::Waits {
             engine.end_burst();

@@ -25,7 +25,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use railmpi_btl_api::Error;
-use railmpi_pml::{Effort, Engine, PeerLost};
+use railmpi_pml::{Effort, Engine, PeerId, PeerLost};
 
 pub(crate) use idle::{Rouser, Wait, Witness};
 pub(crate) use in_flight::InFlight;
@@ -55,7 +55,11 @@ pub(crate) struct Driver {
     oversubscribed: AtomicBool,
     /// How long a wait yields before it sleeps.
     patience: Duration,
+    prefetch: Prefetch,
 }
+
+/// Asks the launcher for a peer's modex, which may take long, and so is done without the lock.
+type Prefetch = Box<dyn Fn(PeerId) + Send + Sync>;
 
 /// How long [`Driver::drive`] goes on.
 #[derive(Clone, Copy)]
@@ -159,7 +163,7 @@ impl Drop for EngineGuard<'_> {
 }
 
 impl Driver {
-    pub fn new(engine: Engine, patience: Duration) -> Result<Self, Error> {
+    pub fn new(engine: Engine, patience: Duration, prefetch: Prefetch) -> Result<Self, Error> {
         Ok(Self {
             lock: Lock::new(engine),
             tasks: Arc::default(),
@@ -168,6 +172,7 @@ impl Driver {
             yielding: AtomicU32::new(0),
             oversubscribed: AtomicBool::new(false),
             patience,
+            prefetch,
         })
     }
 

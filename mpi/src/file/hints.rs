@@ -2,7 +2,6 @@
 
 use super::{Direction, File};
 use crate::Info;
-use crate::comm::TrafficClass;
 
 const DEFAULTS: [(&str, &str); 2] = [("file_perm", "0666"), ("mpi_memory_alloc_kinds", "mpi,system")];
 /// How many ranks of a host are aggregators, unless a hint says otherwise.
@@ -66,9 +65,7 @@ impl Buffering {
 
 impl File {
     pub(super) fn buffering(&self) -> Buffering {
-        use railmpi_collectives::Channel;
-        let hosts = self.comm.channel(TrafficClass::PEERS, 0).placement().hosts();
-        Buffering::new(&self.hints.lock(), self.comm.size() as u64, hosts as u64)
+        Buffering::new(&self.hints.lock(), self.comm.size() as u64, self.comm.placement().hosts() as u64)
     }
 
     /// The hints in effect.

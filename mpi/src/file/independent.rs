@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use railmpi_datatype::Buffer;
+use rustix::fs::{AtFlags, StatxFlags};
 
 use super::memory::{fill, store_runs};
 use super::view::View;
@@ -24,8 +25,13 @@ const WORTH_MAPPING: usize = 16;
 /// The file systems whose writers all share one page cache: ext4, XFS, Btrfs, tmpfs and overlayfs. Any other may send a
 /// mapped page away whole, with old bytes of other writers in it.
 const LOCAL: [u32; 5] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0x794c_7630];
+const NFS: u32 = 0x6969;
 
 type Run = (u64, usize);
+
+fn is_on(file: &std::fs::File, systems: &[u32]) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|system| systems.contains(&(system.f_type as u32)))
+}
 
 /// A file as one rank has it open. Any thread may use it, and it calls nothing else of MPI.
 pub(super) struct Descriptor {
@@ -41,6 +47,21 @@ impl Descriptor {
         Self { file, path, sieves: [true, true].map(AtomicBool::new), mappable: OnceLock::new() }
     }
 
+    /// Whether each host keeps pages of its own, of which no other host knows.
+    pub fn is_incoherent(file: &std::fs::File) -> bool {
+        is_on(file, &[NFS])
+    }
+
+    /// Makes later reads see what other hosts have written.
+    pub fn refresh(&self) -> io::Result<()> {
+        if Self::is_incoherent(&self.file) {
+            rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed)?;
+            // This asks the server for the size.
+            rustix::fs::statx(&self.file, "", AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC, StatxFlags::SIZE)?;
+        }
+        Ok(())
+    }
+
     pub fn allow_sieving(&self, direction: Direction, allowed: bool) {
         self.sieves[direction as usize].store(allowed, Relaxed);
     }
@@ -52,8 +73,7 @@ impl Descriptor {
     /// A mapping needs the right to read, too.
     fn mappable(&self) -> Option<&std::fs::File> {
         let reopen = || {
-            rustix::fs::fstatfs(&self.file).ok().filter(|system| LOCAL.contains(&(system.f_type as u32)))?;
-            self.file.metadata().ok().filter(std::fs::Metadata::is_file)?;
+            self.file.metadata().ok().filter(|facts| facts.is_file() && is_on(&self.file, &LOCAL))?;
             std::fs::File::options()
                 .read(true)
                 .write(true)

@@ -130,7 +130,12 @@ impl File {
             options
                 .create(amode.contains(Amode::CREATE))
                 .create_new(first && amode.contains(Amode::CREATE | Amode::EXCLUSIVE));
-            let file = options.open(path).and_then(|file| Ok((file.metadata()?, file)));
+            let mut file = options.open(path);
+            if comm.placement().hosts() > 1 && file.as_ref().is_ok_and(Descriptor::is_incoherent) {
+                // Without this flag Linux widens a write to its page, and so sends old bytes of other hosts.
+                file = options.create_new(false).custom_flags(libc::O_DSYNC).open(path);
+            }
+            let file = file.and_then(|file| Ok((file.metadata()?, file)));
             let file = file.and_then(|(facts, file)| {
                 if facts.is_dir() { Err(ErrorKind::IsADirectory.into()) } else { Ok((facts.len(), file)) }
             });
@@ -218,12 +223,13 @@ impl File {
         self.resize("MPI_File_preallocate", size, |size| memory::preallocate(&self.descriptor.file, size))
     }
 
-    /// Moves what all ranks have written to the storage device.
+    /// Moves what all ranks have written to the storage device, and makes it visible here.
     pub fn sync(&self) -> Result<()> {
         let synced = if self.amode.contains(Amode::READ_ONLY) { Ok(()) } else { self.descriptor.file.sync_data() };
         // A device or a pipe has nothing to move.
         let synced = synced.or_else(|cause| if cause.kind() == ErrorKind::InvalidInput { Ok(()) } else { Err(cause) });
-        agree(&self.comm, "MPI_File_sync", synced.map_err(self.descriptor.failure("sync")))
+        agree(&self.comm, "MPI_File_sync", synced.map_err(self.descriptor.failure("sync")))?;
+        self.descriptor.refresh().map_err(self.descriptor.failure("sync"))
     }
 
     /// Whether accesses exclude each other.

@@ -166,13 +166,13 @@ impl File {
             }
             (Place::Shared, Sharing::Alone) => self.update_shared(|before| Ok(before + len)),
             (Place::Shared, Sharing::Together) => {
-                let lens = self.comm.collectively(TOGETHER, async |channels| channels.local.gather_all(len).await)?;
-                let start =
-                    (self.comm.rank() == 0).then(|| self.update_shared(|before| Ok(before + lens.iter().sum::<u64>())));
+                let before = self.comm.collectively(TOGETHER, async |channels| channels.local.sum_before(len).await)?;
+                let last = self.comm.size() - 1;
+                let start = (self.comm.rank() == last).then(|| self.update_shared(|start| Ok(start + before + len)));
                 let start: Result<u64> = self
                     .comm
-                    .collectively(TOGETHER, async |channels| channels.local.announce(start.as_ref(), 0).await)?;
-                Ok(start? + lens[..self.comm.rank()].iter().sum::<u64>())
+                    .collectively(TOGETHER, async |channels| channels.local.announce(start.as_ref(), last).await)?;
+                Ok(start? + before)
             }
         }
     }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use railmpi_collectives::Channel;
+use railmpi_collectives::{Channel, route};
 use railmpi_datatype::{Buffer, Op};
 
 use super::hints::{Buffering, Wish};
@@ -23,6 +23,8 @@ use crate::{Rank, Result, SendMode, Tag};
 
 /// A rank whose runs are this long on average gains nothing from the detour.
 const LONG_RUN: usize = 256 << 10;
+/// For up to so many aggregators, one sum counts the callers of each.
+const FEW_AGGREGATORS: usize = 14;
 
 /// One rank's part in a collective access.
 struct Access<'a> {
@@ -106,7 +108,7 @@ impl Access<'_> {
                 return outcome.map(|()| (self.positions.end - self.positions.start) as usize);
             }
             // An aggregator keeps to the same chunks, and so to the same stripes, whatever is accessed.
-            let (mut callers, mut transfers, mut headers) = (vec![0; aggregators.len()], Vec::new(), Vec::new());
+            let (mut called, mut transfers, mut headers) = (Vec::new(), Vec::new(), Vec::new());
             while let Some(number) = (next < self.positions.end)
                 .then(|| self.view.offset_of(next) / chunk_len)
                 .filter(|&it| it < wanted[0] + count)
@@ -125,19 +127,32 @@ impl Access<'_> {
                     Direction::Write => comm.start_send(data, to, tag, SendMode::Standard)?,
                     Direction::Read => comm.start_recv(data, to, reply_tag(tag))?,
                 });
-                (callers[place], next) = (1, end);
+                called.push(place);
+                next = end;
             }
-            self.channel.combine(&mut callers, Op::Sum).await?;
+            let callers = self.count_callers(&aggregators, &called, turn).await?;
             // After a failure the rounds go on, since the other ranks are in them.
-            if let Some(turn) = turn.filter(|&turn| callers[turn] != 0) {
+            if let Some(turn) = turn.filter(|_| callers != 0) {
                 let number = wanted[0] + (turn as u64 + count - wanted[0] % count) % count;
                 outcome = outcome
-                    .and(self.aggregate(&mut chunk, number * chunk_len..(number + 1) * chunk_len, callers[turn]).await);
+                    .and(self.aggregate(&mut chunk, number * chunk_len..(number + 1) * chunk_len, callers).await);
             }
             for transfer in transfers {
                 outcome = outcome.and(transfer.completion(comm.mpi()).await.checked().map(drop));
             }
         }
+    }
+
+    /// How many ranks have pieces for this one, which has this `turn` among the aggregators.
+    async fn count_callers(&self, aggregators: &[usize], called: &[usize], turn: Option<usize>) -> Result<u64> {
+        if aggregators.len() > FEW_AGGREGATORS {
+            let calls: Vec<_> = called.iter().map(|&place| (aggregators[place], &[][..])).collect();
+            return Ok(route(self.channel, &calls).await?.len() as u64);
+        }
+        let callers = &mut [0; FEW_AGGREGATORS][..aggregators.len()];
+        called.iter().for_each(|&place| callers[place] = 1);
+        self.channel.combine(callers, Op::Sum).await?;
+        Ok(turn.map_or(0, |turn| callers[turn]))
     }
 
     /// Serves the ranks that have pieces in one chunk. `chunk` is room, which grows as far as they reach.

@@ -154,9 +154,10 @@ impl Mpi {
         let mut engine = Engine::new(identity, &settings, Box::new(modexes.clone()));
         let hang_report_after = Some(settings.number(&params::HANG_REPORT)).filter(|&seconds| seconds != 0);
         let ranks_here = job.hosts.ranks_on(job.hosts.host_of(job.me.rank));
+        let (patience, directory) = (Duration::from_micros(settings.number(&params::SLEEP_AFTER)), modexes.clone());
         let mpi = Arc::new(Self {
             comms: Mutex::new(Registry::new(&mut engine)),
-            driver: Arc::new(Driver::new(engine, Duration::from_micros(settings.number(&params::SLEEP_AFTER)))?),
+            driver: Arc::new(Driver::new(engine, patience, Box::new(move |peer| directory.prefetch(peer.0)))?),
             launched_oversubscribed: host::cores_at_launch().is_some_and(|cores| ranks_here > cores),
             worker: Worker::default(),
             areas: Mutex::default(),

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use railmpi_btl_api::Error;
 use railmpi_pml::Directory;
 use railmpi_runtime::launcher::Launcher;
+use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::driver::Rouser;
@@ -27,11 +28,13 @@ pub(super) struct Modexes {
     pub generation: u32,
     /// Whether the barrier is done, or there is none.
     complete: Arc<AtomicBool>,
+    /// Entries that were fetched for the engine, before it was locked.
+    fetched: Arc<Mutex<FxHashMap<u32, Vec<u8>>>>,
 }
 
 impl Modexes {
     pub fn new(launcher: Arc<Mutex<Box<dyn Launcher>>>, generation: u32) -> Self {
-        Self { launcher, generation, complete: Arc::new(true.into()) }
+        Self { launcher, generation, complete: Arc::new(true.into()), fetched: Arc::default() }
     }
 
     fn key(&self) -> String {
@@ -64,13 +67,23 @@ impl Modexes {
         }
         Ok(())
     }
+
+    fn fetch(&self, rank: u32) -> Result<Vec<u8>, Error> {
+        // A peer that is through the barrier may be heard from before this rank is.
+        self.sleep_until_known(Some(rank))?;
+        self.launcher.lock().lookup(rank, &self.key())
+    }
+
+    /// Fetches an entry that the engine is about to ask for. A failure is left for it to meet.
+    pub fn prefetch(&self, rank: u32) {
+        self.fetch(rank).into_iter().for_each(|entry| _ = self.fetched.lock().insert(rank, entry));
+    }
 }
 
 impl Directory for Modexes {
     fn modex(&mut self, rank: u32) -> Result<Vec<u8>, Error> {
-        // A peer that is through the barrier may be heard from before this rank is.
-        self.sleep_until_known(Some(rank))?;
-        self.launcher.lock().lookup(rank, &self.key())
+        let fetched = self.fetched.lock().remove(&rank);
+        fetched.map_or_else(|| self.fetch(rank), Ok)
     }
 }
 

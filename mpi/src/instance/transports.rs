@@ -88,9 +88,7 @@ impl Mpi {
 
     fn seat(&self) -> Seat {
         let (hosts, rank) = (&self.job.hosts, self.job.me.rank);
-        let host = hosts.host_of(rank);
-        let local_rank = (0..rank).filter(|other| hosts.host_of(*other) == host).count();
-        Seat::new(local_rank as u32, hosts.ranks_on(host), railmpi_runtime::host::numa_node())
+        Seat::new(hosts.local_rank(rank), hosts.ranks_on(hosts.host_of(rank)), railmpi_runtime::host::numa_node())
     }
 
     fn check_names(&self, selection: &Selection) -> Result<(), Error> {

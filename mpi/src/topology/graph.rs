@@ -1,6 +1,9 @@
 //! Graphs that every rank knows whole, and graphs of which each knows its own edges.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use railmpi_collectives::route;
 
 use crate::{Comm, Result, Topology, bail, ensure};
 
@@ -82,17 +85,18 @@ impl Comm {
     /// Connects all ranks by the edges that any of them gives, each as source, destination and weight.
     pub fn create_dist_graph(&self, edges: &[[i32; 3]], weighted: bool) -> Result<Arc<Self>> {
         self.require_intra()?;
-        let mut lists = vec![Vec::new(); self.size()];
+        let mut lists = BTreeMap::<usize, Vec<[i32; 3]>>::new();
         for &[source, destination, weight] in edges {
             for (end, other, outgoing) in [(source, destination, 1), (destination, source, 0)] {
-                let Some(list) = lists.get_mut(end as usize) else {
-                    bail!(Rank, "an edge ends at rank {end}, outside {}", self.label())
-                };
-                list.push([other, weight, outgoing]);
+                ensure!((end as usize) < self.size(), Rank, "an edge ends at rank {end}, outside {}", self.label());
+                lists.entry(end as usize).or_default().push([other, weight, outgoing]);
             }
         }
+        let lists: Vec<_> = lists.iter().map(|(end, list)| (*end, bytemuck::cast_slice(list))).collect();
         let mine =
-            self.collectively("MPI_Dist_graph_create", async |channels| channels.local.deal(lists).await)?.concat();
+            self.collectively("MPI_Dist_graph_create", async |channels| Ok(route(&channels.local, &lists).await?))?;
+        let mine = mine.iter().flat_map(|(_, list)| list.chunks_exact(size_of::<[i32; 3]>()));
+        let mine: Vec<[i32; 3]> = mine.map(bytemuck::pod_read_unaligned).collect();
         let column =
             |outgoing, field: usize| mine.iter().filter(|edge| edge[2] == outgoing).map(|edge| edge[field]).collect();
         self.create_adjacent_graph(DistGraph {

@@ -42,7 +42,9 @@ impl Comm {
     }
 
     fn first_ranks(&self, size: usize, topology: Topology) -> Result<Option<Arc<Self>>> {
-        Ok(self.split(self.rank_among_first(size)?.map(|_| 0), 0)?.map(|comm| comm.with_topology(topology)))
+        self.rank_among_first(size)?;
+        let comm = self.subgroup("the making of a topology", self.group().slice(0..size))?;
+        Ok(comm.map(|comm| comm.with_topology(topology)))
     }
 
     pub(crate) fn neighborhood(&self) -> Result<Neighborhood> {

@@ -134,10 +134,10 @@ impl Window {
     /// [`Window::fetch_mapped`] are fast paths; with `None`, [`Window::start`] does the work or finds the error.
     #[inline(always)]
     pub fn mapped_run(&self, rank: Rank, displacement: i64, len: usize) -> Option<*mut u8> {
-        let target = self.core.targets.get(rank.0 as usize)?;
-        let ((span, _), offset) = (target.mapped?, usize::try_from(displacement).ok()?.checked_mul(target.unit)?);
+        let target = self.core.targets.listed(rank.0 as usize)?;
+        let ((span, _), offset) = (target.mapped?, usize::try_from(displacement).ok()?.checked_mul(target.facts.unit)?);
         let inside = len != 0 && offset.checked_add(len)? <= span.len();
-        (inside && self.epochs.allows(rank.0 as usize)).then(|| span.base().wrapping_add(offset))
+        (inside && self.epochs.allows(target)).then(|| span.base().wrapping_add(offset))
     }
 
     /// Combines one word into a target that is mapped here, and fetches its old value.
@@ -159,7 +159,7 @@ impl Window {
             .mapped_run(rank, displacement, size)
             .filter(|_| ty.is_dense() && operand != old && !self.has_adapter_atomics)?;
         // SAFETY: all three are one element.
-        self.core.targets[rank.0 as usize].mapped?.1.atomically(|| unsafe {
+        self.core.targets.listed(rank.0 as usize)?.mapped?.1.atomically(|| unsafe {
             if size == 8 {
                 old.copy_from(word, 8)
             } else {
@@ -176,14 +176,18 @@ impl Window {
     #[inline(always)]
     pub fn start(&self, operation: Operation, access: Access<'_>) -> Result<Option<Ticket>> {
         let Access { count, ty, .. } = access;
-        let rank = self.core.comm.checked(access.rank)?;
-        rank.filter(|&rank| !self.epochs.allows(rank)).map_or(Ok(()), |rank| self.open_to(rank))?;
-        let len = count.saturating_mul(ty.size());
-        let Some(rank) = rank.filter(|_| len != 0) else { return Ok(None) };
-        let (target, basic) = (&self.core.targets[rank], operation.check(len, ty.uniform())?);
+        let Some(rank) = self.core.comm.checked(access.rank)? else { return Ok(None) };
+        let (target, len) = (self.core.target(rank)?, count.saturating_mul(ty.size()));
+        if !self.epochs.allows(target) {
+            self.open_to(rank)?;
+        }
+        if len == 0 {
+            return Ok(None);
+        }
+        let basic = operation.check(len, ty.uniform())?;
         let dynamic = self.flavor == Flavor::Dynamic;
         ensure!(access.displacement >= 0 || dynamic, Disp, "a displacement of {} is negative", access.displacement);
-        let offset = access.displacement.saturating_mul(target.unit as i64);
+        let offset = access.displacement.saturating_mul(target.facts.unit as i64);
         if self.has_adapter_atomics && self.core.accumulates_by_adapter(rank, &operation, (offset, count, ty), basic)? {
             return Ok(None);
         }
@@ -194,7 +198,7 @@ impl Window {
             Some((span, control)) => operation.apply(&span.view(offset, count, ty)?, basic, control),
             None => {
                 if !dynamic {
-                    check_range(offset, count, ty, 0, target.size)?;
+                    check_range(offset, count, ty, 0, target.facts.size)?;
                 }
                 return self.core.start_remote(rank, operation, offset, count, ty);
             }

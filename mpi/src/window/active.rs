@@ -42,7 +42,7 @@ impl Window {
         self.epochs.window.set(Epoch::Started);
         self.epochs.opened.lock().clone_from(&ranks);
         ranks.into_iter().try_for_each(|rank| {
-            self.epochs.targets[rank].set(TargetEpoch::InGroup);
+            self.core.target(rank)?.epoch.set(TargetEpoch::InGroup);
             self.core.recv(Buffer::EMPTY, rank, POSTED)?.wait(self.core.comm.mpi(), "MPI_Win_start").checked().map(drop)
         })
     }
@@ -52,7 +52,7 @@ impl Window {
         ensure!(self.epochs.window.is([Epoch::Started]), RmaSync, "MPI_Win_start has not been called");
         let (flushed, ranks) =
             (self.core.flush_all("MPI_Win_complete"), std::mem::take(&mut *self.epochs.opened.lock()));
-        ranks.iter().for_each(|&rank| self.epochs.targets[rank].set(TargetEpoch::Closed));
+        ranks.iter().filter_map(|&rank| self.core.targets.known(rank)).for_each(|it| it.epoch.set(TargetEpoch::Closed));
         self.epochs.window.set(Epoch::Closed);
         self.signal(ranks, COMPLETED).and(flushed)
     }

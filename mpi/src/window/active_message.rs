@@ -15,6 +15,7 @@ pub(super) const REPLY: Tag = Tag(2);
 pub(super) const GRANT: Tag = Tag(3);
 pub(super) const POSTED: Tag = Tag(4);
 pub(super) const COMPLETED: Tag = Tag(5);
+pub(super) const DESCRIPTION: Tag = Tag(6);
 
 pub(super) const MOST_INLINE: usize = 4096;
 
@@ -104,6 +105,8 @@ pub(super) enum ActiveMessage {
     Unlock {
         answered: bool,
     },
+    /// Asks for the target's size, unit and keys.
+    Describe,
 }
 
 pub(super) fn malformed() -> Error {

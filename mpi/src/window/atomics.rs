@@ -20,7 +20,7 @@ const WORD: usize = 8;
 impl Core {
     /// Whether every rank can use atomics on every target. Trying them also keeps the connections for good.
     pub(super) fn agree_on_adapters(&self, call: &'static str) -> Result<bool> {
-        if self.targets.iter().all(|target| target.atomics_port.is_none()) {
+        if self.targets.listed_ranks().all(|rank| self.targets[rank].facts.atomics_port.is_none()) {
             return Ok(false);
         }
         let fails = !self.tries_adapters();
@@ -28,7 +28,8 @@ impl Core {
     }
 
     fn tries_adapters(&self) -> bool {
-        self.targets.iter().enumerate().all(|(rank, target)| {
+        self.targets.listed_ranks().all(|rank| {
+            let target = &self.targets[rank].facts;
             let Some((_, start)) = target.word(0) else { return target.size < WORD };
             let first = start.address.wrapping_neg() % WORD as u64;
             first as usize + WORD > target.size || self.by_adapter(rank, first, Atomic::FetchAdd(0)).is_ok()
@@ -40,7 +41,7 @@ impl Core {
         let lost = || {
             Error::new(Class::Other, format!("the adapter's way to rank {rank} is lost, and {HINT} allows no other"))
         };
-        let ((port, remote), mpi) = (self.targets[rank].word(offset).ok_or_else(lost)?, self.comm.mpi());
+        let ((port, remote), mpi) = (self.targets[rank].facts.word(offset).ok_or_else(lost)?, self.comm.mpi());
         let (context, peer) = (self.comm.context(Owner::Library), self.comm.group().peer(rank));
         let start = |old| Ok(Request::Message(mpi.engine().atomic(context, peer, port, operation, old, remote)?));
         let (status, old) =
@@ -65,9 +66,9 @@ impl Core {
             Arg,
             "the window's hint {HINT} promises one element at a time"
         );
-        super::memory::check_range(offset, count, ty, 0, self.targets[rank].size)?;
+        super::memory::check_range(offset, count, ty, 0, self.targets[rank].facts.size)?;
         let offset = (offset + ty.true_lb() as i64) as u64;
-        if self.targets[rank].word(offset).is_none_or(|(_, word)| !word.address.is_multiple_of(WORD as u64)) {
+        if self.targets[rank].facts.word(offset).is_none_or(|(_, word)| !word.address.is_multiple_of(WORD as u64)) {
             return Ok(false);
         }
         let word = |buffer: &Buffer| buffer.to_vec().first_chunk().map_or(0, |bytes| u64::from_ne_bytes(*bytes));
@@ -110,7 +111,7 @@ impl Core {
     }
 }
 
-impl super::Target {
+impl super::Description {
     /// The port of its adapter for atomics, and how that names the word at this offset.
     fn word(&self, offset: u64) -> Option<(usize, Remote)> {
         let port = self.atomics_port?;

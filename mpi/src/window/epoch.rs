@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::Target;
 use crate::{Request, Result, ensure};
 
 /// Who may hold a target's lock at the same time.
@@ -59,7 +60,7 @@ pub(super) enum TargetEpoch {
 pub(super) struct State<E>(AtomicU8, PhantomData<E>);
 
 impl<E: bytemuck::NoUninit> State<E> {
-    fn new(state: E) -> Self {
+    pub fn new(state: E) -> Self {
         Self(AtomicU8::new(bytemuck::bytes_of(&state)[0]), PhantomData)
     }
 
@@ -76,7 +77,6 @@ impl<E: bytemuck::NoUninit> State<E> {
 
 pub(super) struct Epochs {
     pub window: State<Epoch>,
-    pub targets: Box<[State<TargetEpoch>]>,
     /// The targets that `MPI_Win_start` or `MPI_Win_lock_all` has opened.
     pub opened: Mutex<Vec<usize>>,
     /// How many targets are locked one by one.
@@ -87,16 +87,15 @@ pub(super) struct Epochs {
 }
 
 impl Epochs {
-    pub fn new(size: usize) -> Self {
-        let (targets, (opened, locks, flushes, exposure)) =
-            ((0..size).map(|_| State::new(TargetEpoch::Closed)).collect(), Default::default());
-        Self { window: State::new(Epoch::Closed), targets, opened, locks, flushes, exposure }
+    pub fn new() -> Self {
+        let (opened, locks, flushes, exposure) = Default::default();
+        Self { window: State::new(Epoch::Closed), opened, locks, flushes, exposure }
     }
 
     /// Whether a target may be accessed with no further ado.
     #[inline(always)]
-    pub fn allows(&self, rank: usize) -> bool {
-        !self.targets[rank].is([TargetEpoch::Closed]) || self.window.is([Epoch::FencedAndUsed, Epoch::AllUnchecked])
+    pub fn allows(&self, target: &Target) -> bool {
+        !target.epoch.is([TargetEpoch::Closed]) || self.window.is([Epoch::FencedAndUsed, Epoch::AllUnchecked])
     }
 
     #[inline(always)]

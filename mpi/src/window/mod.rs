@@ -19,6 +19,7 @@ mod passive;
 mod remote;
 mod server;
 mod storage;
+mod targets;
 
 use std::sync::Arc;
 
@@ -31,13 +32,15 @@ pub use epoch::{Assertions, LockKind};
 pub use remote::Ticket;
 
 use self::epoch::Epochs;
-use self::memory::{Control, Memory, Span};
+use self::memory::{Memory, Span};
 use self::remote::Origin;
 use self::server::Server;
 use self::storage::{Part, Storage};
+use self::targets::{Description, Target, Targets};
 use crate::driver::Task;
 use crate::{Comm, Info, Rank, Result, bail, ensure};
 
+const CALL: &str = "MPI_Win_create";
 const HINTS: [(&str, &str); 8] = [
     ("no_locks", "false"),
     ("accumulate_ordering", "rar,raw,war,waw"),
@@ -62,21 +65,10 @@ pub enum Flavor {
     Dynamic,
 }
 
-struct Target {
-    /// Its memory and control words, if they can be reached from here.
-    mapped: Option<(Span, &'static Control)>,
-    size: usize,
-    unit: usize,
-    /// Its address and key on each of its rails, if any has true RDMA.
-    keys: Vec<Option<(u64, u64)>>,
-    /// Which of those rails takes atomics, if its hint allows them.
-    atomics_port: Option<usize>,
-}
-
 /// What the server and the unfinished operations need, and so keep alive.
 struct Core {
     comm: Arc<Comm>,
-    targets: Box<[Target]>,
+    targets: Targets,
     /// This rank's own.
     memory: Memory,
     origin: Mutex<Origin>,
@@ -115,33 +107,35 @@ impl Window {
     }
 
     fn new(parent: &Comm, flavor: Flavor, given: Span, unit: usize, hints: &Info) -> Result<Self> {
-        const CALL: &str = "MPI_Win_create";
         parent.require_intra()?;
         let comm = parent.duplicate()?;
         comm.set_name("a window");
+        let wants_atomics = hints.is_true(atomics::HINT);
+        let (scope, first) = Targets::scope(&comm, flavor, wants_atomics)?.unwrap_or_else(|| (Arc::clone(&comm), 0));
         let mine = Part::new(given.len(), unit, hints);
-        let parts = comm.collectively(CALL, async |channels| channels.local.gather_all(mine).await)?;
-        let storage = Storage::new(&comm, flavor, given, &parts)?;
-        let (own, all_mapped) = (storage.locate(comm.rank()).expect("a rank reaches itself").0, storage.maps_all());
+        let parts = scope.collectively(CALL, async |channels| channels.local.gather_all(mine).await)?;
+        let storage = Storage::new(&scope, flavor, given, &parts);
+        if scope.size() < comm.size() {
+            let outcome = storage.as_ref().map(drop).map_err(Clone::clone);
+            comm.collectively(CALL, async |channels| channels.local.agree(outcome).await)?;
+        }
+        let storage = storage?;
+        let own = storage.locate(scope.rank()).expect("a rank reaches itself").0;
+        let all_mapped = storage.maps_all() && scope.size() == comm.size();
         let (mut exposed, mut keys) = (Exposed::default(), Vec::new());
         if !all_mapped && flavor != Flavor::Dynamic {
             exposed = comm.mpi().engine().expose(&own.all());
-            let port = comm.mpi().engine().atomics_port(&exposed).filter(|_| hints.is_true(atomics::HINT));
-            keys = comm.collectively(CALL, async |channels| channels.local.share(&(exposed.keys(), port)).await)?;
+            let port = comm.mpi().engine().atomics_port(&exposed).filter(|_| wants_atomics);
+            let mine = Some(exposed.keys()).filter(|keys| keys.iter().any(Option::is_some)).unwrap_or_default();
+            keys = scope.collectively(CALL, async |channels| channels.local.share(&(mine, port)).await)?;
         }
-        let target = |(rank, part): (usize, &Part)| Target {
-            mapped: storage.locate(rank),
-            size: part.size as usize,
-            unit: part.unit as usize,
-            atomics_port: keys.get(rank).and_then(|(_, port)| *port),
-            keys: keys
-                .get_mut(rank)
-                .map(|(keys, _)| std::mem::take(keys))
-                .filter(|keys| keys.iter().any(Option::is_some))
-                .unwrap_or_default(),
+        let target = |(place, part): (usize, &Part)| {
+            let (keys, atomics_port) = keys.get_mut(place).map(std::mem::take).unwrap_or_default();
+            let (size, unit) = (part.size as usize, part.unit as usize);
+            Target::new(storage.locate(place), Description { size, unit, keys, atomics_port })
         };
         let core = Arc::new(Core {
-            targets: parts.iter().enumerate().map(target).collect(),
+            targets: Targets::new(&comm, first, parts.iter().enumerate().map(target).collect())?,
             memory: if flavor == Flavor::Dynamic { Memory::Attached(Mutex::default()) } else { Memory::Fixed(own) },
             origin: Mutex::default(),
             server: Mutex::default(),
@@ -151,7 +145,7 @@ impl Window {
         Ok(Self {
             has_adapter_atomics: core.agree_on_adapters(CALL)?,
             server: Mutex::new((!all_mapped).then(|| core.comm.mpi().spawn(Arc::clone(&core).serve()))),
-            epochs: Epochs::new(parts.len()),
+            epochs: Epochs::new(),
             exposed: exposed.into(),
             hints: hints.clone().into(),
             core,
@@ -184,16 +178,15 @@ impl Window {
     /// The address here, size and displacement unit of a rank's memory. What cannot be reached has no size.
     /// [`Rank::NULL`] stands for the first rank that has any.
     pub fn memory_of(&self, rank: Rank) -> Result<(*mut u8, usize, usize)> {
-        let targets = &self.core.targets;
-        let first = || targets.iter().position(|target| target.size != 0).unwrap_or(0);
-        let target = &targets[self.core.comm.checked(rank)?.unwrap_or_else(first)];
+        let target = self.core.target(self.core.comm.checked(rank)?.unwrap_or(self.core.targets.first_with_memory))?;
         // An empty part has an address only where programs may count on it: their own, or one among contiguous parts.
         let placed = match self.flavor {
             Flavor::Shared => self.core.storage.is_contiguous,
             flavor => flavor != Flavor::Allocate,
         };
         let span = target.mapped.map(|(span, _)| span).filter(|span| span.len() != 0 || placed);
-        Ok(span.map_or((std::ptr::null_mut(), 0, target.unit), |span| (span.base(), span.len(), target.unit)))
+        let unit = target.facts.unit;
+        Ok(span.map_or((std::ptr::null_mut(), 0, unit), |span| (span.base(), span.len(), unit)))
     }
 
     /// Adds the program's contiguous memory to a dynamic window. It must stay valid until it is detached.

@@ -8,7 +8,7 @@ use std::sync::atomic::fence;
 
 use super::active_message::Claim;
 use super::epoch::{Epoch, TargetEpoch};
-use super::{Assertions, LockKind, Window};
+use super::{Assertions, LockKind, Target, Window};
 use crate::driver::Rouser;
 use crate::{Rank, Result, bail, ensure};
 
@@ -31,14 +31,10 @@ impl Window {
                 CALL,
                 rank,
                 claim,
-                claim != Claim::AmongAll || target.mapped.is_some() || !target.keys.is_empty(),
+                claim != Claim::AmongAll || target.mapped.is_some() || !target.facts.keys.is_empty(),
             )?,
         }
-        self.epochs.targets[rank].set(if kind == LockKind::Shared {
-            TargetEpoch::Shared
-        } else {
-            TargetEpoch::Exclusive
-        });
+        target.epoch.set(if kind == LockKind::Shared { TargetEpoch::Shared } else { TargetEpoch::Exclusive });
         Ok(())
     }
 
@@ -47,10 +43,10 @@ impl Window {
         fence(SeqCst);
         let mut outcome = Ok(());
         if !self.all_mapped {
-            outcome = self.core.flush(call, ranks, |rank| !self.epochs.targets[rank].is([TargetEpoch::Unchecked]));
+            outcome = self.core.flush(call, ranks, |rank| !self.core.targets[rank].epoch.is([TargetEpoch::Unchecked]));
         }
         for &rank in ranks {
-            let (epoch, mapped) = (&self.epochs.targets[rank], self.core.targets[rank].mapped);
+            let Target { epoch, mapped, .. } = &self.core.targets[rank];
             if let Some((_, control)) = mapped.filter(|_| self.all_mapped && !epoch.is([TargetEpoch::Unchecked])) {
                 control.leave(if epoch.is([TargetEpoch::Shared]) { LockKind::Shared } else { LockKind::Exclusive });
             }
@@ -67,7 +63,7 @@ impl Window {
             self.epochs.window.set(Epoch::FencedAndUsed);
         } else if self.epochs.window.is([Epoch::AllLocked]) {
             let mut opened = self.epochs.opened.lock();
-            if !self.epochs.allows(rank) {
+            if !self.epochs.allows(self.core.target(rank)?) {
                 self.acquire(rank, Claim::AmongAll)?;
                 opened.push(rank);
             }
@@ -81,11 +77,12 @@ impl Window {
     pub fn lock(&self, kind: LockKind, rank: Rank, assertions: Assertions) -> Result<()> {
         let Some(rank) = self.core.comm.checked(rank)? else { return Ok(()) };
         ensure!(self.epochs.is_window_unused(), RmaSync, "an epoch of another kind is open on the window");
-        ensure!(self.epochs.targets[rank].is([TargetEpoch::Closed]), RmaSync, "rank {rank} is locked already");
+        let epoch = &self.core.target(rank)?.epoch;
+        ensure!(epoch.is([TargetEpoch::Closed]), RmaSync, "rank {rank} is locked already");
         self.epochs.window.set(Epoch::Closed);
         self.epochs.locks.fetch_add(1, Relaxed);
         if assertions.contains(Assertions::NO_CHECK) {
-            self.epochs.targets[rank].set(TargetEpoch::Unchecked);
+            epoch.set(TargetEpoch::Unchecked);
             return Ok(());
         }
         self.acquire(rank, Claim::Alone(kind))
@@ -108,7 +105,8 @@ impl Window {
         }
         self.epochs.window.set(Epoch::AllLocked);
         let me = self.core.comm.rank();
-        if self.all_mapped { 0..self.core.targets.len() } else { me..me + 1 }.try_for_each(|rank| self.open_to(rank))
+        if self.all_mapped { self.core.targets.listed_ranks() } else { me..me + 1 }
+            .try_for_each(|rank| self.open_to(rank))
     }
 
     /// Ends that epoch.
@@ -124,9 +122,16 @@ impl Window {
     #[inline(always)]
     fn locked(&self, rank: Rank) -> Result<Option<usize>> {
         let rank = self.core.comm.checked(rank)?;
-        let is_locked = |rank: usize| !self.epochs.targets[rank].is([TargetEpoch::Closed, TargetEpoch::InGroup]);
+        let is_open = |target: &Target| !target.epoch.is([TargetEpoch::Closed, TargetEpoch::InGroup]);
+        let is_locked = |rank: usize| self.core.targets.known(rank).is_some_and(is_open);
         ensure!(rank.is_none_or(is_locked) || self.epochs.is_all_locked(), RmaSync, "the target is not locked");
         Ok(rank)
+    }
+
+    /// The same, unless the target is mapped here.
+    #[inline(always)]
+    fn locked_remote(&self, rank: Rank) -> Result<Option<usize>> {
+        Ok(self.locked(rank)?.filter(|&rank| self.core.targets.listed(rank).is_none_or(|it| it.mapped.is_none())))
     }
 
     fn require_passive(&self) -> Result<()> {
@@ -137,7 +142,7 @@ impl Window {
     /// Completes the operations on a target, there too.
     #[inline]
     pub fn flush(&self, rank: Rank) -> Result<()> {
-        let remote = self.locked(rank)?.filter(|&rank| self.core.targets[rank].mapped.is_none());
+        let remote = self.locked_remote(rank)?;
         let flushed = remote.map_or(Ok(()), |rank| self.core.flush("MPI_Win_flush", &[rank], |_| false));
         self.synchronize();
         flushed
@@ -152,7 +157,7 @@ impl Window {
     /// Completes the operations on a target as far as the buffers here are concerned.
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
         self.synchronize();
-        let remote = self.locked(rank)?.filter(|&rank| self.core.targets[rank].mapped.is_none());
+        let remote = self.locked_remote(rank)?;
         remote.map_or(Ok(()), |rank| self.core.flush_locally("MPI_Win_flush_local", &[rank]))
     }
 

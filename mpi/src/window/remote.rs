@@ -17,8 +17,9 @@ use railmpi_pml::OneSided;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::active_message::{Action, ActiveMessage, Claim, DATA, Elements, GRANT, HEADER, MOST_INLINE, REPLY};
-use super::{Core, Memory, Operation, Window};
+use super::active_message::{Action, ActiveMessage, Claim, Elements, MOST_INLINE, malformed};
+use super::active_message::{DATA, DESCRIPTION, GRANT, HEADER, REPLY};
+use super::{Core, Description, Memory, Operation, Window};
 use crate::comm::Owner;
 use crate::driver::{NO_WAKER, Rouser};
 use crate::owned::Owned;
@@ -116,7 +117,7 @@ impl Core {
 
     /// Starts a transfer by the rail itself, if it can do that for this target.
     fn start_rdma(&self, rank: usize, kind: OneSided, local: &Buffer, offset: u64) -> Result<Option<Request>> {
-        let (keys, peer) = (&self.targets[rank].keys, self.comm.group().peer(rank));
+        let (keys, peer) = (&self.targets[rank].facts.keys, self.comm.group().peer(rank));
         if keys.is_empty() || local.contiguous().is_none() || local.is_empty() {
             return Ok(None);
         }
@@ -298,6 +299,13 @@ impl Core {
     pub fn flush_all(&self, call: &'static str) -> Result<()> {
         fence(SeqCst);
         self.flush(call, &self.busy_targets(), |_| false)
+    }
+
+    pub fn ask_for_description(&self, rank: usize) -> Result<Description> {
+        let answer = Owned::start(self.comm.mpi(), vec![0; MOST_INLINE], |room| self.recv(room, rank, DESCRIPTION))?;
+        self.post(&mut self.origin.lock().bytes, rank, &ActiveMessage::Describe, &[])?;
+        let (status, bytes) = self.run("an access to a window", answer);
+        postcard::from_bytes(&bytes[..status.checked()?.len]).map_err(|_| malformed())
     }
 
     /// Asks a target's server for its lock, and waits for it if that is to be `answered`.

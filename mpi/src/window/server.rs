@@ -14,7 +14,9 @@ use std::task::{Poll, Waker};
 use railmpi_datatype::{Basic, Buffer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::active_message::{Action, ActiveMessage, Claim, DATA, Elements, GRANT, HEADER, MOST_INLINE, REPLY};
+use super::active_message::{
+    Action, ActiveMessage, Claim, DATA, DESCRIPTION, Elements, GRANT, HEADER, MOST_INLINE, REPLY,
+};
 use super::{Core, LockKind, Operation};
 use crate::owned::Owned;
 use crate::{Message, Rank, Result, Tag, ensure};
@@ -160,6 +162,10 @@ impl Core {
                 if answered {
                     self.confirm(origin);
                 }
+            }
+            Ok((ActiveMessage::Describe, _)) => {
+                let facts = postcard::to_allocvec(&self.targets[self.comm.rank()].facts);
+                self.answer(origin, DESCRIPTION, &facts.expect("a vector takes any length"));
             }
             Err(_) => self.refuse(origin),
         }

@@ -129,7 +129,8 @@ impl Storage {
         );
         comm.collectively(CALL, async |channels| {
             let willing = room.is_ok() && (shared || comm.mpi().shares_memory());
-            if let Some(mapping) = channels.local.share_memory(leader, len as usize, willing).await? {
+            let spread = async |ticket| Ok(channels.local.gather_all(ticket).await?[leader]);
+            if let Some(mapping) = channels.local.share_memory((leader == me, willing), len as usize, spread).await? {
                 return Ok((mapping, starts));
             }
             let (starts, len) = lay_out(parts, |rank| rank == me, false);

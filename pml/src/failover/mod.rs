@@ -203,8 +203,7 @@ impl Engine {
             receipt_is_due: false,
         }));
         self.state.lanes.call_for_upkeep(id);
-        let others = self.state.lanes.iter().filter(|&(other, lane)| lane.peer == peer && !lane.down && other != id);
-        for other in others.map(|(other, _)| other).collect::<Vec<_>>() {
+        for other in self.state.lanes.live_to(peer).into_iter().filter(|&other| other != id) {
             self.join_bond(other);
         }
     }

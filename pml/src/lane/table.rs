@@ -3,7 +3,11 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
 use super::{Lane, Op};
+use crate::PeerId;
 use crate::wire::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +20,7 @@ impl LaneId {
 #[derive(Default)]
 pub(crate) struct Lanes {
     table: Vec<Lane>,
+    by_peer: FxHashMap<PeerId, SmallVec<[LaneId; 4]>>,
     /// The lanes that have a backlog.
     pub busy: Vec<LaneId>,
     /// Whether one has joined them since a sleeping thread was last told.
@@ -26,8 +31,14 @@ pub(crate) struct Lanes {
 impl Lanes {
     pub fn insert(&mut self, lane: Lane) -> LaneId {
         let owner = LaneId(self.table.len() as u32);
+        self.by_peer.entry(lane.peer).or_default().push(owner);
         self.table.push(Lane { owner, ..lane });
         owner
+    }
+
+    /// The lanes to a peer that are not down.
+    pub fn live_to(&self, peer: PeerId) -> Vec<LaneId> {
+        self.by_peer.get(&peer).into_iter().flatten().copied().filter(|&id| !self[id].down).collect()
     }
 
     #[inline(always)]

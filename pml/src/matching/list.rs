@@ -1,5 +1,7 @@
 //! A list in order of age whose entries keep their place in one vector, so that indexes can point at them.
 
+use rustc_hash::FxHashMap;
+
 use super::{SCAN_LIMIT, Selector};
 
 pub(super) const NONE: u32 = u32::MAX;
@@ -18,11 +20,13 @@ pub(super) struct List<T> {
     youngest: u32,
     free: u32,
     len: u32,
+    /// Where [`List::find`] has seen each name. All that is older than an entry which it has seen, it has seen too.
+    seen: Option<Box<FxHashMap<u128, u32>>>,
 }
 
 impl<T> Default for List<T> {
     fn default() -> Self {
-        Self { nodes: Vec::new(), oldest: NONE, youngest: NONE, free: NONE, len: 0 }
+        Self { nodes: Vec::new(), oldest: NONE, youngest: NONE, free: NONE, len: 0, seen: None }
     }
 }
 
@@ -122,6 +126,20 @@ impl<T> List<T> {
     #[inline(always)]
     pub fn value(&self, place: u32) -> &T {
         self.nodes[place as usize].value.as_ref().expect("the place is in use")
+    }
+
+    /// The place of the one value with this name. No entry is looked at in two searches.
+    pub fn find(&mut self, name: u128, name_of: impl Fn(&T) -> Option<u128>) -> Option<u32> {
+        let (seen, mut place) = (self.seen.get_or_insert_default(), self.youngest);
+        if seen.len() > 2 * self.len as usize + SCAN_LIMIT {
+            **seen = FxHashMap::default();
+        }
+        while let Some(node) = self.nodes.get(place as usize)
+            && node.value.as_ref().and_then(&name_of).is_none_or(|name| seen.insert(name, place) != Some(place))
+        {
+            place = node.older;
+        }
+        seen.remove(&name).filter(|&place| self.nodes[place as usize].value.as_ref().and_then(&name_of) == Some(name))
     }
 
     /// The places and their selectors, oldest first.

@@ -107,9 +107,9 @@ impl<T> Posted<T> {
         receive
     }
 
-    /// Removes the oldest receive that `is_it` recognises.
-    pub fn withdraw(&mut self, is_it: impl Fn(&T) -> bool) -> Option<T> {
-        let (place, _) = self.list.places().find(|&(place, _)| is_it(self.list.value(place)))?;
+    /// Removes the one receive with this name.
+    pub fn withdraw(&mut self, name: u128, name_of: impl Fn(&T) -> Option<u128>) -> Option<T> {
+        let place = self.list.find(name, name_of)?;
         Some(self.remove(place))
     }
 

@@ -1,6 +1,7 @@
 //! Which lanes lead to a peer. They are chosen when the first message goes there, and its modex is fetched only then.
 
 mod pairing;
+mod recent;
 
 use std::cmp::Reverse;
 
@@ -8,6 +9,7 @@ use railmpi_btl_api::{Endpoint, Error, Process};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::recent::Recent;
 use crate::credit::Credit;
 use crate::event::lane_in;
 use crate::lane::{Lane, LaneId};
@@ -25,9 +27,10 @@ struct Stranger {
     modex: Option<Box<Modex>>,
 }
 
-#[derive(Default)]
 pub(crate) struct Route {
     pub host: String,
+    /// The lane that all envelopes take.
+    primary: LaneId,
     /// The lanes for bulk data, where there is no bond.
     pub lanes: SmallVec<[LaneId; 2]>,
     /// Counts transfers, so that each begins on another lane.
@@ -40,8 +43,7 @@ pub(crate) struct Route {
 
 #[derive(Default)]
 pub(crate) struct Routes {
-    /// For each peer, the lane that all its envelopes take.
-    pub primary: Vec<LaneId>,
+    pub recent: Recent,
     pub known: FxHashMap<PeerId, Route>,
     pub bonds: FxHashMap<PeerId, LaneId>,
     /// The rail and endpoint for each port of a peer that atomics go to.
@@ -108,10 +110,21 @@ impl Engine {
     /// The lane for a peer's envelopes.
     #[inline(always)]
     pub(crate) fn primary_lane(&mut self, peer: PeerId) -> Result<LaneId, Error> {
-        match self.state.routes.primary.get(peer.0 as usize) {
-            Some(&lane) if lane != LaneId::NONE => Ok(lane),
-            _ => self.route(peer),
-        }
+        self.state.routes.recent.get(peer).map_or_else(|| self.recall_route(peer), Ok)
+    }
+
+    #[inline(never)]
+    fn recall_route(&mut self, peer: PeerId) -> Result<LaneId, Error> {
+        let known = self.state.routes.known.get(&peer).map(|route| route.primary);
+        known.map_or_else(|| self.route(peer), Ok).inspect(|&lane| self.state.routes.recent.set(peer, lane))
+    }
+
+    /// Whether the next send to a peer would ask the [`Directory`](crate::Directory).
+    #[inline]
+    pub fn lacks_modex(&self, peer: PeerId) -> bool {
+        let Routes { recent, known, .. } = &self.state.routes;
+        let is_published = peer.0 < self.identity.job_size && peer.0 != self.identity.me.rank;
+        recent.get(peer).is_none() && is_published && !known.contains_key(&peer)
     }
 
     #[cold]
@@ -142,9 +155,7 @@ impl Engine {
         let (routes, delivers_puts) =
             (&mut self.state.routes, lanes.iter().all(|&(_, port)| theirs.ports[port].delivers_puts));
         let lanes = lanes.into_iter().map(|(lane, _)| lane).collect();
-        routes.primary.resize(routes.primary.len().max(peer.0 as usize + 1), LaneId::NONE);
-        routes.primary[peer.0 as usize] = primary;
-        routes.known.insert(peer, Route { host: theirs.host, lanes, turn: 0, remote_port, delivers_puts });
+        routes.known.insert(peer, Route { host: theirs.host, primary, lanes, turn: 0, remote_port, delivers_puts });
         Ok(primary)
     }
 
@@ -215,8 +226,7 @@ impl Engine {
         let caps = self.rails[self.state.lanes[lane].rail].btl.caps();
         let (me, here) = (self.identity.me, &self.identity.host);
         let ends = format!("{me} on {here} has lost {} ({} rail {})", self.describe(peer), caps.plugin, caps.port);
-        let lost = self.state.lanes.iter().filter(|(_, lane)| lane.peer == peer && !lane.down);
-        let lost: Vec<LaneId> = lost.map(|(id, _)| id).collect();
+        let lost = self.state.lanes.live_to(peer);
         for &id in &lost {
             // What the rail held was as good as sent, unless the peer has failed.
             if cause.is_none() {
@@ -226,9 +236,7 @@ impl Engine {
         }
         self.state.routes.known.remove(&peer);
         self.state.routes.bonds.remove(&peer);
-        if let Some(primary) = self.state.routes.primary.get_mut(peer.0 as usize) {
-            *primary = LaneId::NONE;
-        }
+        self.state.routes.recent.forget(peer);
         if let Some(stranger) = self.stranger(peer) {
             stranger.modex = None;
         }

@@ -122,7 +122,9 @@ fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
         Part::Sanitizer => {
             // Naming a target keeps the sanitizer out of the build's own programs.
             let target = cmd!(shell, "rustc --print host-tuple").read()?;
-            cmd!(shell, "timeout {LIMIT} cargo test -p railmpi --test api --target {target}")
+            // These variables make cargo build the macros anew, which the other parts are using.
+            let apart = prefix.with_file_name("sanitizer");
+            cmd!(shell, "timeout {LIMIT} cargo test -p railmpi --test api --target {target} --target-dir {apart}")
                 .envs([("RUSTC_BOOTSTRAP", "1"), ("RUSTFLAGS", "-Zsanitizer=address -Copt-level=0 -Cdebuginfo=0")])
                 // Forgetting a request leaks its buffer, on purpose.
                 .env("ASAN_OPTIONS", "detect_leaks=0")

@@ -138,15 +138,17 @@ pub fn known(handle: u32) -> Option<TypeRef> {
 }
 
 pub fn predefined<A: Abi>(basic: Basic) -> TypeRef {
-    static TYPES: [OnceLock<TypeRef>; Basic::ALL.len()] = [const { OnceLock::new() }; Basic::ALL.len()];
-    TYPES[basic as usize].get_or_init(|| {
+    static TYPES: [OnceLock<Arc<Object<Type>>>; Basic::ALL.len()] = [const { OnceLock::new() }; Basic::ALL.len()];
+    let ty: TypeRef = TYPES[basic as usize].get_or_init(|| {
         let ty = Type::new(Datatype::basic(basic).clone(), Recipe::new(Combiner::Named));
         *ty.name.lock() = basic.name().into();
         ty.commit();
-        let ty: TypeRef = Box::leak(Box::new(Object::predefined(ty, A::encode_basic(basic))));
+        Object::predefined(ty, A::encode_basic(basic))
+    });
+    if known(ty.handle()).is_none() {
         KNOWN[usize::from(ty.handle() as u8)].set(Some(ty));
-        ty
-    })
+    }
+    ty
 }
 
 pub fn commit(ty: &mut TypeRef) -> Result<()> {

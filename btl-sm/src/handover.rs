@@ -28,6 +28,8 @@ pub enum Letter {
     Request(Address),
     /// This process's segment and doorbell.
     Reply(Address, OwnedFd, OwnedFd),
+    /// This process has replied, and we have no room for its descriptors.
+    Overflow(Address),
     /// The process with this socket has another cookie than the one that we showed.
     Refusal(u64),
 }
@@ -104,6 +106,7 @@ impl Handover {
         }
         Some(match <[OwnedFd; 2]>::try_from(descriptors) {
             Ok([segment, doorbell]) => Letter::Reply(sender, segment, doorbell),
+            Err(_) if received.flags.contains(net::ReturnFlags::CTRUNC) => Letter::Overflow(sender),
             Err(_) => Letter::Request(sender),
         })
     }

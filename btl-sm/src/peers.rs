@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use railmpi_btl_api::host::SharedMemory;
 use railmpi_btl_api::{Endpoint, Error, Event, Process, Sent};
+use rustix::io::Errno;
 use slab::Slab;
 
 use crate::address::Address;
@@ -155,6 +156,10 @@ impl Peers {
                 Letter::Refusal(socket) => {
                     let Some((endpoint, _)) = self.asked().find(|(_, asked)| asked.socket == socket) else { continue };
                     self.fail(endpoint, Error::new("the peer does not accept the token in its shared-memory address"));
+                }
+                Letter::Overflow(peer) => {
+                    let Some((endpoint, _)) = self.asked().find(|(_, asked)| *asked == peer) else { continue };
+                    self.fail(endpoint, Error::os("take the peer's shared memory", Errno::MFILE));
                 }
                 Letter::Reply(peer, segment, doorbell) => {
                     let Some((endpoint, _)) = self.asked().find(|(_, asked)| *asked == peer) else { continue };

@@ -95,6 +95,7 @@ impl<T: Attend> Attended<T> {
 
 impl<T: Attend> Shared<T> {
     fn run(&self) {
+        railmpi_btl_api::host::block_signals();
         let (mut last_busy, mut dozed, mut misses) = (Instant::now(), false, 0);
         while !self.stop.load(Relaxed) {
             // Whoever has the lock is doing the same work.

@@ -68,10 +68,15 @@ impl Destinations {
         };
         if path.here.fabric == Fabric::InfiniBand as u16 {
             make();
-        } else if Arc::strong_count(&self.bell) > MOST_THREADS
-            || std::thread::Builder::new().name("railmpi-resolve".into()).spawn(make).is_err()
-        {
-            return;
+        } else {
+            let thread = std::thread::Builder::new().name("railmpi-resolve".into());
+            let apart = move || {
+                railmpi_btl_api::host::block_signals();
+                make();
+            };
+            if Arc::strong_count(&self.bell) > MOST_THREADS || thread.spawn(apart).is_err() {
+                return;
+            }
         }
         self.known.insert(there, entry);
     }

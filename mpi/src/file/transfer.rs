@@ -187,7 +187,10 @@ impl File {
     ) -> Result<usize> {
         let alone = || self.descriptor.transfer(view, direction, position, bytes);
         if self.is_atomic() {
-            let moved = exclusively(&self.shared.lock(), alone);
+            let moved = exclusively(&self.shared.lock(), || {
+                self.descriptor.refresh().map_err(self.descriptor.failure("refresh"))?;
+                alone()
+            });
             return if sharing == Sharing::Together { agree(&self.comm, TOGETHER, moved) } else { moved };
         }
         match sharing {

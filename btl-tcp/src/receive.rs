@@ -4,9 +4,11 @@
 //! taken out of the epoll set, which spares its sender a wake-up call for every frame.
 
 use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::time::Duration;
 
-use railmpi_btl_api::{Endpoint, Error, Event, Frame};
-use rustix::event::{Timespec, epoll};
+use railmpi_btl_api::{Endpoint, Error, Event, Frame, host};
+use rustix::event::epoll;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
@@ -107,9 +109,8 @@ impl Rail {
         let favourite = inbox.owner.filter(|_| inbox.streak >= FAVOURITE_AFTER);
         if favourite.is_none() || self.stalled_peers > 0 || inbox.attempts.is_multiple_of(SWEEP_EVERY) {
             let mut events = [MaybeUninit::<epoll::Event>::uninit(); BATCH];
-            if let Ok((ready, _)) = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default())) {
-                inbox.ready.extend(ready.iter().map(|event| (event.data.u64(), event.flags)));
-            }
+            let ready = host::epoll::wait(self.epoll.as_fd(), &mut events, Some(Duration::ZERO));
+            inbox.ready.extend(ready.iter().map(|event| (event.data.u64(), event.flags)));
         }
         let Some(index) = favourite else { return };
         inbox.misses += 1;

@@ -1,5 +1,7 @@
 //! What processes of one host can share: memory, and a fence that only one side pays for.
 
+#[doc(hidden)]
+pub mod epoll;
 mod fence;
 mod memory;
 #[doc(hidden)]

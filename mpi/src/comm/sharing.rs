@@ -39,7 +39,7 @@ impl Comm {
         let part_of = |resource: Resource| resource.confining().map(|part| hash_of((host, part)));
         let is_unguided = kind == Some(SplitType::Unguided);
         // All ranks take part in this, as one that joins nothing does not know the type.
-        let extremes = |it| if is_unguided { part_of(it).map_or([0, !0], |part| [part, !part]) } else { [!0; 2] };
+        let extremes = |it| part_of(it).filter(|_| is_unguided).map_or([0, !0], |part| [part, !part]);
         let mut least = Resource::ALL.map(extremes);
         self.collectively("MPI_Comm_split_type", async |channels| channels.least(least.as_flattened_mut()).await)?;
         if is_unguided {

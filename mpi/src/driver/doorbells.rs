@@ -4,8 +4,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use railmpi_btl_api::Error;
-use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+use railmpi_btl_api::{Error, host};
+use rustix::event::{EventfdFlags, epoll, eventfd};
 
 use super::sleep::Bell;
 
@@ -39,9 +39,8 @@ impl Doorbells {
 
     /// Waits until one rings, or for `limit`.
     pub fn wait(&self, limit: Option<Duration>) {
-        let timeout = limit.and_then(|limit| Timespec::try_from(limit).ok());
         // A signal ends the sleep early, which does no harm.
-        let _ = epoll::wait(&self.epoll, &mut [MaybeUninit::uninit(); 1], timeout.as_ref());
+        host::epoll::wait(self.epoll.as_fd(), &mut [MaybeUninit::uninit(); 1], limit);
     }
 }
 

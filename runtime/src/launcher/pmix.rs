@@ -142,6 +142,10 @@ impl Pmix {
         Ok(Self { calls, me, job, fence, in_fence: false, has_published: false, helper: Helper::default() })
     }
 
+    fn is_under_slurm(&self) -> bool {
+        self.me.namespace.starts_with(b"slurm.")
+    }
+
     fn spawn_through_launcher(&self, commands: &[Command], parent_port: &str) -> Result<(), Error> {
         let here = std::env::current_dir().unwrap_or_default();
         let mut env = vec![c_string(format!("{PARENT_PORT}={parent_port}"))?];
@@ -195,8 +199,9 @@ impl Launcher for Pmix {
     fn start_fence(&mut self) -> Result<(), Error> {
         // SAFETY: the library is connected.
         self.calls.check(unsafe { (self.calls.commit)() }, "send this rank's values")?;
-        let collect =
-            Info::new(key("pmix.collect")?, sys::BOOL, Data { flag: std::mem::take(&mut self.has_published) });
+        // A fence without data takes Slurm's tree, which in 22.05 lets a host pass before the others have come.
+        let collects = std::mem::take(&mut self.has_published) || self.is_under_slurm();
+        let collect = Info::new(key("pmix.collect")?, sys::BOOL, Data { flag: collects });
         let fence = Arc::into_raw(Arc::clone(&self.fence)).cast_mut().cast();
         // SAFETY: the library packs the directive before it returns, and `fence_ended` takes the reference.
         match unsafe { (self.calls.fence)(null(), 0, &collect, 1, fence_ended, fence) } {
@@ -230,7 +235,7 @@ impl Launcher for Pmix {
     }
 
     fn may_spawn_elsewhere(&self) -> bool {
-        !self.me.namespace.starts_with(b"slurm.")
+        !self.is_under_slurm()
     }
 
     fn publish_name(&mut self, service: &str, port: &str) -> Result<(), Error> {

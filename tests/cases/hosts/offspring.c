@@ -1,6 +1,7 @@
 // offspring [HOST]: spawns itself, on HOST if one is named, and the child looks up a name that the parent has published.
 // offspring appnum: prints MPI_APPNUM.
 // offspring neighbours: prints how many ranks share each one's host.
+// offspring late FILE: rank 0 makes the file before it finalizes, late, and the others must find it afterwards.
 #include "check.h"
 
 int main(int argc, char **argv)
@@ -22,6 +23,15 @@ int main(int argc, char **argv)
         MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &other);
         printf("%d:%d\n", rank_in(MPI_COMM_WORLD), size_of(other));
         return MPI_Finalize();
+    }
+    if (argc > 2 && !strcmp(argv[1], "late")) {
+        if (rank_in(MPI_COMM_WORLD) == 0) {
+            sleep(1);
+            fclose(fopen(argv[2], "w"));
+        }
+        MPI_Finalize();
+        puts(access(argv[2], F_OK) ? "early" : "waited");
+        return 0;
     }
     if (other != MPI_COMM_NULL) {
         gethostname(text, sizeof text);

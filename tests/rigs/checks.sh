@@ -36,9 +36,9 @@ summarize() {
     ((failed == 0 && passed > 0))
 }
 
-# ranks_of PROGRAM: the least number of ranks above one that its case asks for, or two.
+# ranks_of PROGRAM: the least number of ranks from two to nine that its case asks for, or two.
 ranks_of() {
     local ranks
-    ranks=$(sed -n 's|^// ranks:[ 1]*\([2-9]\).*|\1|p' "$here/../cases/$1.c" 2>/dev/null)
+    ranks=$(sed -n 's|^// ranks:[ 1]*\([2-9]\)\b.*|\1|p' "$here/../cases/$1.c" 2>/dev/null)
     echo "${ranks:-2}"
 }

@@ -42,19 +42,22 @@ impl Engine {
     /// Starts a receive. `into` makes its buffer, which then need not pass through memory.
     #[inline(always)]
     pub fn recv(&mut self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> RequestId {
-        let queues = self.state.contexts.of(context);
-        if queues.unexpected.count() != 0 || !queues.posted.has_plain_room() || !self.state.requests.has_room() {
-            return self.match_or_post(context, wanted, into());
+        match self.claim(context, wanted) {
+            Some(message) => self.recv_message(message, into()),
+            None => self.state.post(context, wanted, into),
         }
-        self.state.post(context, wanted, into)
     }
 
-    #[inline(never)]
-    fn match_or_post(&mut self, context: Context, wanted: Selector, into: Buffer) -> RequestId {
-        match self.claim(context, wanted) {
-            Some(message) => self.recv_message(message, into),
-            None => self.state.post(context, wanted, || into),
-        }
+    /// The short way to start one, when no message waits in the context and nothing needs to grow.
+    #[inline(always)]
+    pub fn post(&mut self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> Option<RequestId> {
+        let queues = self.state.contexts.of(context);
+        let is_plain =
+            queues.unexpected.count() == 0 && queues.posted.has_plain_room() && self.state.requests.has_room();
+        is_plain.then(
+            #[inline(always)]
+            || self.state.post(context, wanted, into),
+        )
     }
 
     /// The message that a receive would get now.
@@ -97,10 +100,17 @@ impl Engine {
 impl State {
     #[inline(always)]
     fn post(&mut self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> RequestId {
-        let queues = self.contexts.of(context);
-        let id = self.requests.start_with(Phase::Posted, context.id(), into).id;
-        queues.posted.push(wanted, id);
-        id
+        let posted = &mut self.contexts.of(context).posted;
+        let request = self.requests.start_with(
+            Phase::Posted,
+            context.id(),
+            #[inline(always)]
+            |id| {
+                posted.push(wanted, id);
+                into()
+            },
+        );
+        request.id
     }
 
     /// Gives a receive the payload of a message that has waited for it.

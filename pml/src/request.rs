@@ -192,22 +192,28 @@ pub(crate) struct Requests {
 impl Requests {
     #[inline(always)]
     pub fn start(&mut self, phase: Phase, context: ContextId, buffer: Buffer) -> &mut Request {
-        self.start_with(phase, context, || buffer)
+        self.start_with(phase, context, |_| buffer)
     }
 
-    /// The buffer is made in its place, so that it never passes through the stack.
+    /// `buffer` is given the id before anything is stored, so that its checks fold into the caller's.
     #[inline(always)]
-    pub fn start_with(&mut self, phase: Phase, context: ContextId, buffer: impl FnOnce() -> Buffer) -> &mut Request {
+    pub fn start_with(
+        &mut self,
+        phase: Phase,
+        context: ContextId,
+        buffer: impl FnOnce(RequestId) -> Buffer,
+    ) -> &mut Request {
         if !self.has_room() {
             self.grow();
         }
         let request = &mut self.slots[self.free];
+        let buffer = buffer(request.id);
         request.phase = phase;
         self.free = request.next_free;
         request.report.context = context;
         request.report.outcome = Outcome::Done;
         // A free request's buffer owns nothing.
-        std::mem::forget(std::mem::replace(&mut request.buffer, buffer()));
+        std::mem::forget(std::mem::replace(&mut request.buffer, buffer));
         request
     }
 
@@ -320,6 +326,17 @@ impl Engine {
     #[inline(always)]
     pub fn collect(&mut self, id: RequestId) -> Option<Completion> {
         self.peek(id).inspect(|_| self.state.requests.release(id))
+    }
+
+    /// The same for a part of an id, if the request has gone well.
+    #[inline(always)]
+    pub fn collect_done(&mut self, partial: PartialId) -> Option<Completion> {
+        let (requests, place) = (&mut self.state.requests, RequestId(partial.bits));
+        let request = requests.slots.get(place.index())?;
+        let is_done = request.id.low_bits(partial.width) == partial.bits
+            && request.phase == Phase::Complete
+            && request.report.outcome == Outcome::Done;
+        is_done.then_some(Completion { outcome: Outcome::Done, ..request.report }).inspect(|_| requests.release(place))
     }
 
     /// The context that a request was started in.

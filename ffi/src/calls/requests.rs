@@ -6,9 +6,7 @@
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use railmpi_mpi::{
-    Class, ContextId, Error, Lookup, Messages, Mpi, Outcome, PartialId, Partitioned, Persistent, Request,
-};
+use railmpi_mpi::{Class, ContextId, Error, Lookup, Messages, Mpi, PartialId, Partitioned, Persistent, Request};
 use railmpi_mpi::{RequestId, Restartable, Result, Status, bail};
 
 use super::communicator::CommRef;
@@ -141,25 +139,28 @@ impl Handle {
     /// What it names, if it is the handle of a plain send or receive.
     #[inline(always)]
     pub fn look_up(self, messages: &Messages<'_>) -> Lookup {
-        // Any other handle gives bits beyond the width, which no request has.
-        messages.look_up(PartialId { bits: (self.0 ^ PLAIN).into(), width: ID_BITS })
+        messages.look_up(self.partial_id())
+    }
+
+    /// A handle that is not plain gives bits beyond the width, which no request has.
+    #[inline(always)]
+    fn partial_id(self) -> PartialId {
+        PartialId { bits: (self.0 ^ PLAIN).into(), width: ID_BITS }
     }
 
     /// Ends a request that was complete at once, or a plain one that has gone well.
     #[inline(always)]
     pub fn try_end(&mut self, messages: &mut Messages<'_>, status: StatusRef) -> Attempt {
-        let done = match *self {
-            Self::SENT => Some(Status::EMPTY),
-            _ => match self.look_up(messages) {
-                Lookup::Complete(id, Outcome::Done) => messages.collect(id),
-                Lookup::Pending(_) => return Attempt::NotYet,
-                _ => None,
-            },
+        let done = if *self == Self::SENT { Some(Status::EMPTY) } else { messages.collect_done(self.partial_id()) };
+        let Some(done) = done else {
+            return if matches!(self.look_up(messages), Lookup::Pending(_)) {
+                Attempt::NotYet
+            } else {
+                Attempt::Unusual
+            };
         };
-        done.map_or(Attempt::Unusual, |done| {
-            (_, *self) = (status.report(done), Self::NULL);
-            Attempt::Ended
-        })
+        (_, *self) = (status.report(done), Self::NULL);
+        Attempt::Ended
     }
 
     #[inline(always)]

@@ -37,6 +37,12 @@ impl Messages<'_> {
     pub fn collect(&mut self, id: RequestId) -> Option<Status> {
         self.0.collect(id).map(Status::from)
     }
+
+    /// The status and the end of one that has gone well.
+    #[inline(always)]
+    pub fn collect_done(&mut self, partial: PartialId) -> Option<Status> {
+        self.0.collect_done(partial).map(Status::from)
+    }
 }
 
 impl Driver {
@@ -82,7 +88,7 @@ impl Driver {
     /// The fast path of [`Driver::recv`]. With `None` nothing has happened.
     #[inline(always)]
     pub fn post_recv(&self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> Option<RequestId> {
-        Some(self.lock.lock_as_owner()?.recv(context, wanted, into))
+        self.lock.lock_as_owner()?.post(context, wanted, into)
     }
 
     /// Starts any receive. `into` makes its buffer.

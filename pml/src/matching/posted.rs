@@ -41,8 +41,8 @@ impl<T> Posted<T> {
     /// Adds the youngest receive.
     #[inline(always)]
     pub fn push(&mut self, wanted: Selector, receive: T) {
-        let place = self.list.push(wanted, receive);
-        if self.indexed {
+        let (is_indexed, place) = (self.indexed, self.list.push(wanted, receive));
+        if is_indexed {
             self.file(wanted, place);
         }
     }

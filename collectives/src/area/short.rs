@@ -53,10 +53,9 @@ impl ShortRound {
     /// The same for a rank that has to wait, and sees whatever the others have posted.
     #[inline(always)]
     pub fn poll<C: Channel>(self, channel: &C) -> Option<Result<(), Error>> {
-        if self.0.is_some() {
-            return self.try_finish(channel);
-        }
-        let rounds = Rounds::new(&Team::new(channel));
-        rounds.has_everyone().then(|| rounds.agree(Note::BARRIER))
+        self.try_finish(channel).or_else(|| {
+            let rounds = Rounds::new(&Team::new(channel));
+            (self.0.is_none() && rounds.has_everyone()).then(|| rounds.agree(Note::BARRIER))
+        })
     }
 }

@@ -90,9 +90,7 @@ impl<'a> CommChannel<'a> {
     pub fn start_send(&self, to: usize, data: Buffer) -> Started {
         let address = self.side.address(to, Owner::Library, self.rank as i32 | self.class.0, self.tag);
         let mode = Mode { synchronous: false, caller: self.caller };
-        let fast =
-            data.as_bytes().and_then(|bytes| self.mpi.driver.send_run(self.context, address, bytes, self.caller));
-        let started = fast.map_or_else(|| self.mpi.driver.send(self.context, address, data, mode), Ok);
+        let started = self.mpi.driver.send(self.context, address, data, mode);
         // The other ranks would wait for ever, so this cannot be left to an error handler.
         started.unwrap_or_else(|cause| self.mpi.fail(&cause))
     }

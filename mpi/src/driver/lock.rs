@@ -90,8 +90,18 @@ impl<T> Lock<T> {
     }
 
     /// Locks it in any case.
+    #[inline(always)]
     pub fn lock_slowly(&self) -> (Guard<'_, T>, Rest) {
-        let (mut custody, me) = (self.custody.lock(), this_thread());
+        let mut custody = self.custody.lock();
+        let is_settled = custody.home == NOBODY && custody.loan == Loan::None;
+        let rest = if is_settled { Rest::Unchanged } else { self.settle(&mut custody) };
+        (Guard { lock: self, custody: Some(custody), stays_on_thread: PhantomData }, rest)
+    }
+
+    /// Decides who has the bias from now on.
+    #[cold]
+    fn settle(&self, custody: &mut Custody) -> Rest {
+        let me = this_thread();
         let rest = if custody.loan == Loan::Resting { Rest::Ended } else { Rest::Unchanged };
         if !matches!(custody.loan, Loan::Working { thread, .. } if thread == me) {
             if custody.home != me {
@@ -111,7 +121,7 @@ impl<T> Lock<T> {
                 }
             }
         }
-        (Guard { lock: self, custody: Some(custody), stays_on_thread: PhantomData }, rest)
+        rest
     }
 
     /// Takes the bias away, and says whether its owner is outside. The caller holds the mutex.

@@ -64,7 +64,7 @@ impl Driver {
     }
 
     /// Starts any send.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &self,
         context: Context,
@@ -73,12 +73,18 @@ impl Driver {
         mode: Mode,
     ) -> Result<Started, Error> {
         let mut engine = self.engine();
-        if engine.lacks_modex(to) {
-            drop(engine);
-            (self.prefetch)(to);
-            engine = self.engine();
-        }
-        let started = engine.send(context, to, envelope, data, mode);
+        let bytes = data.as_bytes().filter(|_| !mode.synchronous);
+        let started = match bytes.and_then(|bytes| engine.send_run(context, to, envelope, bytes, mode.caller)) {
+            Some(started) => Ok(started),
+            None => {
+                if engine.lacks_modex(to) {
+                    drop(engine);
+                    (self.prefetch)(to);
+                    engine = self.engine();
+                }
+                engine.send(context, to, envelope, data, mode)
+            }
+        };
         if mode.caller == Caller::Waits {
             engine.end_burst();
         }

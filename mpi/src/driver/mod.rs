@@ -182,7 +182,7 @@ impl Driver {
         EngineGuard { guard: self.lock.lock_as_owner().unwrap_or_else(|| self.lock_slowly()), driver: self }
     }
 
-    #[cold]
+    #[inline(never)]
     fn lock_slowly(&self) -> lock::Guard<'_, Engine> {
         let (mut engine, rest) = self.lock.lock_slowly();
         if rest == Rest::Ended {

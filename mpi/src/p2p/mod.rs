@@ -91,16 +91,9 @@ impl Comm {
         self.mpi().driver.post_recv(self.context(Owner::Program), wanted, into)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn begin_send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode, caller: Caller) -> Result<Started> {
-        let bytes = data.as_bytes().filter(|_| mode == SendMode::Standard);
         let mode = Mode { synchronous: mode == SendMode::Synchronous, caller };
-        bytes
-            .and_then(|bytes| self.try_run(bytes, to, tag, caller))
-            .map_or_else(|| self.begin_any(data, to, tag, mode), Ok)
-    }
-
-    fn begin_any(&self, data: Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<Started> {
         let Some(to) = self.destination(to, tag)? else { return Ok(Started::Done) };
         Ok(self.mpi().driver.send(self.context(Owner::Program), self.address(to, tag.0), data, mode)?)
     }

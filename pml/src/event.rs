@@ -1,6 +1,6 @@
 //! A rail's events. What needs the rails themselves is put off until the frame that they lend has been released.
 
-use railmpi_btl_api::{Endpoint, Error, Event, Header, Process};
+use railmpi_btl_api::{Endpoint, Error, Event, Frame, Header, Process};
 
 use crate::Engine;
 use crate::arrival::Verdict;
@@ -21,6 +21,17 @@ pub(crate) fn lane_in(table: &[LaneId], endpoint: Endpoint) -> Option<LaneId> {
     table.get(endpoint.0 as usize).copied().filter(|lane| *lane != LaneId::NONE)
 }
 
+/// The most common event: an eager message on a lane of one rail.
+#[inline(always)]
+pub(crate) fn as_eager<'a, 'b>(lanes: &[LaneId], event: &'a Option<Event<'b>>) -> Option<(LaneId, &'a Frame<'b>)> {
+    match event {
+        Some(Event::Frame(frame)) if frame.head.0 as u8 == Kind::Eager as u8 => {
+            Some((lane_in(lanes, frame.from)?, frame))
+        }
+        _ => None,
+    }
+}
+
 impl State {
     /// Handles an event of the rail whose tables these are. It is read where the rail has put it, and taken only if it
     /// is not the most common kind, a frame, which owns nothing.
@@ -31,10 +42,7 @@ impl State {
         paths: &[LaneId],
         event: &mut Option<Event<'_>>,
     ) -> Option<Rest> {
-        if let Some(Event::Frame(frame)) = event
-            && frame.head.0 as u8 == Kind::Eager as u8
-            && let Some(lane) = lane_in(lanes, frame.from)
-        {
+        if let Some((lane, frame)) = as_eager(lanes, event) {
             self.on_eager(lane, frame.head, frame.body, None);
             return None;
         }
@@ -42,7 +50,12 @@ impl State {
     }
 
     #[inline(never)]
-    fn on_event_aside(&mut self, lanes: &[LaneId], paths: &[LaneId], event: &mut Option<Event<'_>>) -> Option<Rest> {
+    pub(crate) fn on_event_aside(
+        &mut self,
+        lanes: &[LaneId],
+        paths: &[LaneId],
+        event: &mut Option<Event<'_>>,
+    ) -> Option<Rest> {
         match event.take()? {
             Event::Frame(frame) => {
                 let (lane, verdict) = match lane_in(lanes, frame.from) {

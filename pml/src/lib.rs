@@ -27,6 +27,7 @@ mod quiesce;
 #[allow(unsafe_code, reason = "it is where rails are given the memory of buffers")]
 mod rdma;
 mod recv;
+mod recv_now;
 mod rendezvous;
 mod report;
 mod request;
@@ -43,6 +44,7 @@ pub use modex::Modex;
 pub use one_sided::{Exposed, OneSided};
 pub use params::PARAMS;
 pub use poll::Effort;
+pub use recv_now::Received;
 pub use report::{Counters, Pending, RailUse, Tally, Traffic};
 pub use request::{Completion, Lookup, Outcome, PartialId, RequestId};
 pub use route::PeerId;

@@ -50,6 +50,13 @@ pub(crate) struct Rota {
 }
 
 impl Rota {
+    /// Gives the hot rail a turn, unless another rail is due.
+    #[inline(always)]
+    pub fn lone_turn(&mut self) -> Option<usize> {
+        self.until_sweep = self.until_sweep.saturating_sub(1);
+        (!self.company && self.until_sweep != 0).then_some(self.hot)
+    }
+
     /// Makes a new rail the hot one. Gives its patience, and a round of last use that is long ago.
     pub fn admit(&mut self, rail: usize, caps: &Caps) -> (u32, u32) {
         self.hot = rail;

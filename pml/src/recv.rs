@@ -113,6 +113,11 @@ impl State {
         request.id
     }
 
+    #[inline(never)]
+    pub(crate) fn post_aside(&mut self, context: Context, wanted: Selector, into: Buffer) -> RequestId {
+        self.post(context, wanted, || into)
+    }
+
     /// Gives a receive the payload of a message that has waited for it.
     #[inline(never)]
     fn deliver_kept(&mut self, id: RequestId, lane: LaneId, summary: Summary, payload: Payload, sync: Option<u64>) {

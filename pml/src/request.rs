@@ -53,6 +53,8 @@ pub enum Lookup {
 
 /// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// A [`Completion`] then has no padding, which would be copied byte by byte.
+#[repr(u32)]
 pub enum Outcome {
     /// As it should.
     Done,
@@ -77,6 +79,11 @@ pub struct Completion {
     pub outcome: Outcome,
     /// The bytes that were received.
     pub len: usize,
+}
+
+impl Completion {
+    /// One that reports nothing yet.
+    pub const BLANK: Self = Self { context: ContextId(0), source: 0, tag: 0, outcome: Outcome::Done, len: 0 };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -232,7 +239,7 @@ impl Requests {
             listener: Listener::Owner,
             due: Due::default(),
             next_free: index + 1,
-            report: Completion { context: ContextId(0), source: 0, tag: 0, outcome: Outcome::Done, len: 0 },
+            report: Completion::BLANK,
             buffer: Buffer::EMPTY,
             bulk: Bulk {
                 lane: LaneId::NONE,

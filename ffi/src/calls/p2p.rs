@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use railmpi_mpi::{Buffer, Class, Error, Message, Rank, Result, SendMode, Tag};
 
-use super::bundle::{Data, Route};
+use super::bundle::Route;
 use super::communicator::CommRef;
 use super::requests::Handle;
 use super::world;
@@ -30,12 +30,9 @@ pub fn prepare_send(mode: SendMode, data: Buffer, to: Rank, tag: Tag, comm: Comm
     Ok(Handle::persistent(comm.persistent_send(data, to, tag, mode)?, comm))
 }
 
-#[inline(always)]
-pub fn recv(into: Data, from: Rank, tag: Tag, comm: CommRef, status: StatusRef) -> Result<()> {
-    match into.plain() {
-        Some(plain) => status.report(comm.recv(plain, from, tag)?),
-        None => into.then(move |into| status.report(comm.recv(into, from, tag)?)),
-    }
+#[inline]
+pub fn recv(into: Buffer, from: Rank, tag: Tag, comm: CommRef, status: StatusRef) -> Result<()> {
+    status.report(comm.recv(into, from, tag)?)
 }
 
 #[inline]

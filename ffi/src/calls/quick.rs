@@ -58,6 +58,27 @@ pub unsafe fn isend<A: Abi>(
 }
 
 #[inline(always)]
+fn selector<A: Abi>(from: i32, tag: i32) -> Option<(Rank, Tag)> {
+    let from = if from >= 0 { Rank(from) } else { (from == A::ANY_SOURCE).then_some(Rank::ANY)? };
+    Some((from, if tag >= 0 { Tag(tag) } else { (tag == A::ANY_TAG).then_some(Tag::ANY)? }))
+}
+
+#[inline(always)]
+pub unsafe fn recv<A: Abi>(
+    at: *mut u8,
+    count: impl Into<i64>,
+    ty: A::Handle,
+    from: i32,
+    tag: i32,
+    comm: A::Handle,
+    status: *mut i32,
+) -> Option<Result<()>> {
+    let (into, (from, tag)) = (run::<A>(at, count.into(), ty)?, selector::<A>(from, tag)?);
+    let status = crate::kind::status::plain::<A>(status)?;
+    Some(status.report(communicator::<A>(comm)?.recv_now(|| Buffer::bytes(into.cast(), into.len()), from, tag)?))
+}
+
+#[inline(always)]
 pub unsafe fn irecv<A: Abi>(
     at: *mut u8,
     count: impl Into<i64>,
@@ -68,8 +89,7 @@ pub unsafe fn irecv<A: Abi>(
     request: *mut A::Handle,
 ) -> Option<Result<()>> {
     let (into, request) = (run::<A>(at, count.into(), ty)?, request.as_mut()?);
-    let from = if from >= 0 { Rank(from) } else { (from == A::ANY_SOURCE).then_some(Rank::ANY)? };
-    let tag = if tag >= 0 { Tag(tag) } else { (tag == A::ANY_TAG).then_some(Tag::ANY)? };
+    let (from, tag) = selector::<A>(from, tag)?;
     let into = || Buffer::bytes(into.cast(), into.len());
     *request = Bits::from_bits(Handle::plain(communicator::<A>(comm)?.post_recv(into, from, tag)?).raw());
     Some(Ok(()))

@@ -1,6 +1,6 @@
 //! Statuses. One is an array of ints, whose layout the ABI gives.
 
-use railmpi_mpi::{Error, Rank, Result, Status, Tag, ensure};
+use railmpi_mpi::{Class, Error, Rank, Result, Status, Tag, ensure};
 
 use super::kind;
 use super::numbers::rank;
@@ -36,8 +36,15 @@ pub struct StatusRef {
 
 #[inline(always)]
 pub unsafe fn load<A: Abi>(raw: *mut i32) -> Result<StatusRef> {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { plain::<A>(raw) }
+        .ok_or_else(|| Error::new(Class::Arg, "a status is a null pointer; MPI_STATUS_IGNORE ignores it"))
+}
+
+/// The same with no error.
+#[inline(always)]
+pub unsafe fn plain<A: Abi>(raw: *mut i32) -> Option<StatusRef> {
     let ignored = raw as isize == A::STATUS_IGNORE;
-    ensure!(ignored || !raw.is_null(), Arg, "a status is a null pointer; MPI_STATUS_IGNORE ignores it");
     let format = const {
         &Format {
             ints: A::F_STATUS_SIZE as usize,
@@ -48,7 +55,7 @@ pub unsafe fn load<A: Abi>(raw: *mut i32) -> Result<StatusRef> {
             code: codes::of::<A>,
         }
     };
-    Ok(StatusRef { ints: if ignored { std::ptr::null_mut() } else { raw }, format })
+    (ignored || !raw.is_null()).then_some(StatusRef { ints: if ignored { std::ptr::null_mut() } else { raw }, format })
 }
 
 /// Lends a status of the library's own.

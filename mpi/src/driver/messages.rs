@@ -1,13 +1,14 @@
 //! The requests of single sends and receives: starting them, and asking about them.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context as TaskContext, Poll};
 
 use railmpi_btl_api::Error;
 use railmpi_datatype::Buffer;
 use railmpi_pml::{Caller, Completion, Context, ContextId, Engine, Envelope, Lookup, Message, Mode, PartialId};
-use railmpi_pml::{PeerId, RequestId, Selector, Started};
+use railmpi_pml::{PeerId, Received, RequestId, Selector, Started};
 
-use super::{Driver, EngineGuard, NO_WAKER};
+use super::{Driver, EngineGuard, NO_WAKER, TIGHT_POLLS};
 use crate::Status;
 
 /// The sends and receives of a process, for a caller that asks about many. No other call may be made while it exists.
@@ -95,6 +96,16 @@ impl Driver {
     #[inline(always)]
     pub fn post_recv(&self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> Option<RequestId> {
         self.lock.lock_as_owner()?.post(context, wanted, into)
+    }
+
+    /// The fast path of a blocking receive, which is one turn of [`Driver::drive`]. With `None` nothing has happened.
+    #[inline(always)]
+    pub fn recv_now(&self, context: Context, wanted: Selector, into: impl Fn() -> Buffer) -> Option<Received> {
+        let mut engine = self.lock.lock_as_owner()?;
+        self.background.polled.store(true, Relaxed);
+        let is_undisturbed = self.tasks.is_idle() && engine.failure().is_none();
+        let polls = if self.is_oversubscribed() { 1 } else { 2 * TIGHT_POLLS };
+        if is_undisturbed { Some(engine.recv_now(context, wanted, into, polls)) } else { None }
     }
 
     /// Starts any receive. `into` makes its buffer.

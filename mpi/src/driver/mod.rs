@@ -218,27 +218,30 @@ impl Driver {
         persistence: Persistence<'_>,
         mut goal: G,
     ) -> Result<Option<G::Output>, Box<PeerLost>> {
-        without_unwinding(|| {
-            let mut idle = Idle::default();
-            let outcome = loop {
-                let (outcome, polls_in_vain) = self.turn(persistence, &mut goal);
-                let is_idle = !self.run_tasks() && polls_in_vain != 0;
-                match persistence {
-                    _ if !matches!(outcome, Ok(None)) => break outcome,
-                    Persistence::Wait(wait) if is_idle => idle.pause(self, wait, polls_in_vain),
-                    Persistence::Wait(wait) => idle.reset(self, wait),
-                    Persistence::Test if is_idle && self.is_oversubscribed() => {
-                        std::thread::yield_now();
-                        break Ok(goal.ask());
+        without_unwinding(
+            #[inline(always)]
+            || {
+                let mut idle = Idle::default();
+                let outcome = loop {
+                    let (outcome, polls_in_vain) = self.turn(persistence, &mut goal);
+                    let is_idle = !self.run_tasks() && polls_in_vain != 0;
+                    match persistence {
+                        _ if !matches!(outcome, Ok(None)) => break outcome,
+                        Persistence::Wait(wait) if is_idle => idle.pause(self, wait, polls_in_vain),
+                        Persistence::Wait(wait) => idle.reset(self, wait),
+                        Persistence::Test if is_idle && self.is_oversubscribed() => {
+                            std::thread::yield_now();
+                            break Ok(goal.ask());
+                        }
+                        Persistence::Test | Persistence::CatchUp => break Ok(goal.ask()),
                     }
-                    Persistence::Test | Persistence::CatchUp => break Ok(goal.ask()),
+                };
+                if let Persistence::Wait(wait) = persistence {
+                    idle.reset(self, wait);
                 }
-            };
-            if let Persistence::Wait(wait) = persistence {
-                idle.reset(self, wait);
-            }
-            outcome
-        })
+                outcome
+            },
+        )
     }
 
     /// Polls unless the goal has been reached. If nothing has happened, it says how many polls that has taken.

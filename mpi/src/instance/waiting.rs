@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use railmpi_pml::{Effort, Engine, RequestId};
+use railmpi_pml::{Completion, Effort, Engine, RequestId};
 
 use crate::driver::{Anywhere, Goal, InEngine, Messages, Persistence, Rouser, Task, Threads, Wait, output_now};
 use crate::{Mpi, Result, Status};
@@ -87,15 +87,19 @@ impl Mpi {
     /// Waits for one send or receive, and ends it.
     #[inline(always)]
     pub fn wait_message(&self, call: &'static str, id: RequestId) -> Status {
-        self.reach(
-            call,
-            Rouser::Engine,
-            InEngine::<_>(
-                #[inline(always)]
-                |engine: &mut Engine| engine.collect(id),
-            ),
-        )
-        .into()
+        let mut report = Completion::BLANK;
+        self.await_report(call, id, &mut report);
+        report.into()
+    }
+
+    /// The report is written in its place, so that the loop has nothing to carry.
+    #[inline(never)]
+    fn await_report(&self, call: &'static str, id: RequestId, report: &mut Completion) {
+        let goal = InEngine::<_>(
+            #[inline(always)]
+            |engine: &mut Engine| engine.collect(id).map(|done| *report = done),
+        );
+        self.reach(call, Rouser::Engine, goal);
     }
 
     /// Runs a future on this thread. It is polled in every turn, so it needs no waker.

@@ -6,7 +6,7 @@ mod partitioned;
 use std::sync::Arc;
 
 use railmpi_datatype::Buffer;
-use railmpi_pml::{ANY, Caller, ContextId, Engine, Mode, RequestId, Selector, Started};
+use railmpi_pml::{ANY, Caller, ContextId, Engine, Mode, Received, RequestId, Selector, Started};
 
 pub use buffered::SendBuffer;
 pub use partitioned::Partitioned;
@@ -86,9 +86,23 @@ impl Comm {
     /// The fast path of [`Comm::start_recv`], in which `into` makes the buffer. With `None` nothing has happened.
     #[inline(always)]
     pub fn post_recv(&self, into: impl FnOnce() -> Buffer, from: Rank, tag: Tag) -> Option<RequestId> {
+        self.mpi().driver.post_recv(self.context(Owner::Program), self.plain_selector(from, tag)?, into)
+    }
+
+    /// The same for [`Comm::recv`].
+    #[inline(always)]
+    pub fn recv_now(&self, into: impl Fn() -> Buffer, from: Rank, tag: Tag) -> Option<Status> {
+        let wanted = self.plain_selector(from, tag)?;
+        Some(match self.mpi().driver.recv_now(self.context(Owner::Program), wanted, into)? {
+            Received::Done(summary) => summary.into(),
+            Received::Pending(id) => self.mpi().wait_message("MPI_Recv", id),
+        })
+    }
+
+    #[inline(always)]
+    fn plain_selector(&self, from: Rank, tag: Tag) -> Option<Selector> {
         let valid = tag.0 >= ANY && (from == Rank::ANY || (from.0 as u32 as usize) < self.peer_count());
-        let wanted = valid.then_some(Selector { source: from.0, tag: tag.0 })?;
-        self.mpi().driver.post_recv(self.context(Owner::Program), wanted, into)
+        valid.then_some(Selector { source: from.0, tag: tag.0 })
     }
 
     #[inline(never)]
@@ -133,6 +147,11 @@ impl Comm {
     /// Receives a message. A failure after the match is in the status.
     #[inline(always)]
     pub fn recv(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Status> {
+        self.recv_now(|| into.clone(), from, tag).map_or_else(|| self.recv_any(into, from, tag), Ok)
+    }
+
+    #[inline(never)]
+    fn recv_any(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Status> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Status::NULL) };
         Ok(self.mpi().wait_message("MPI_Recv", self.mpi().driver.recv(self.context(Owner::Program), wanted, || into)))
     }

@@ -110,12 +110,6 @@ impl Data {
         plain_run(self.0.pointer(), self.1, self.2.as_ref().ok()?)
     }
 
-    /// The same as a buffer.
-    #[inline(always)]
-    pub fn plain(&self) -> Option<Buffer> {
-        self.run().map(|run| bytes(self.0, run.len()))
-    }
-
     /// Goes the long way.
     #[inline(always)]
     pub fn then<T>(self, go: impl FnOnce(Buffer) -> Result<T>) -> Result<T> {

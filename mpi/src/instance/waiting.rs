@@ -69,7 +69,7 @@ impl Mpi {
     }
 
     /// The same for a check that asks only about sends and receives, and wants to hear of all that have completed.
-    #[inline(always)]
+    #[inline(never)]
     pub fn wait_messages<T>(&self, call: &'static str, mut check: impl FnMut(&mut Messages<'_>) -> Option<T>) -> T {
         let goal = InEngine::<_, { Effort::BATCH.events }>(
             #[inline(always)]

@@ -74,7 +74,7 @@ pub static CONNECT_TIMEOUT: Param = Param::new(
 pub static EAGER_LIMIT: Param = Param::new(
     "btl_verbs_eager_limit",
     Kind::Number(256, 1 << 20),
-    "12K",
+    "16K",
     "The longest message that is sent before its receiver asks for it, and the size of each buffer. All ranks need \
      the same value.",
 )
@@ -82,7 +82,7 @@ pub static EAGER_LIMIT: Param = Param::new(
 pub static RECEIVE_BUFFERS: Param = Param::new(
     "btl_verbs_receive_buffers",
     Kind::Number(32, 16 << 10),
-    "1024",
+    "768",
     "The receive buffers of a port, which all peers share. Unless it is set, a low memlock limit makes them fewer.",
 );
 pub static MAX_CONNECTIONS: Param = Param::new(

@@ -126,7 +126,7 @@ fn a_bond_is_one_port_and_its_virtual_function_is_left_to_guests() {
 #[test]
 fn adapters_with_no_shared_receive_queue_and_iwarp_get_buffers_for_each_connection() {
     let [e810, chelsio, broadcom] = ["e810", "chelsio", "broadcom"].map(only_port);
-    assert_eq!([&e810, &chelsio, &broadcom].map(|port| port.sizes.shared_receives), [None, None, Some(1024)]);
+    assert_eq!([&e810, &chelsio, &broadcom].map(|port| port.sizes.shared_receives), [None, None, Some(768)]);
     assert!(
         chelsio.is_iwarp() && chelsio.rings == Rings::Never && !chelsio.caps.features.contains(Features::CONFIRMED_PUT)
     );
@@ -173,5 +173,5 @@ fn a_rank_of_a_full_host_has_bounded_queue_pairs_and_pinned_bytes() {
         (pairs, bytes.div_ceil(1 << 20))
     };
     let surveys = ["arm", "connectx6-and-management", "eight-connectx7", "e810", "virtual-functions"];
-    assert_eq!(surveys.map(totals), [(129, 27), (162, 34), (258, 55), (16, 13), (18, 4)]);
+    assert_eq!(surveys.map(totals), [(129, 27), (162, 34), (258, 55), (16, 14), (18, 4)]);
 }

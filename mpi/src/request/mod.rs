@@ -56,19 +56,26 @@ impl Request {
 
     /// The same, and otherwise has the waker woken on completion. Somebody must still make progress.
     pub fn poll(&mut self, mpi: &Mpi, context: &mut Context<'_>) -> Poll<Status> {
-        let status = match self {
-            Self::Done => return Poll::Ready(Status::EMPTY),
-            Self::Complete(status) => return Poll::Ready(status.clone()),
-            Self::Task(task) => ready!(Pin::new(task).poll(context)),
-            Self::Message(id) => ready!(mpi.driver.poll_request(*id, context)).into(),
-        };
-        *self = Self::Complete(status.explained(mpi));
-        self.poll(mpi, context)
+        self.poll_last(mpi, context).map(|status| {
+            *self = Self::Complete(status.clone());
+            status
+        })
+    }
+
+    /// The same for a request that is dropped once it has given its status.
+    #[inline]
+    pub(crate) fn poll_last(&mut self, mpi: &Mpi, context: &mut Context<'_>) -> Poll<Status> {
+        Poll::Ready(match self {
+            Self::Done => Status::EMPTY,
+            Self::Complete(status) => status.clone(),
+            Self::Task(task) => ready!(Pin::new(task).poll(context)).explained(mpi),
+            Self::Message(id) => Status::from(ready!(mpi.driver.poll_request(*id, context))).explained(mpi),
+        })
     }
 
     /// Waits for the operation within a task.
     pub(crate) async fn completion(mut self, mpi: &Mpi) -> Status {
-        std::future::poll_fn(|context| self.poll(mpi, context)).await
+        std::future::poll_fn(|context| self.poll_last(mpi, context)).await
     }
 
     /// Waits for the operation.

@@ -142,9 +142,13 @@ impl Window {
     /// Completes the operations on a target, there too.
     #[inline]
     pub fn flush(&self, rank: Rank) -> Result<()> {
-        let remote = self.locked_remote(rank)?;
-        let flushed = remote.map_or(Ok(()), |rank| self.core.flush("MPI_Win_flush", &[rank], |_| false));
-        self.synchronize();
+        let Some(rank) = self.locked_remote(rank)?.filter(|&rank| self.core.is_busy(rank)) else {
+            self.synchronize();
+            return Ok(());
+        };
+        // Its wait makes the progress that a polling program needs.
+        let flushed = self.core.flush("MPI_Win_flush", &[rank], |_| false);
+        fence(SeqCst);
         flushed
     }
 

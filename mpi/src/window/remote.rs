@@ -4,6 +4,7 @@
 //! operation needs no task: its requests complete by themselves, and later calls reap them.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,11 +12,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 use std::task::{Context, Poll, ready};
 
+use parking_lot::MutexGuard;
 use railmpi_btl_api::Remote;
 use railmpi_datatype::{Buffer, Datatype};
 use railmpi_pml::OneSided;
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::active_message::{Action, ActiveMessage, Claim, Elements, MOST_INLINE, malformed};
 use super::active_message::{DATA, DESCRIPTION, GRANT, HEADER, REPLY};
@@ -59,9 +61,30 @@ struct Link {
 #[derive(Default)]
 pub(super) struct Origin {
     links: FxHashMap<usize, Link>,
+    /// The last link that was forgotten, for the sake of its memory.
+    spare: Option<Link>,
     serial: u64,
     /// Where active messages are put together.
     bytes: Vec<u8>,
+}
+
+impl Origin {
+    /// Notes that a target's operations up to `last` have taken effect.
+    fn forget_flushed(&mut self, rank: usize, last: u64) {
+        let Entry::Occupied(mut entry) = self.links.entry(rank) else { return };
+        let link = entry.get_mut();
+        link.unflushed_message.take_if(|serial| *serial <= last);
+        link.unflushed_write.take_if(|serial| *serial <= last);
+        if link.unfinished.is_empty() && !link.is_unflushed() && link.error.is_none() {
+            self.spare = Some(entry.remove());
+        }
+    }
+}
+
+impl Link {
+    fn is_unflushed(&self) -> bool {
+        self.unflushed_message.or(self.unflushed_write).is_some()
+    }
 }
 
 impl Core {
@@ -148,18 +171,14 @@ impl Core {
             _ => None,
         };
         origin.serial += 1;
-        let Origin { links, serial, bytes } = &mut *origin;
-        let (link, serial) = (links.entry(rank).or_default(), *serial);
+        let Origin { links, spare, serial, bytes } = &mut *origin;
+        let (link, serial) = (links.entry(rank).or_insert_with(|| spare.take().unwrap_or_default()), *serial);
         let unfinished = if let Some(request) = direct {
             let is_delivered = || self.comm.mpi().engine().puts_are_delivered(self.comm.group().peer(rank));
             if matches!(operation, Operation::Put(_)) && !is_delivered() {
                 link.unflushed_write = Some(serial);
             }
-            Unfinished {
-                header: None,
-                requests: [request].into_iter().collect(),
-                fallback: Some(Box::new((operation, elements))),
-            }
+            Unfinished { header: None, requests: smallvec![request], fallback: Some(Box::new((operation, elements))) }
         } else {
             let (unfinished, needs_flush) = self.post_access(bytes, rank, &operation, elements)?;
             link.unflushed_message = needs_flush.then_some(serial).or(link.unflushed_message);
@@ -191,7 +210,7 @@ impl Core {
     ) -> Poll<()> {
         let (serial, unfinished) = &mut link.unfinished[place];
         while let Some(request) = unfinished.requests.last_mut() {
-            let status = ready!(request.poll(self.comm.mpi(), task));
+            let status = ready!(request.poll_last(self.comm.mpi(), task));
             unfinished.requests.pop();
             link.error = link.error.take().or(status.error);
             if let Some((operation, elements)) = unfinished.fallback.take().filter(|_| status.cancelled).map(|it| *it) {
@@ -231,6 +250,10 @@ impl Core {
         Poll::Ready(link.error.take().map_or(Ok(()), Err))
     }
 
+    pub fn is_busy(&self, rank: usize) -> bool {
+        self.origin.lock().links.contains_key(&rank)
+    }
+
     /// The targets that have a link.
     pub fn busy_targets(&self) -> Vec<usize> {
         self.origin.lock().links.keys().copied().collect()
@@ -248,8 +271,19 @@ impl Core {
 
     /// Waits until they are complete there too, on all at the same time, and then gives up the lock of each that `unlocks`.
     pub fn flush(&self, call: &'static str, ranks: &[usize], unlocks: impl Fn(usize) -> bool) -> Result<()> {
-        let (mpi, last) = (self.comm.mpi(), self.origin.lock().serial);
+        let last = self.origin.lock().serial;
         let mut outcome = self.reap(call, ranks, last);
+        let mut origin = self.origin.lock();
+        if ranks.iter().any(|&rank| unlocks(rank) || origin.links.get(&rank).is_some_and(Link::is_unflushed)) {
+            outcome = outcome.and(MutexGuard::unlocked(&mut origin, || self.ask_targets(call, ranks, &unlocks))?);
+        }
+        ranks.iter().for_each(|&rank| origin.forget_flushed(rank, last));
+        outcome
+    }
+
+    /// Asks the targets whether what has left has taken effect. The outer error is that of asking.
+    fn ask_targets(&self, call: &'static str, ranks: &[usize], unlocks: &dyn Fn(usize) -> bool) -> Result<Result<()>> {
+        let (mpi, mut outcome) = (self.comm.mpi(), Ok(()));
         let mut answers = SmallVec::<[(usize, Owned); 1]>::new();
         for &rank in ranks
             .iter()
@@ -276,23 +310,7 @@ impl Core {
         for (rank, answer) in answers {
             outcome = outcome.and(check_flushed(rank, self.run(call, answer)));
         }
-        self.forget_flushed(ranks, last);
-        outcome
-    }
-
-    fn forget_flushed(&self, ranks: &[usize], last: u64) {
-        let links = &mut self.origin.lock().links;
-        for rank in ranks {
-            let Some(link) = links.get_mut(rank) else { continue };
-            link.unflushed_message.take_if(|serial| *serial <= last);
-            link.unflushed_write.take_if(|serial| *serial <= last);
-            if link.unfinished.is_empty()
-                && link.unflushed_message.or(link.unflushed_write).is_none()
-                && link.error.is_none()
-            {
-                links.remove(rank);
-            }
-        }
+        Ok(outcome)
     }
 
     /// The same for all targets.

@@ -167,12 +167,17 @@ impl Rail {
         match connection {
             Some(connection) if connection.ring_has_next_frame() => return self.take_from_ring(id),
             Some(connection) if is_frame && !connection.is_source => return self.catch_up(id),
+            Some(connection) if !completion.succeeded() && !connection.is_source && self.has_datagram(id) => {
+                return self.take_datagram(self.peers[id].stream);
+            }
             _ => {}
         }
         let phase = connection.map(|connection| connection.phase);
-        // On iWARP a call may fail, and the peer's end of a retired connection may go first.
+        // On iWARP the peer's end may go first: of a retired connection, or of one that it has yet to switch to. Its
+        // datagrams then say why, after the frames that may still be on their way there.
         let may_break = connection.is_some_and(|it| {
-            it.phase == Phase::Retired || it.credits.is_some() && !it.is_established && !it.is_source
+            let loses_no_frame = !it.is_established || completion.buffer().is_ok();
+            it.phase == Phase::Retired || it.credits.is_some() && !it.is_source && loses_no_frame
         });
         self.completions.pop();
         self.inlet.latest = completion.buffer().ok().map(|buffer| (id, buffer));
@@ -185,6 +190,13 @@ impl Rail {
             Ok(_) => {}
         }
         Found::Other
+    }
+
+    #[cold]
+    fn has_datagram(&self, id: usize) -> bool {
+        let mut exchange = self.manager.exchange();
+        exchange.receive();
+        exchange.stream(self.peers[id].stream).has_next()
     }
 
     /// Takes one of the datagrams that were sent before the first frame on a queue pair.

@@ -27,7 +27,9 @@ fn no_rank_pays_for_the_size_of_the_job() {
 #[ignore = "it takes minutes and gigabytes"]
 fn table() {
     for (name, _, call) in CALLS {
-        let costs = [100, 1000, 10_000].map(|ranks| job::run(ranks, 128, *call));
+        // With 10,000 ranks in one process, its blocks and their labels take more than 12 GB.
+        let largest = if *name == "`MPI_Alltoallv`" { 6000 } else { 10_000 };
+        let costs = [100, 1000, largest].map(|ranks| job::run(ranks, 128, *call));
         let column = |of: fn(&job::Cost) -> usize| costs.each_ref().map(|cost| of(cost).to_string()).join(" / ");
         let (messages, bytes) = (column(|it| it.messages), column(|it| it.bytes));
         let (peers, heap) = (column(|it| it.peers), column(|it| it.heap.div_ceil(1024)));

@@ -102,7 +102,9 @@ fn provide_needs(shell: &Shell) -> Result<()> {
 }
 
 fn run_quickly(shell: &Shell) -> Result<()> {
-    cmd!(shell, "timeout {LIMIT} cargo test --workspace --lib --test api --test simulation --test loom").run()?;
+    // `--lib` would also make test programs of the C and Fortran libraries, which have none and do not link as such.
+    let crates = ["--workspace", "--exclude", "*-mpich", "--exclude", "*-standard"];
+    cmd!(shell, "timeout {LIMIT} cargo test {crates...} --lib --test api --test simulation --test loom").run()?;
     Ok(cmd!(shell, "timeout {LIMIT} cargo test --workspace --test jobs all_pass_on_shared_memory").run()?)
 }
 

@@ -32,6 +32,11 @@ fn all_but_the_largest_pass_on_the_mpich_abi() {
 }
 
 #[test]
+fn all_but_the_largest_pass_on_the_mpich_abi_over_tcp() {
+    pass(&[TCP, &[("MPICC", "mpicc --abi=mpich")]].concat(), "$(ls *.c | grep -v 2gib)");
+}
+
+#[test]
 fn fortran_flags_are_served_on_both_abis() {
     pass(SM, "fortran-*.sh");
     pass(&[TCP, &[("MPIFORT", "mpifort --abi=mpich")]].concat(), "fortran-*.sh");

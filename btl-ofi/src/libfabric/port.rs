@@ -65,10 +65,13 @@ pub struct Port {
     /// Whether the provider has each slot, and how many messages in it have not been released.
     lent: Vec<bool>,
     readers: Vec<usize>,
+    /// Whether each slot was last posted for many messages.
+    takes_many: Vec<bool>,
     pub(super) copies_out: Vec<Option<CopyOut>>,
     free: Vec<Slot>,
     /// Receiving slots that are to be posted again.
     spent: Vec<Slot>,
+    deafness: Option<Error>,
     batch: [sys::fi_cq_data_entry; BATCH],
     unread: Range<usize>,
 }
@@ -127,9 +130,11 @@ impl Port {
             is_multi,
             lent: vec![false; slots],
             readers: vec![0; slots],
+            takes_many: vec![false; slots],
             copies_out: vec![None; sending.count],
             free: (0..sending.count).rev().map(Slot).collect(),
             spent: (sending.count..slots).rev().map(Slot).collect(),
+            deafness: None,
             batch: Default::default(),
             unread: 0..0,
         };
@@ -232,20 +237,20 @@ impl Port {
 
     fn post_receives(&mut self) -> Result<(), Error> {
         let (endpoint, flags) = (self.objects.endpoint, u64::from(sys::FI_COMPLETION | sys::FI_MULTI_RECV));
-        let len =
-            if self.is_multi { self.buffers.receiving.len } else { self.shape.prefixes.receiving + self.shape.room };
+        let longest = self.shape.prefixes.receiving + self.shape.room;
         while let Some(&slot) = self.spent.last() {
             let ((context, buffer), mut descriptor) = (self.parts(slot), self.descriptor);
-            let bytes = sys::iovec { iov_base: buffer, iov_len: len };
+            let bytes = sys::iovec { iov_base: buffer, iov_len: self.buffers.receiving.len };
             let many = sys::fi_msg { msg_iov: &bytes, desc: &mut descriptor, iov_count: 1, addr: !0, context, data: 0 };
             // SAFETY: the slot is left alone until its completion.
-            let code = unsafe {
-                match self.is_multi {
-                    true => call!(endpoint, msg.recvmsg(endpoint, &many, flags)),
-                    false => call!(endpoint, msg.recv(endpoint, buffer, len, self.descriptor, !0, context)),
-                }
-            };
-            if self.lend(slot, "post a receive", code)? == Taken::NotNow {
+            let for_many = self.is_multi.then(|| unsafe { call!(endpoint, msg.recvmsg(endpoint, &many, flags)) });
+            // In `shm` of libfabric 1.17, unexpected messages can use up the entries of which such a buffer needs one.
+            // A receive of a single message needs none, and frees one.
+            let for_many = for_many.filter(|code| -code as i32 != libc::ENOMEM);
+            self.takes_many[slot.0] = for_many.is_some();
+            // SAFETY: as above.
+            let for_one = || unsafe { call!(endpoint, msg.recv(endpoint, buffer, longest, descriptor, !0, context)) };
+            if self.lend(slot, "post a receive", for_many.unwrap_or_else(for_one))? == Taken::NotNow {
                 break;
             }
             self.spent.pop();
@@ -271,18 +276,19 @@ impl Port {
     #[inline]
     pub fn complete(&mut self) -> Option<Completion> {
         loop {
-            if !self.spent.is_empty() {
-                // A receive that cannot be posted is tried again the next time.
-                _ = self.post_receives();
-            }
-            let (entry, outcome) = self.read_queue()?;
+            let posted = if self.spent.is_empty() { Ok(()) } else { self.post_receives() };
+            let Some((entry, outcome)) = self.read_queue() else {
+                // While any slot is in use, a receive that cannot be posted is only tried again the next time.
+                self.deafness = posted.err().filter(|_| self.spent.len() == self.buffers.receiving.count);
+                return None;
+            };
             let slot = self.buffers.slot_of(entry.op_context);
             // Some providers also report errors that belong to no operation, or to one that was injected.
             if !self.lent.get(slot).is_some_and(|lent| *lent) {
                 continue;
             }
-            let is_sending = slot < self.send_slots();
-            self.lent[slot] = !is_sending && self.is_multi && entry.flags & u64::from(sys::FI_MULTI_RECV) == 0;
+            let (is_sending, takes_many) = (slot < self.send_slots(), self.takes_many[slot]);
+            self.lent[slot] = takes_many && entry.flags & u64::from(sys::FI_MULTI_RECV) == 0;
             if is_sending {
                 if outcome.is_ok() {
                     self.copy_out(Slot(slot))
@@ -292,8 +298,7 @@ impl Port {
                 return Some(Completion::Finished(Slot(slot), outcome));
             }
             let first = self.buffers.offset(slot);
-            let start =
-                if self.is_multi { entry.buf.addr().wrapping_sub(self.buffers.whole().0.addr()) } else { first };
+            let start = if takes_many { entry.buf.addr().wrapping_sub(self.buffers.whole().0.addr()) } else { first };
             let bytes = start.saturating_add(self.shape.prefixes.receiving)..start.saturating_add(entry.len);
             let is_inside = start >= first && bytes.end <= first + self.buffers.receiving.len;
             if outcome.is_ok() && is_inside && (1..=self.shape.room).contains(&bytes.len()) {
@@ -302,6 +307,11 @@ impl Port {
             }
             self.spend_if_unused(slot);
         }
+    }
+
+    /// Why nothing can arrive, if the provider has just refused a receive while it had none.
+    pub fn deafness(&self) -> Option<&Error> {
+        self.deafness.as_ref()
     }
 
     #[inline]

@@ -119,6 +119,7 @@ impl Attend for Core {
             self.set_arrivals_aside();
         }
         self.check_pulses(now);
+        self.peers.fail_all_if_deaf(&self.port);
         std::mem::take(&mut self.was_active)
             || !self.is_delivered()
             || self.liveness.is_asking()

@@ -76,3 +76,10 @@ fn with_only_such_an_interface_the_job_ends_and_names_it() {
         assert_ne!(outcome.code, Some(124), "{outcome:#?}");
     }
 }
+
+#[test]
+fn puts_reach_a_sleeping_target_on_libfabric_shm() {
+    let (shm, program) =
+        ([("RAILMPI_BTL", "self,ofi"), ("RAILMPI_BTL_OFI_PROVIDER", "shm")], Program::new("idle-target"));
+    assert_eq!(run(&shm, &format!("mpiexec -n 2 {program}")).clean(), "");
+}

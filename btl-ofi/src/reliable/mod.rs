@@ -153,6 +153,9 @@ pub struct Rail {
     is_gathering: bool,
     /// Whether the kernel copies all bytes anyway, so that a get only adds a round trip.
     is_sockets: bool,
+    /// Whether a put is the work of the target's process, which nothing wakes for it and nothing tells of it.
+    /// With `shm`, each small put to a window would wait for the end of a nap.
+    puts_go_unnoticed: bool,
 }
 
 impl Rail {
@@ -171,6 +174,7 @@ impl Rail {
         let liveness = Liveness::new(setup, facts, &port);
         let peers = Peers::new(setup.me, plan::dialect(facts, port.room()), liveness.witness_port(), &port)?;
         let is_sockets = facts.has_ip_address && port.max_unregistered() == usize::MAX;
+        let puts_go_unnoticed = !facts.leaves_host && port.doorbell().is_none();
         let (reader, address) = (port.reader(), peers.address.clone());
         let core = Attended::start(Core {
             errands: vec![None; port.send_slots()],
@@ -189,7 +193,7 @@ impl Rail {
             liveness,
             nap: Nap::default(),
         })?;
-        Ok(Self { lent: None, core, reader, caps, address, is_gathering: false, is_sockets })
+        Ok(Self { lent: None, core, reader, caps, address, is_gathering: false, is_sockets, puts_go_unnoticed })
     }
 
     #[inline]

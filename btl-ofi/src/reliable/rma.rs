@@ -65,6 +65,9 @@ impl Rdma for Rail {
     }
 
     unsafe fn put(&mut self, transfer: Transfer, notice: Option<Header>) -> Posted {
+        if self.puts_go_unnoticed && notice.is_none() {
+            return Posted::Refused;
+        }
         // SAFETY: the caller's promise is passed on.
         unsafe { self.start(Direction::Put, transfer, notice) }
     }

@@ -1,4 +1,4 @@
-// Rank 0 puts to a rank that only waits, and so falls asleep. If each put waited for a nap, this would pass its time limit.
+// Rank 0 puts to a rank that only waits, and so falls asleep. If each put waited for a nap, this would time out.
 #include "check.h"
 
 enum { N = 200000, FLUSHED = 1000 };

@@ -38,10 +38,8 @@ impl Datatype {
     /// The members that hold data, in order, each with its number of copies.
     fn members(&self) -> impl Iterator<Item = (&Datatype, usize)> {
         let form = &self.get().form;
-        let pair = match form {
-            Form::Basic(basic) if let Class::Pair(value, index) = basic.class() => Some([value, index]),
-            _ => None,
-        };
+        let class = if let Form::Basic(basic) = form { Some(basic.class()) } else { None };
+        let pair = if let Some(Class::Pair(value, index)) = class { Some([value, index]) } else { None };
         let fields = if let Form::Struct(fields) = form { &fields[..] } else { &[] };
         (pair.into_iter().flatten().map(|basic| (Self::basic(basic), 1)))
             .chain(form.old().map(|old| (old, self.size().checked_div(old.size()).unwrap_or(0))))

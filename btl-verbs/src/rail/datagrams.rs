@@ -136,16 +136,12 @@ impl Rail {
         };
         drop(exchange);
         self.manager.rouse();
+        if let (Kind::Frame, Some((bytes, head))) = (kind, body.split_last_chunk::<HEAD>()) {
+            let [first, second] = bytemuck::cast(*head);
+            let (head, body) = (Header(first, second), 0..bytes.len());
+            return Found::Frame(Arrival { from: id, head, place: Place::Datagram, body });
+        }
         match (kind, Handshake::parse(body)) {
-            (Kind::Frame, _) if let Some((bytes, head)) = body.split_last_chunk::<HEAD>() => {
-                let [first, second] = bytemuck::cast(*head);
-                return Found::Frame(Arrival {
-                    from: id,
-                    head: Header(first, second),
-                    place: Place::Datagram,
-                    body: 0..bytes.len(),
-                });
-            }
             (Kind::Hello, _) => {}
             (Kind::Call, Some(call)) => self.on_call(id, &call),
             (Kind::Answer, Some(answer)) => self.on_answer(id, &answer),

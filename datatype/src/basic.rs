@@ -135,6 +135,10 @@ basics! {
 }
 
 impl Basic {
+    pub(crate) fn has_long_double(self) -> bool {
+        matches!(self.class(), Class::LongReal | Class::LongComplex | Class::Pair(Self::LongDouble, _))
+    }
+
     pub(crate) fn alignment(self) -> usize {
         match self.class() {
             Class::Pair(value, index) => value.alignment().max(index.alignment()),

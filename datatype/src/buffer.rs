@@ -6,9 +6,10 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
-use crate::Datatype;
 use crate::datatype::Type;
+use crate::long_double::Converter;
 use crate::plan::Sink;
+use crate::{Datatype, LongDouble, uncached};
 
 /// The bytes that pass through the stack at a time, in a copy between two scattered layouts.
 const BOUNCE: usize = 4096;
@@ -35,6 +36,9 @@ impl Buffer {
 
     /// Views `count` elements at `base`, which is null for `MPI_BOTTOM`.
     ///
+    /// Elements with a `long double` do not count as contiguous until [`verbatim`](Self::verbatim) or
+    /// [`in_quad`](Self::in_quad) has said what their packed bytes are. Until then those are the bytes in memory.
+    ///
     /// # Safety
     /// Whenever the buffer, a clone or a slice is read or written, the elements must be valid for that, and nothing
     /// else may access them in conflict. Their packed size must fit in an `isize`.
@@ -42,7 +46,9 @@ impl Buffer {
     pub unsafe fn new(base: *mut u8, count: usize, ty: &Datatype) -> Self {
         let shape = ty.get();
         let len = count.wrapping_mul(shape.size);
-        if shape.dense || count == 0 || (count == 1 && shape.plan.is_run()) {
+        if shape.plain {
+            Self { base, len, skip: 0, ty: None }
+        } else if count == 0 || (!shape.has_long_double && (shape.dense || (count == 1 && shape.plan.is_run()))) {
             Self { base: base.wrapping_offset(shape.true_lb), len, skip: 0, ty: None }
         } else {
             Self { base, len, skip: 0, ty: Some(ty.share()) }
@@ -56,6 +62,36 @@ impl Buffer {
     #[inline]
     pub const unsafe fn bytes(base: *mut u8, len: usize) -> Self {
         Self { base, len, skip: 0, ty: None }
+    }
+
+    /// Whether its packed bytes hold a `long double` that [`in_quad`](Self::in_quad) would see to.
+    #[inline(always)]
+    pub fn has_long_double(&self) -> bool {
+        self.ty.as_ref().is_some_and(|ty| ty.has_long_double)
+    }
+
+    /// The same bytes, for a process that stores a `long double` as the memory does.
+    #[must_use]
+    pub fn verbatim(self) -> Self {
+        match &self.ty {
+            Some(ty) if ty.has_long_double && ty.plan.is_run() && (ty.dense || self.skip + self.len <= ty.size) => {
+                let base = self.base.wrapping_offset(ty.true_lb).wrapping_add(self.skip);
+                Self { base, len: self.len, skip: 0, ty: None }
+            }
+            _ => self,
+        }
+    }
+
+    /// The same memory, whose values are `stored` so, with binary128 in its packed bytes.
+    ///
+    /// A value is stored once all its bytes have been unpacked, through any clones and slices. So the view serves one
+    /// transfer, and what has been unpacked is packed again only after rounding.
+    #[must_use]
+    pub fn in_quad(self, stored: LongDouble) -> Self {
+        match stored {
+            LongDouble::X87 if self.has_long_double() => Self { ty: self.ty.map(Datatype::converting), ..self },
+            _ => self.verbatim(),
+        }
     }
 
     /// The number of packed bytes.
@@ -169,19 +205,11 @@ impl Buffer {
 
     /// The same for buffers that are apart, written past the cache: that spares reading each line first.
     pub fn stream_from(&self, source: &Buffer) {
-        #[cfg(target_arch = "x86_64")]
         if let (None, None, len @ 128..) = (&self.ty, &source.ty, self.len.min(source.len)) {
-            use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-            let first = self.base.addr().wrapping_neg() % 64;
-            let end = len - (len - first) % 64;
-            // SAFETY: the whole lines between `first` and `end` lie in both buffers, and the fence orders their stores
-            // before any other access.
-            unsafe {
-                for at in (first..end).step_by(16) {
-                    _mm_stream_si128(self.base.add(at).cast(), _mm_loadu_si128(source.base.add(at).cast()));
-                }
-                _mm_sfence();
-            }
+            let first = self.base.addr().wrapping_neg() % uncached::BLOCK;
+            let end = len - (len - first) % uncached::BLOCK;
+            // SAFETY: the whole blocks between `first` and `end` lie in both buffers, which are apart.
+            unsafe { uncached::copy(source.base.add(first), self.base.add(first), end - first) };
             self.slice(0, first).copy_from(source);
             return self.slice(end, len - end).copy_from(&source.slice(end, len - end));
         }
@@ -208,12 +236,16 @@ impl Buffer {
         match &self.ty {
             None if len == 0 => {}
             None => mover.copy(self.base.wrapping_add(offset), len),
-            Some(ty) => ty.plan.walk_copies(0, ty.extent, self.skip + offset, len, &mut mover),
+            Some(ty) => match &ty.converter {
+                None => ty.plan.walk_copies(0, ty.extent, self.skip + offset, len, &mut mover),
+                Some(converter) => mover.convert(ty, converter, self.skip + offset, len),
+            },
         }
     }
 }
 
-/// Copies runs to or from a cursor. Only `Buffer::transfer` makes one, and feeds it a checked range.
+/// Copies runs to or from a cursor. Only `Buffer::transfer` makes one, and feeds it a checked range, or a
+/// value that has a byte in that range.
 struct Mover<const PACK: bool> {
     base: *mut u8,
     packed: *mut u8,
@@ -226,6 +258,31 @@ impl<const PACK: bool> Mover<PACK> {
         // SAFETY: the run is part of a vouched buffer, and the cursor has room for all runs of the range.
         unsafe { ptr::copy_nonoverlapping(from, to, len) };
         self.packed = self.packed.wrapping_add(len);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn convert(mut self, ty: &Type, converter: &Converter, offset: usize, len: usize) {
+        let Self { base, packed } = self;
+        if len == 0 {
+            return;
+        }
+        if PACK {
+            ty.plan.walk_copies(0, ty.extent, offset, len, &mut self);
+            // SAFETY: the cursor had room for the range, and the walk has filled it.
+            converter.widen(offset, unsafe { std::slice::from_raw_parts_mut(packed, len) }, |at| {
+                let mut value = [0; _];
+                let (len, packed) = (value.len(), value.as_mut_ptr());
+                ty.plan.walk_copies(0, ty.extent, at, len, &mut Self { base, packed });
+                value
+            });
+        } else {
+            // SAFETY: the cursor is at the bytes of the range.
+            converter.narrow(offset, unsafe { std::slice::from_raw_parts(packed, len) }, |at, bytes| {
+                let packed = bytes.as_ptr().cast_mut();
+                ty.plan.walk_copies(0, ty.extent, at, bytes.len(), &mut Self { base, packed });
+            });
+        }
     }
 
     /// With a constant `len` this is a loop of plain loads and stores.

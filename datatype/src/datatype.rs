@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use crate::bounds::Bounds;
 use crate::form::Form;
+use crate::long_double::Converter;
 use crate::plan::{Plan, SHALLOW, Sink, nth};
 use crate::{Basic, Error};
 
@@ -17,6 +18,10 @@ pub(crate) struct Type {
     pub true_lb: isize,
     pub true_extent: isize,
     pub dense: bool,
+    pub plain: bool,
+    pub has_long_double: bool,
+    /// Only in the type of one buffer, whose packed bytes differ from those in memory.
+    pub converter: Option<Box<Converter>>,
     pub uniform: Option<Basic>,
     pub elements: usize,
     pub external32_size: usize,
@@ -94,6 +99,16 @@ impl Datatype {
         }
     }
 
+    /// The same layout, with x87 values in memory and binary128 in its packed bytes.
+    pub(crate) fn converting(ty: Arc<Type>) -> Arc<Type> {
+        let old = Self(Handle::Derived(ty));
+        let converter = Some(Box::new(Converter::new(&old)));
+        let same = Form::Resized { lb: old.lb() as i64, extent: old.extent() as i64, old };
+        let mut ty = same.compile().expect("its bounds have fitted before");
+        (ty.converter, ty.has_long_double) = (converter, false);
+        Arc::new(ty)
+    }
+
     /// This type and all that it is made of, each once and after its own parts.
     pub(crate) fn bottom_up(&self) -> Vec<&Self> {
         let (mut order, mut seen) = (Vec::new(), HashSet::new());
@@ -144,6 +159,18 @@ impl Datatype {
     #[inline]
     pub fn is_dense(&self) -> bool {
         self.get().dense
+    }
+
+    /// Whether it is dense from its address on, and its bytes mean the same on every processor.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.get().plain
+    }
+
+    /// Whether any of its data is a `long double`, also within a complex number or a pair.
+    #[inline]
+    pub fn has_long_double(&self) -> bool {
+        self.get().has_long_double
     }
 
     /// The one predefined type, which may be a pair, that it is made of.

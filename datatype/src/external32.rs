@@ -2,8 +2,7 @@
 //! `long double`. An integer that is too wide keeps its low bytes.
 
 use crate::basic::Class;
-use crate::kernel::{long_double_from_quad, long_double_to_quad};
-use crate::{Basic, Buffer, Datatype};
+use crate::{Basic, Buffer, Datatype, LongDouble};
 
 /// Writes the elements of `buffer` to the start of `out`. It panics if they do not fit.
 ///
@@ -14,7 +13,7 @@ pub unsafe fn pack_external32(buffer: &Buffer, ty: &Datatype, mut out: &mut [u8]
     let mut native = &packed[..];
     each_scalar(buffer, ty, |class, size, external| {
         let value = load(native.split_off(..size).expect("the buffer holds whole elements"));
-        let value = if class == Class::LongReal { long_double_to_quad(value) } else { value };
+        let value = if class == Class::LongReal { LongDouble::NATIVE.to_quad(value) } else { value };
         let room = out.split_off_mut(..external).expect("the output holds all elements");
         room.copy_from_slice(&value.to_be_bytes()[16 - external..]);
     });
@@ -31,7 +30,7 @@ pub unsafe fn unpack_external32(buffer: &Buffer, ty: &Datatype, mut bytes: &[u8]
         let mut wide = [if class == Class::Signed && field[0] >= 0x80 { 0xff } else { 0 }; 16];
         wide[16 - external..].copy_from_slice(field);
         let value = u128::from_be_bytes(wide);
-        let value = if class == Class::LongReal { long_double_from_quad(value) } else { value };
+        let value = if class == Class::LongReal { LongDouble::NATIVE.round(value) } else { value };
         packed.extend_from_slice(&value.to_ne_bytes()[low_bytes(size)]);
     });
     buffer.unpack(0, &packed);

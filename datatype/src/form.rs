@@ -111,15 +111,19 @@ impl Form {
             }
         }
         let ((lb, extent), (true_lb, true_extent)) = (map.bounds.span()?, map.bounds.true_span()?);
-        let Map { size, elements, external32_size, alignment, bounds, sequence } = map;
+        let Map { size, elements, external32_size, alignment, bounds, sequence, has_long_double } = map;
         let plan = sequence.finish();
+        let dense = size == 0 || (plan.is_run() && extent == size as isize);
         Ok(Type {
             size,
             lb,
             extent,
             true_lb,
             true_extent,
-            dense: size == 0 || (plan.is_run() && extent == size as isize),
+            dense,
+            plain: dense && true_lb == 0 && !has_long_double,
+            has_long_double,
+            converter: None,
             uniform: self.uniform(),
             elements,
             external32_size,
@@ -164,11 +168,12 @@ struct Map {
     alignment: usize,
     bounds: Bounds,
     sequence: Sequence,
+    has_long_double: bool,
 }
 
 impl Map {
     fn predefined(&mut self, basic: Basic) -> Result<(), Error> {
-        self.alignment = basic.alignment();
+        (self.alignment, self.has_long_double) = (basic.alignment(), basic.has_long_double());
         if let Class::Pair(value, index) = basic.class() {
             self.leaf(value, value.size(), 0)?;
             self.leaf(index, index.size(), value.size().next_multiple_of(index.alignment()) as isize)?;
@@ -200,6 +205,7 @@ impl Map {
         grow(&mut self.elements, copies, old.elements)?;
         grow(&mut self.external32_size, copies, old.external32_size)?;
         self.alignment = self.alignment.max(old.alignment);
+        self.has_long_double |= old.has_long_double;
         let (across, along) = (times(count - 1, stride)?, times(length - 1, old.extent)?);
         let low = plus(plus(at, across.min(0))?, along.min(0))?;
         let high = plus(plus(at, across.max(0))?, along.max(0))?;

@@ -17,8 +17,11 @@ mod external32;
 mod form;
 #[allow(unsafe_code, reason = "its loops take raw operands, and use the instructions that the processor has")]
 mod kernel;
+mod long_double;
 mod plan;
 mod signature;
+#[allow(unsafe_code, reason = "it uses the stores of the processor that pass its cache")]
+mod uncached;
 mod wire;
 
 pub use basic::Basic;
@@ -26,7 +29,8 @@ pub use buffer::Buffer;
 pub use construct::{Distribution, Order};
 pub use datatype::Datatype;
 pub use external32::{pack_external32, unpack_external32};
-pub use kernel::{Kernel, Op, kernel};
+pub use kernel::{Kernel, Op, common_kernel, kernel};
+pub use long_double::LongDouble;
 
 /// Why a datatype cannot be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

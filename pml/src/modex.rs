@@ -1,6 +1,7 @@
-//! A process's entry in the modex: its host, and the address of each of its rails.
+//! A process's entry in the modex: its host, its kind of processor, and the address of each of its rails.
 
 use railmpi_btl_api::{Btl, Error, Features};
+use railmpi_datatype::LongDouble;
 use serde::{Deserialize, Serialize};
 
 use crate::wire::VERSION;
@@ -26,6 +27,7 @@ pub(crate) struct Port {
 pub struct Modex {
     pub(crate) host: String,
     pub(crate) ports: Vec<Port>,
+    has_x87: bool,
 }
 
 impl Modex {
@@ -43,7 +45,12 @@ impl Modex {
                 address: rail.address().into(),
             }
         };
-        Self { host: host.into(), ports: rails.map(port).collect() }
+        Self { host: host.into(), ports: rails.map(port).collect(), has_x87: LongDouble::NATIVE == LongDouble::X87 }
+    }
+
+    /// How the process stores a `long double`.
+    pub fn long_double(&self) -> LongDouble {
+        if self.has_x87 { LongDouble::X87 } else { LongDouble::Quad }
     }
 
     /// The modex as it is published.
@@ -128,7 +135,7 @@ mod tests {
             on_demand: false,
             address: Vec::new(),
         };
-        Modex { host: String::new(), ports: subnets.iter().map(port).collect() }
+        Modex { host: String::new(), ports: subnets.iter().map(port).collect(), has_x87: true }
     }
 
     fn pairs(mine: &[u128], theirs: &[u128], reach: Reach) -> Vec<(usize, usize)> {

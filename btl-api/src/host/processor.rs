@@ -32,6 +32,16 @@ pub fn invalidates_slowly() -> bool {
     AMD_FAMILY.is_some_and(|family| family < ZEN_5)
 }
 
+/// Comes between two looks at memory that another core is to write.
+///
+/// On x86-64 it is nothing: a `pause` there takes up to 140 cycles, which a message would have to wait out.
+#[inline(always)]
+pub fn relax() {
+    if !cfg!(target_arch = "x86_64") {
+        std::hint::spin_loop();
+    }
+}
+
 /// Copies with the processor's string instruction, which `memcpy` uses only in some versions of the C library.
 ///
 /// # Safety

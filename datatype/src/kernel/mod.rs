@@ -1,23 +1,19 @@
 //! The predefined reduction operations, and which types each allows.
 
-#[cfg(target_arch = "x86_64")]
-#[path = "x87.rs"]
-mod long_double;
 mod loops;
 mod number;
-#[cfg(not(target_arch = "x86_64"))]
-mod long_double {
-    pub(super) use super::number::Quad as LongDouble;
-    pub(crate) use std::convert::{identity as long_double_from_quad, identity as long_double_to_quad};
-}
+#[cfg(target_arch = "x86_64")]
+mod x87;
 
 use std::ops::{BitAnd, BitOr, BitXor};
 use std::sync::OnceLock;
 
-use long_double::LongDouble;
-pub(crate) use long_double::{long_double_from_quad, long_double_to_quad};
 use loops::{Combine, Located, choose, elementwise, pairwise};
+#[cfg(not(target_arch = "x86_64"))]
+use number::Quad as LongDouble;
 use number::{Complex, Half, Ordered, Quad, Ring};
+#[cfg(target_arch = "x86_64")]
+use x87::LongDouble;
 
 use crate::Basic;
 use crate::basic::Class;
@@ -131,6 +127,18 @@ pub fn kernel(op: Op, basic: Basic) -> Option<Kernel> {
     *KNOWN[basic as usize][op as usize].get_or_init(|| find(op, basic))
 }
 
+/// The same where processors of both kinds combine the elements: `long double` is binary128 and `char` is unsigned, as
+/// both are on aarch64.
+pub fn common_kernel(op: Op, basic: Basic) -> Option<Kernel> {
+    match (basic, basic.class()) {
+        (_, Class::LongReal) => kernel(op, Basic::Real16),
+        (_, Class::LongComplex) => kernel(op, Basic::Complex32),
+        (Basic::LongDoubleInt, _) => pairs::<Quad, i32>(op),
+        (Basic::Char | Basic::Character, _) => kernel(op, Basic::UnsignedChar),
+        _ => kernel(op, basic),
+    }
+}
+
 fn find(op: Op, basic: Basic) -> Option<Kernel> {
     match (basic.class(), basic.size()) {
         (Class::Pair(..), _) => located(op, basic),
@@ -216,25 +224,26 @@ fn chosen<const RIGHT: bool>(size: usize) -> Option<Kernel> {
     }))
 }
 
+fn pairs<V: Ordered, I: Ordered>(op: Op) -> Option<Kernel> {
+    Some(Kernel(match op {
+        Op::MinLoc => pairwise::<V, I, MinLoc>,
+        Op::MaxLoc => pairwise::<V, I, MaxLoc>,
+        Op::Replace => pairwise::<V, I, Left>,
+        Op::NoOp => pairwise::<V, I, Right>,
+        _ => return None,
+    }))
+}
+
 fn located(op: Op, basic: Basic) -> Option<Kernel> {
-    fn of<V: Ordered, I: Ordered>(op: Op) -> Option<Kernel> {
-        Some(Kernel(match op {
-            Op::MinLoc => pairwise::<V, I, MinLoc>,
-            Op::MaxLoc => pairwise::<V, I, MaxLoc>,
-            Op::Replace => pairwise::<V, I, Left>,
-            Op::NoOp => pairwise::<V, I, Right>,
-            _ => return None,
-        }))
-    }
     match basic {
-        Basic::FloatInt => of::<f32, i32>(op),
-        Basic::DoubleInt => of::<f64, i32>(op),
-        Basic::LongInt => of::<i64, i32>(op),
-        Basic::TwoInt | Basic::TwoInteger => of::<i32, i32>(op),
-        Basic::ShortInt => of::<i16, i32>(op),
-        Basic::LongDoubleInt => of::<LongDouble, i32>(op),
-        Basic::TwoReal => of::<f32, f32>(op),
-        Basic::TwoDoublePrecision => of::<f64, f64>(op),
+        Basic::FloatInt => pairs::<f32, i32>(op),
+        Basic::DoubleInt => pairs::<f64, i32>(op),
+        Basic::LongInt => pairs::<i64, i32>(op),
+        Basic::TwoInt | Basic::TwoInteger => pairs::<i32, i32>(op),
+        Basic::ShortInt => pairs::<i16, i32>(op),
+        Basic::LongDoubleInt => pairs::<LongDouble, i32>(op),
+        Basic::TwoReal => pairs::<f32, f32>(op),
+        Basic::TwoDoublePrecision => pairs::<f64, f64>(op),
         _ => None,
     }
 }

@@ -2,26 +2,12 @@
 
 use std::arch::asm;
 
-use rustc_apfloat::ieee::{Quad, X87DoubleExtended};
-use rustc_apfloat::{Float, FloatConvert};
-
 use super::number::{Ordered, Ring};
+use crate::long_double::x87 as soft;
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(super) struct LongDouble(u128);
-
-fn soft(bits: u128) -> X87DoubleExtended {
-    X87DoubleExtended::from_bits(bits & ((1 << 80) - 1))
-}
-
-pub(crate) fn long_double_to_quad(bits: u128) -> u128 {
-    FloatConvert::<Quad>::convert(soft(bits), &mut false).value.to_bits()
-}
-
-pub(crate) fn long_double_from_quad(bits: u128) -> u128 {
-    FloatConvert::<X87DoubleExtended>::convert(Quad::from_bits(bits), &mut false).value.to_bits()
-}
 
 macro_rules! x87 {
     ($instruction:literal, $left:expr, $right:expr) => {{

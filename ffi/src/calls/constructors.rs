@@ -187,11 +187,11 @@ pub fn f90_integer(range: i32) -> Result<NewType> {
 pub fn f90_real<A: Abi>(combiner: Combiner, precision: i32, range: i32) -> Result<NewType> {
     use Basic::*;
     ensure!(precision != A::UNDEFINED || range != A::UNDEFINED, Arg, "precision and range are both MPI_UNDEFINED");
-    let extended = if cfg!(target_arch = "x86_64") { 18 } else { 0 };
+    // On Arm the last two are one format. Ranks on both kinds of processor must still name the same type.
     let kinds = [
         (6, 37, Real4, Complex8),
         (15, 307, Real8, Complex16),
-        (extended, 4931, LongDouble, CLongDoubleComplex),
+        (18, 4931, LongDouble, CLongDoubleComplex),
         (33, 4931, Real16, Complex32),
     ];
     let kind = kinds.into_iter().find(|kind| precision <= kind.0 && range <= kind.1);

@@ -87,7 +87,7 @@ impl Type {
     }
 
     pub fn commit(&self) {
-        let plain = self.layout.is_dense() && self.layout.true_lb() == 0 && self.layout.size() < NOT_PLAIN as usize;
+        let plain = self.layout.is_plain() && self.layout.size() < NOT_PLAIN as usize;
         self.readiness.store(if plain { self.layout.size() as u32 } else { NOT_PLAIN }, Relaxed);
     }
 

@@ -7,6 +7,7 @@
 //! | Be found and opened | a [`Plugin`] | [`Setup`], [`Param`] |
 //! | Move small frames, reliably and in order | a [`Btl`] for each usable port, called a *rail* | [`Caps`], [`Event`], [`Sent`] |
 //! | Move bytes between registered memory, if the port can | [`Rdma`] | [`Region`], [`Transfer`], [`Posted`] |
+//! | Match messages to receives, if the port can | [`Tagged`] | [`Label`], [`Pattern`], [`Matching`] |
 //!
 //! A rail knows nothing of MPI.
 //!
@@ -26,6 +27,8 @@ mod plugin;
 mod rail;
 #[expect(unsafe_code, reason = "the caller vouches for the memory of a transfer")]
 mod rdma;
+#[expect(unsafe_code, reason = "the caller vouches for the memory of a message")]
+mod tagged;
 
 pub use caps::{Caps, FAR_SLOWER, Features};
 pub use error::Error;
@@ -33,6 +36,7 @@ pub use param::{BadValue, Kind, Param, Settings};
 pub use plugin::{Plugin, Rails, Scope, Seat, Setup};
 pub use rail::{Btl, Endpoint, Event, Frame, Header, Pace, Process, Sent, Sleep};
 pub use rdma::{Access, Atomic, LONGEST_COPIED, Posted, Rdma, Region, Remote, Token, Transfer};
+pub use tagged::{Label, Matching, Pattern, TagLimits, TagOutcome, Tagged};
 
 // Helpers.
 #[expect(unsafe_code, reason = "shared mappings, and instructions that the compiler does not offer")]

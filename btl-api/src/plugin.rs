@@ -1,6 +1,6 @@
 //! How a transport is found and opened.
 
-use crate::{Btl, Error, Param, Process, Settings};
+use crate::{Btl, Error, Matching, Param, Process, Settings};
 
 /// The rails of one plugin, one for each usable port.
 pub type Rails = Vec<Box<dyn Btl>>;
@@ -19,6 +19,8 @@ pub struct Plugin {
     pub open: fn(&Setup<'_>) -> Result<Rails, Error>,
     /// What it sees of this host's adapters, as JSON, for `railmpi info --json`.
     pub survey: Option<fn(&Settings) -> String>,
+    /// Whether it heeds [`Setup::matching`].
+    pub can_match: bool,
 }
 
 impl Plugin {
@@ -29,13 +31,19 @@ impl Plugin {
         params: &'static [&'static Param],
         open: fn(&Setup<'_>) -> Result<Rails, Error>,
     ) -> Self {
-        Self { name, scope, params, open, survey: None }
+        Self { name, scope, params, open, survey: None, can_match: false }
     }
 
     /// Adds [`Plugin::survey`].
     #[must_use]
     pub const fn surveyed_by(self, survey: fn(&Settings) -> String) -> Self {
         Self { survey: Some(survey), ..self }
+    }
+
+    /// Sets [`Plugin::can_match`].
+    #[must_use]
+    pub const fn matching(self) -> Self {
+        Self { can_match: true, ..self }
     }
 }
 
@@ -83,6 +91,8 @@ pub struct Setup<'a> {
     pub scope: Scope,
     /// Whether the user asked for this plugin by name.
     pub requested: bool,
+    /// Whether a rail that matches messages is wanted.
+    pub matching: Matching,
     /// Prints a warning for the user. It may be kept and called later.
     pub warn: fn(&str),
 }
@@ -91,7 +101,7 @@ impl<'a> Setup<'a> {
     /// A setup for a plugin that the user asked for, which warns on standard error.
     pub fn new(me: Process, settings: &'a Settings, scope: Scope) -> Self {
         let warn = |message: &str| eprintln!("railmpi: warning: {message}");
-        Self { me, seat: Seat::new(0, 1, None), settings, scope, requested: true, warn }
+        Self { me, seat: Seat::new(0, 1, None), settings, scope, requested: true, matching: Matching::Unwanted, warn }
     }
 
     /// Prints a warning, unless another rank of this job on this host has printed the same.

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use crate::{Caps, Error, Rdma, Token};
+use crate::{Caps, Error, Rdma, TagOutcome, Tagged, Token};
 
 /// One process of one job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -92,6 +92,8 @@ pub enum Event<'a> {
     RdmaDone(Token),
     /// The endpoint has failed, or its peer has closed it. Its unfinished RDMA operations never complete.
     Down(Endpoint, Error),
+    /// An operation of [`Tagged`] has ended.
+    Tagged(Token, TagOutcome),
 }
 
 /// One port of one transport. Frames are delivered reliably, and in order for each endpoint.
@@ -146,6 +148,11 @@ pub trait Btl: Send {
 
     /// The rail's one-sided operations, if [`Caps::features`] names any.
     fn rdma(&mut self) -> Option<&mut dyn Rdma> {
+        None
+    }
+
+    /// The rail's own matching, if it has any and [`Setup::matching`](crate::Setup::matching) has asked for it.
+    fn tagged(&mut self) -> Option<&mut dyn Tagged> {
         None
     }
 }

@@ -21,6 +21,7 @@ use railmpi_adapters::{Host, OnDemand, Role};
 use railmpi_btl_api::{Btl, Caps, Error, Kind, Param, Plugin, Rails, Scope, Settings, Setup};
 
 use libfabric::{Description, Service};
+use plan::Choice;
 
 static PROVIDER: Param = Param::new(
     "btl_ofi_provider",
@@ -95,7 +96,7 @@ static PARAMS: &[&Param] = &[
 ];
 
 /// The plugin.
-pub static PLUGIN: Plugin = Plugin::new("ofi", Scope::Network, PARAMS, open).surveyed_by(save_survey);
+pub static PLUGIN: Plugin = Plugin::new("ofi", Scope::Network, PARAMS, open).surveyed_by(save_survey).matching();
 
 fn save_survey(settings: &Settings) -> String {
     let list = |provider: &String| Description::all(Some(provider), plan::service(Some(provider), settings), settings);
@@ -133,12 +134,29 @@ fn open(setup: &Setup<'_>) -> Result<Rails, Error> {
     Err(Error::new(failures))
 }
 
+/// The endpoints of a provider, and those of them that are to be opened.
+fn select(setup: &Setup<'_>, host: &Host, provider: Option<&str>) -> Result<(Vec<Description>, Vec<Choice>), Error> {
+    let choose = |listed: &[Description]| {
+        let facts = Vec::from_iter(listed.iter().map(|description| description.facts.clone()));
+        plan::choose(host, &facts, setup.settings, setup.seat, setup.scope)
+    };
+    let service = plan::service(provider, setup.settings);
+    if service == Service::Reliable && plan::asks_for_tags(setup.matching, provider) {
+        let listed = Description::all_tagged(provider, setup.settings)?;
+        if let Some(choice) = plan::matcher(choose(&listed)?, setup.matching) {
+            return Ok((listed, vec![choice]));
+        }
+    }
+    let listed = Description::all(provider, service, setup.settings)?;
+    choose(&listed).map(|choices| (listed, choices))
+}
+
 fn open_provider(setup: &Setup<'_>, host: &Host, provider: Option<&str>) -> Result<Rails, Error> {
-    let listed = Description::all(provider, plan::service(provider, setup.settings), setup.settings)?;
+    let (listed, choices) = select(setup, host, provider)?;
     let facts = Vec::from_iter(listed.iter().map(|description| description.facts.clone()));
     let (mut listed, mut rails, mut failures) =
         (Vec::from_iter(listed.into_iter().map(Some)), Rails::new(), Vec::new());
-    for plan::Choice { index, role, caps } in plan::choose(host, &facts, setup.settings, setup.seat, setup.scope)? {
+    for Choice { index, role, caps } in choices {
         let description = listed[index].take().expect("an endpoint is chosen once");
         let rail = if role == Role::OnDemand {
             let later = caps.clone();

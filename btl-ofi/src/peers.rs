@@ -118,8 +118,12 @@ impl<S: Default> Peers<S> {
     /// A rail that cannot receive has lost every peer, and must say so, since they would wait for ever.
     pub fn fail_all_if_deaf(&mut self, port: &Port) {
         if let Some(cause) = port.deafness() {
-            (0..self.table.len() as u32).for_each(|index| self.fail(Endpoint(index), cause.clone()));
+            self.fail_all(cause);
         }
+    }
+
+    pub fn fail_all(&mut self, cause: &Error) {
+        (0..self.table.len() as u32).for_each(|index| self.fail(Endpoint(index), cause.clone()));
     }
 
     pub fn close(&mut self, endpoint: Endpoint) {

@@ -15,6 +15,8 @@ use crate::{ContextId, Outcome, RequestId, Selector};
 /// What a frame leaves to do with the rails.
 pub(crate) enum Verdict {
     Carry,
+    /// The PML `cm` may have something to do.
+    Settle,
     Goodbye,
     /// The peer opens a bond with this `Resume`.
     Bond,
@@ -37,8 +39,11 @@ impl State {
         match Kind::of(head).ok_or(Malformed("a frame of an unknown kind"))? {
             Kind::Eager => self.on_eager(lane, head, body, None),
             Kind::EagerSync => {
-                let (send, payload) = body.split_first_chunk().ok_or(Malformed("a synchronous send with no id"))?;
-                self.on_eager(lane, head, payload, Some(u64::from_ne_bytes(*send)));
+                let (sync, payload) = wire::synchronous(body)?;
+                self.on_eager(lane, head, payload, sync);
+            }
+            kind @ (Kind::DetachedEager | Kind::DetachedSync | Kind::DetachedRts) => {
+                return self.on_detached(lane, kind, head, body).map(|()| Verdict::Settle);
             }
             Kind::Rts => self.on_rts(lane, head, wire::parse(body)?)?,
             Kind::Cts => {
@@ -79,7 +84,11 @@ impl State {
             Kind::Recall => self.on_recall(lane, number as usize, head.1 as usize),
             Kind::Refund => self.on_refund(lane, number as usize),
             Kind::Wake => self.requests.stirred = true,
-            Kind::Cancel => self.on_cancel(lane, ContextId(number as u32), head.1),
+            Kind::Cancel => {
+                self.on_cancel(lane, ContextId(number as u32), head.1);
+                self.cancel_tagged(lane, head.1);
+                return Ok(Verdict::Settle);
+            }
             Kind::Cancelled => {
                 if self.answered(lane, id).is_some_and(|request| request.phase == Phase::AwaitingCts) {
                     self.end(id, Outcome::Cancelled);
@@ -88,11 +97,8 @@ impl State {
             Kind::Goodbye => return Ok(Verdict::Goodbye),
             Kind::Resume => return Ok(Verdict::Bond),
             Kind::Receipt | Kind::Lost => return Err(Malformed("a frame of a bond that it has not opened")),
-            Kind::Marker => {
-                // So that no receipt falls due as the quiesce ends.
-                self.lanes.acknowledge(lane);
-                self.lanes.control(lane, Kind::Echo, 0, 0);
-            }
+            Kind::Marker if self.awaits_tagged(lane, number) => return Ok(Verdict::Settle),
+            Kind::Marker => self.echo(lane),
             Kind::Echo => {
                 self.lanes[lane].markers = self.lanes[lane].markers.saturating_sub(1);
                 self.requests.stirred = true;
@@ -146,7 +152,8 @@ impl State {
         }
     }
 
-    fn on_rts(&mut self, lane: LaneId, head: Header, mut rts: Rts) -> Result<(), Malformed> {
+    /// Checks an RTS, and lends its sender the credit that it has lacked.
+    pub(crate) fn admit_rts(&mut self, lane: LaneId, mut rts: Rts) -> Result<Rts, Malformed> {
         if rts.len >= 1 << 56 {
             return Err(Malformed("a message of an impossible length"));
         }
@@ -157,6 +164,11 @@ impl State {
                 self.lend_credit(lane, rts.len as usize);
             }
         }
+        Ok(rts)
+    }
+
+    fn on_rts(&mut self, lane: LaneId, head: Header, rts: Rts) -> Result<(), Malformed> {
+        let mut rts = self.admit_rts(lane, rts)?;
         match self.address(lane, head, rts.len as usize) {
             (_, summary, Addressee::Receive(id)) => {
                 self.screen_rts(lane, &mut rts, Some(id));
@@ -172,7 +184,7 @@ impl State {
     }
 
     #[inline(always)]
-    fn keep(&mut self, message: Message) -> Option<&mut Message> {
+    pub(crate) fn keep(&mut self, message: Message) -> Option<&mut Message> {
         let (context, label) = (message.context, Selector { source: message.summary.source, tag: message.summary.tag });
         if self.refusing || self.contexts.find(context).is_none_or(|queues| queues.retired) {
             self.discard(message);
@@ -247,7 +259,7 @@ impl State {
         Ok(())
     }
 
-    fn on_cancel(&mut self, lane: LaneId, context: ContextId, send: u64) {
+    pub(crate) fn on_cancel(&mut self, lane: LaneId, context: ContextId, send: u64) {
         let name = |lane: LaneId, send: u64| u128::from(self.lanes[lane].peer.0) << 64 | u128::from(send);
         let name_of = |message: &Message| Some(name(message.lane, message.send()?));
         let queues = self.contexts.find(context);

@@ -48,6 +48,15 @@ impl Credit {
         (cost <= eager_limit.min(self.available)).then_some(Charge { cost, returned })
     }
 
+    pub fn has(&self, cost: usize) -> bool {
+        cost <= self.available
+    }
+
+    /// Spends credit on a tagged message, which carries none back.
+    pub fn pay(&mut self, cost: usize) {
+        self.spend(Charge { cost, returned: 0 });
+    }
+
     #[inline(always)]
     pub fn spend(&mut self, charge: Charge) {
         self.available -= charge.cost;

@@ -8,6 +8,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use crate::burst::Burst;
+use crate::cm::Cm;
 use crate::credit::Loans;
 use crate::lane::{LaneId, Lanes, Op};
 use crate::matching::Contexts;
@@ -95,6 +96,7 @@ pub(crate) struct State {
     /// Whether messages that no posted receive takes are dropped.
     pub refusing: bool,
     pub config: Config,
+    pub cm: Option<Box<Cm>>,
 }
 
 /// The point-to-point machinery of one process.
@@ -131,6 +133,7 @@ impl Engine {
             takeover: Takeover::default(),
             loans: Loans::new(config.budget / 4, config.allowance, identity.job_size as usize),
             config,
+            cm: None,
         };
         Self {
             rails: Vec::new(),
@@ -187,6 +190,7 @@ impl Engine {
     pub fn is_drained(&self) -> bool {
         !self.state.has_work()
             && self.state.chunks.is_empty()
+            && !self.state.cm.as_ref().is_some_and(|cm| cm.is_sending())
             && self.state.lanes.iter().all(|(_, lane)| lane.backlog.held.is_empty())
     }
 

@@ -1,6 +1,6 @@
 //! A rail's events. What needs the rails themselves is put off until the frame that they lend has been released.
 
-use railmpi_btl_api::{Endpoint, Error, Event, Frame, Header, Process};
+use railmpi_btl_api::{Endpoint, Error, Event, Frame, Header, Process, TagOutcome, Token};
 
 use crate::Engine;
 use crate::arrival::Verdict;
@@ -14,6 +14,7 @@ pub(crate) enum Rest {
     Accepted(Endpoint, Process),
     Drained(Endpoint),
     Down(Endpoint, Error),
+    Tagged(Token, TagOutcome),
 }
 
 #[inline(always)]
@@ -72,6 +73,7 @@ impl State {
             Event::Accepted(endpoint, process) => Some(Rest::Accepted(endpoint, process)),
             Event::Drained(endpoint) => Some(Rest::Drained(endpoint)),
             Event::Down(endpoint, cause) => Some(Rest::Down(endpoint, cause)),
+            Event::Tagged(token, outcome) => Some(Rest::Tagged(token, outcome)),
             _ => None,
         }
     }
@@ -82,6 +84,7 @@ impl Engine {
     pub(crate) fn follow_up(&mut self, rail: usize, rest: Rest) {
         match rest {
             Rest::Frame(lane, head, verdict) => self.carry_out(lane, head, verdict),
+            Rest::Tagged(token, outcome) => self.on_tagged(token, outcome),
             Rest::Accepted(endpoint, process) => self.on_accepted(rail, endpoint, process),
             Rest::Drained(endpoint) => self.lane_at(rail, endpoint).into_iter().for_each(|lane| self.on_drained(lane)),
             Rest::Down(endpoint, cause) => match self.lane_at(rail, endpoint) {
@@ -94,6 +97,7 @@ impl Engine {
     fn carry_out(&mut self, lane: LaneId, head: Header, verdict: Result<Verdict, Malformed>) {
         match verdict {
             Ok(Verdict::Carry) => {}
+            Ok(Verdict::Settle) => self.settle(),
             Ok(Verdict::Goodbye) => self.lose_peer(lane, None),
             Ok(Verdict::Bond) => {
                 let verdict = self.accept_bond(lane, head);

@@ -6,11 +6,14 @@
 //! Its state has two halves. The rails lend frames, and the rest (`State`) handles them without touching a rail: what
 //! must be sent in reply joins the backlog of a *lane* (one peer on one rail), which is pumped once the frame is
 //! released. A lane's frames leave in the order of its backlog, and nothing passes a backlog that is not empty.
+//!
+//! That is the PML `ob1`. Under `cm`, one rail matches most messages by itself; see the module of that name.
 
 #![deny(unsafe_code)]
 
 mod arrival;
 mod burst;
+mod cm;
 mod credit;
 mod engine;
 mod event;
@@ -37,6 +40,7 @@ mod send;
 mod valgrind;
 mod wire;
 
+pub use cm::Limits;
 pub use engine::{Directory, Engine, Identity, PeerLost};
 pub use matching::{ANY, Context, ContextId, Selector};
 pub use message::{Message, Summary};

@@ -26,12 +26,13 @@ pub(crate) struct Port {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Modex {
     pub(crate) host: String,
+    pub(crate) pml: String,
     pub(crate) ports: Vec<Port>,
     has_x87: bool,
 }
 
 impl Modex {
-    pub(crate) fn new<'a>(host: &str, rails: impl Iterator<Item = &'a dyn Btl>) -> Self {
+    pub(crate) fn new<'a>(host: &str, pml: String, rails: impl Iterator<Item = &'a dyn Btl>) -> Self {
         let port = |rail: &dyn Btl| {
             let caps = rail.caps();
             Port {
@@ -45,7 +46,12 @@ impl Modex {
                 address: rail.address().into(),
             }
         };
-        Self { host: host.into(), ports: rails.map(port).collect(), has_x87: LongDouble::NATIVE == LongDouble::X87 }
+        Self {
+            host: host.into(),
+            pml,
+            ports: rails.map(port).collect(),
+            has_x87: LongDouble::NATIVE == LongDouble::X87,
+        }
     }
 
     /// How the process stores a `long double`.
@@ -135,7 +141,7 @@ mod tests {
             on_demand: false,
             address: Vec::new(),
         };
-        Modex { host: String::new(), ports: subnets.iter().map(port).collect(), has_x87: true }
+        Modex { host: String::new(), pml: String::new(), ports: subnets.iter().map(port).collect(), has_x87: true }
     }
 
     fn pairs(mine: &[u128], theirs: &[u128], reach: Reach) -> Vec<(usize, usize)> {

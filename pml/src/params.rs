@@ -2,6 +2,21 @@
 
 use railmpi_btl_api::{Kind, Param, Settings};
 
+pub(crate) static PML: Param = Param::new(
+    "pml",
+    Kind::Choice(&["auto", "ob1", "cm"]),
+    "auto",
+    "Who matches messages: ob1 in the library, or cm in libfabric's provider. With auto it is cm where a rank has one \
+     rail of cxi, efa, opx or psm2.",
+);
+
+pub(crate) static TAG_BITS: Param = Param::new(
+    "pml_cm_tag_bits",
+    Kind::Number(1, 64),
+    "64",
+    "The most bits of the provider's tags that cm uses. MPI_TAG_UB and the number of communicators follow from them.",
+);
+
 static BUDGET: Param = Param::new(
     "pml_eager_budget",
     Kind::Number(0, 1 << 40),
@@ -43,7 +58,7 @@ static FAILOVER_WINDOW: Param = Param::new(
 );
 
 /// Every parameter of the engine.
-pub static PARAMS: &[&Param] = &[&BUDGET, &ALLOWANCE, &PROTOCOL, &DEPTH, &FAILOVER_WINDOW];
+pub static PARAMS: &[&Param] = &[&PML, &TAG_BITS, &BUDGET, &ALLOWANCE, &PROTOCOL, &DEPTH, &FAILOVER_WINDOW];
 
 /// How the payload of a rendezvous moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -91,6 +91,9 @@ impl Engine {
     #[inline]
     pub fn progress(&mut self) -> bool {
         self.end_burst();
+        if self.is_cm() {
+            self.sweep_if_idle(Instant::now);
+        }
         let mut happened = false;
         for _ in 0..EXCHANGES {
             happened |= (0..self.rails.len()).fold(false, |any, rail| self.poll_any(rail, Effort::BATCH) | any);
@@ -125,6 +128,9 @@ impl Engine {
             happened |= (active || idle_ones_too) && self.poll_any(rail, Effort::LEAST);
         }
         if idle_ones_too {
+            if self.is_cm() {
+                self.sweep_if_idle(Instant::now);
+            }
             self.rota.until_sweep = self.rails.get(self.rota.hot).map_or(0, |rail| rail.patience);
         }
         happened
@@ -180,6 +186,7 @@ impl Engine {
     /// [`Engine::disarm`], through any number of sleeps.
     pub fn arm(&mut self, now: Instant) -> Sleep {
         self.end_burst();
+        self.sweep_all();
         if self.pump() {
             return Sleep::Busy;
         }

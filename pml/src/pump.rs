@@ -6,6 +6,7 @@ use crate::engine::State;
 use crate::lane::{LaneId, Op};
 use crate::request::Debt;
 use crate::request::{Due, Phase};
+use crate::send::Carriage;
 use crate::wire::{BY_FRAMES, Kind};
 use crate::{Engine, Outcome, RequestId};
 
@@ -74,8 +75,12 @@ impl Engine {
         let btl = &mut *self.rails[lane.rail].btl;
         let (sent, debt, next) = match &op {
             &Op::Envelope { send, .. } if self.state.requests.unfinished(send).is_none() => return Attempt::Finished,
+            &Op::Stub { send, envelope } => return self.attempt_stub(id, send, envelope),
             &Op::Envelope { send, envelope, mode } => {
-                let (sent, next) = self.send_envelope(id, send, envelope, mode);
+                if self.is_tagged(id, envelope) {
+                    return self.attempt_tagged(id, send, envelope, mode);
+                }
+                let (sent, next) = self.send_envelope(id, send, envelope, mode, Carriage::Matched);
                 (sent, None, next)
             }
             Op::Control { head, range, debt } => {
@@ -170,10 +175,9 @@ impl State {
     /// Ends all that was under way on lanes that have been closed. A send ends with `outcome`.
     pub(crate) fn abandon(&mut self, lanes: &[LaneId], outcome: Outcome) {
         self.abandon_chunks(lanes);
-        let stranded = self
-            .requests
-            .in_progress()
-            .filter(|request| request.phase != Phase::Posted && lanes.contains(&request.bulk.lane));
+        let stranded = self.requests.in_progress().filter(|request| {
+            !matches!(request.phase, Phase::Posted | Phase::Offloaded) && lanes.contains(&request.bulk.lane)
+        });
         let ends: Vec<_> = stranded.map(|request| (request.id, request.phase == Phase::Receiving)).collect();
         for (id, receiving) in ends {
             self.end(id, if receiving { Outcome::Failed } else { outcome });

@@ -11,7 +11,7 @@ use crate::message::{Message, Occupant, Payload, Pool, Summary};
 use crate::request::Debt;
 use crate::request::{Due, Frames, Phase};
 use crate::wire::{Kind, Rts};
-use crate::{Context, ContextId, Engine, Outcome, RequestId, Selector};
+use crate::{Context, ContextId, Engine, Outcome, PeerId, RequestId, Selector};
 
 impl Engine {
     /// Makes the queues of a context. Its id must not be in use.
@@ -21,7 +21,7 @@ impl Engine {
 
     /// Whether a context has this id.
     pub fn has_context(&self, id: ContextId) -> bool {
-        self.state.contexts.is_open(id)
+        self.state.contexts.is_open(id) || self.offloaded().any(|(_, context, _)| context == id)
     }
 
     /// Drops a context's unexpected messages, and all later ones that its posted receives do not take.
@@ -37,13 +37,27 @@ impl Engine {
         self.state.refusing = true;
         let ids: Vec<_> = self.state.contexts.iter().map(|queues| queues.id).collect();
         ids.into_iter().for_each(|id| self.state.discard_unexpected(id));
+        self.settle();
     }
 
     /// Starts a receive. `into` makes its buffer, which then need not pass through memory.
     #[inline(always)]
     pub fn recv(&mut self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> RequestId {
-        match self.claim(context, wanted) {
+        self.recv_from(context, wanted, || None, into)
+    }
+
+    /// The same, where `from` gives the one peer that can answer it. That lets a rail match it.
+    #[inline(always)]
+    pub fn recv_from(
+        &mut self,
+        context: Context,
+        wanted: Selector,
+        from: impl FnOnce() -> Option<PeerId>,
+        into: impl FnOnce() -> Buffer,
+    ) -> RequestId {
+        match self.take_unexpected(context, wanted) {
             Some(message) => self.recv_message(message, into()),
+            None if self.is_cm() => self.post_beside_rail(context, wanted, from(), into()),
             None => self.state.post(context, wanted, into),
         }
     }
@@ -51,6 +65,9 @@ impl Engine {
     /// The short way to start one, when no message waits in the context and nothing needs to grow.
     #[inline(always)]
     pub fn post(&mut self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> Option<RequestId> {
+        if self.is_cm() {
+            return None;
+        }
         let queues = self.state.contexts.of(context);
         let is_plain =
             queues.unexpected.count() == 0 && queues.posted.has_plain_room() && self.state.requests.has_room();
@@ -63,12 +80,25 @@ impl Engine {
     /// The message that a receive would get now.
     #[inline(always)]
     pub fn probe(&mut self, context: Context, wanted: Selector) -> Option<Summary> {
-        self.state.contexts.of(context).unexpected.peek(wanted).map(Message::summary)
+        let found = self.state.contexts.of(context).unexpected.peek(wanted).map(Message::summary);
+        if found.is_none() && self.is_cm() {
+            self.sweep_for(context.id(), wanted);
+        }
+        found
     }
 
     /// Takes that message out of matching. It must go to [`Engine::recv_message`].
     #[inline(always)]
     pub fn claim(&mut self, context: Context, wanted: Selector) -> Option<Message> {
+        let found = self.take_unexpected(context, wanted);
+        if found.is_none() && self.is_cm() {
+            self.sweep_for(context.id(), wanted);
+        }
+        found
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_unexpected(&mut self, context: Context, wanted: Selector) -> Option<Message> {
         self.state.contexts.of(context).unexpected.take(wanted)
     }
 
@@ -120,7 +150,14 @@ impl State {
 
     /// Gives a receive the payload of a message that has waited for it.
     #[inline(never)]
-    fn deliver_kept(&mut self, id: RequestId, lane: LaneId, summary: Summary, payload: Payload, sync: Option<u64>) {
+    pub(crate) fn deliver_kept(
+        &mut self,
+        id: RequestId,
+        lane: LaneId,
+        summary: Summary,
+        payload: Payload,
+        sync: Option<u64>,
+    ) {
         match payload {
             Payload::Tiny(bytes) => self.deliver(id, lane, summary, &bytes[..summary.len], sync),
             Payload::Buffered { bytes, withheld } => {
@@ -144,7 +181,7 @@ impl State {
 
     /// Records which message a receive has met, and returns how many of its bytes fit.
     #[inline(always)]
-    fn record_match(&mut self, id: RequestId, summary: Summary) -> usize {
+    pub(crate) fn record_match(&mut self, id: RequestId, summary: Summary) -> usize {
         let request = self.requests.get(id);
         let report = &mut request.report;
         (report.source, report.tag, report.len) = (summary.source, summary.tag, summary.len);
@@ -221,6 +258,12 @@ impl State {
                 }
             }
         }
+    }
+
+    pub(crate) fn withdraw_posted(&mut self, context: ContextId, id: RequestId) {
+        let queues = self.contexts.find(context);
+        queues.and_then(|queues| queues.posted.withdraw(id.0.into(), |posted| Some(posted.0.into())));
+        self.drop_context_if_idle(context);
     }
 
     pub(crate) fn drop_context_if_idle(&mut self, id: ContextId) {

@@ -22,7 +22,7 @@ pub enum Received {
 
 impl Engine {
     /// Starts a receive, and polls for its message up to so many times. `into` makes its buffer, which then need not
-    /// pass through memory.
+    /// pass through memory. It is not for `cm`.
     #[inline(always)]
     pub fn recv_now(&mut self, context: Context, wanted: Selector, into: impl Fn() -> Buffer, polls: u32) -> Received {
         self.end_burst();
@@ -69,7 +69,7 @@ impl Engine {
     /// The same where messages wait already.
     #[inline(never)]
     fn recv_waiting(&mut self, context: Context, wanted: Selector, into: Buffer) -> Received {
-        match self.claim(context, wanted) {
+        match self.take_unexpected(context, wanted) {
             Some(Message { payload: Payload::Tiny(bytes), sync: None, summary, .. }) if summary.len <= into.len() => {
                 into.unpack(0, &bytes[..summary.len]);
                 Received::Done(summary)

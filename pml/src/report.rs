@@ -25,6 +25,8 @@ impl Tally {
 pub struct Traffic {
     /// Messages sent with their envelope.
     pub eager: Tally,
+    /// Messages that the rail has matched.
+    pub tagged: Tally,
     /// Frames of larger messages.
     pub copied: Tally,
     /// Chunks written to their receiver.
@@ -37,16 +39,18 @@ pub struct Traffic {
 
 impl Traffic {
     pub(crate) fn absorb(&mut self, other: &Self) {
-        let sums = [&mut self.eager, &mut self.copied, &mut self.put, &mut self.got, &mut self.one_sided];
+        let sums =
+            [&mut self.eager, &mut self.tagged, &mut self.copied, &mut self.put, &mut self.got, &mut self.one_sided];
         for (sum, (_, tally)) in sums.into_iter().zip(other.by_protocol()) {
             *sum = Tally { count: sum.count + tally.count, bytes: sum.bytes + tally.bytes };
         }
     }
 
     /// Each protocol with its name.
-    pub fn by_protocol(&self) -> [(&'static str, Tally); 5] {
+    pub fn by_protocol(&self) -> [(&'static str, Tally); 6] {
         [
             ("eager", self.eager),
+            ("tagged", self.tagged),
             ("copy", self.copied),
             ("put", self.put),
             ("get", self.got),
@@ -101,15 +105,23 @@ impl Engine {
         let sends = sends
             .map(|send| Pending::Send(send.report.context, self.state.lanes[send.bulk.lane].peer, send.report.tag));
         sends.chain(self.state.contexts.iter().flat_map(|queues| {
-            let receives = queues.posted.selectors().map(|wanted| Pending::Receive(queues.id, wanted));
+            let mut offloaded = Vec::from_iter(self.offloaded().filter(|(_, context, _)| *context == queues.id));
+            offloaded.sort_by_key(|(age, ..)| *age);
+            let selectors = offloaded.into_iter().map(|(.., wanted)| wanted).chain(queues.posted.selectors());
+            let receives = selectors.map(|wanted| Pending::Receive(queues.id, wanted));
             receives.chain(queues.unexpected.iter().map(|message| Pending::Message(queues.id, message.summary)))
         }))
+    }
+
+    pub(crate) fn offloaded(&self) -> impl Iterator<Item = (u64, ContextId, Selector)> {
+        self.state.cm.iter().flat_map(|cm| cm.receives())
     }
 
     /// The sizes of the queues.
     pub fn counters(&self) -> Counters {
         Counters {
-            posted: self.state.contexts.iter().map(|queues| queues.posted.count()).sum(),
+            posted: self.state.contexts.iter().map(|queues| queues.posted.count()).sum::<usize>()
+                + self.offloaded().count(),
             unexpected: self.state.contexts.iter().map(|queues| queues.unexpected.count()).sum(),
             buffered_bytes: self.state.buffered,
             requests: self.state.requests.live(),

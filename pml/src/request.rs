@@ -5,7 +5,7 @@
 
 use std::task::Waker;
 
-use railmpi_btl_api::Region;
+use railmpi_btl_api::{Region, Token};
 use railmpi_datatype::Buffer;
 
 use crate::lane::LaneId;
@@ -91,6 +91,8 @@ pub(crate) enum Phase {
     Free,
     /// A receive that no message has matched.
     Posted,
+    /// One that a rail matches.
+    Offloaded,
     Receiving,
     /// A send whose envelope is still in a backlog.
     Queued,
@@ -172,6 +174,8 @@ pub(crate) struct Bulk {
     pub region: Option<Region>,
     /// For a send, the receiver's context.
     pub context: ContextId,
+    /// For an offloaded receive, what the rail calls it.
+    pub token: Option<Token>,
 }
 
 pub(crate) struct Request {
@@ -251,6 +255,7 @@ impl Requests {
                 frames: Frames::Stored,
                 region: None,
                 context: ContextId(0),
+                token: None,
             },
         });
     }

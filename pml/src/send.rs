@@ -41,6 +41,14 @@ impl Mode {
     pub const NONBLOCKING: Self = Self { synchronous: false, caller: Caller::Leaves };
 }
 
+/// What the receiver does with the first frame of a send.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Carriage {
+    Matched,
+    /// It waits for a stub.
+    Detached,
+}
+
 /// What became of a send that was started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
@@ -114,7 +122,9 @@ impl Engine {
         bytes: &[u8],
         caller: Caller,
     ) -> Option<Started> {
-        let id = self.state.routes.recent.get(to)?;
+        let Some(id) = self.state.routes.recent.get(to) else {
+            return if cfg!(feature = "cm") { self.inject_run(to, envelope, bytes) } else { None };
+        };
         // Where no credit is needed, the compiler drops all that deals with it.
         if bytes.len() <= TINY {
             return self.send_bytes(context, id, envelope, bytes, caller);
@@ -176,6 +186,7 @@ impl Engine {
         let lane = self.primary_lane(to)?;
         let emit = |lane: &mut Lane, btl: &mut dyn Btl, head, pace| lane.send_payload(btl, head, &data, pace);
         if !mode.synchronous
+            && !self.is_tagged(lane, envelope)
             && let Some(started) = self.send_at_once((context, lane), (envelope, mode.caller), data.len(), emit)
         {
             return Ok(started);
@@ -197,13 +208,18 @@ impl Engine {
         send: RequestId,
         envelope: Envelope,
         mode: Mode,
+        carriage: Carriage,
     ) -> (Sent, Option<Op>) {
+        let [eager_kind, sync_kind, rts_kind] = match carriage {
+            Carriage::Matched => [Kind::Eager, Kind::EagerSync, Kind::Rts],
+            Carriage::Detached => [Kind::DetachedEager, Kind::DetachedSync, Kind::DetachedRts],
+        };
         let data = self.state.requests.get(send).buffer.clone();
         let eager = if !mode.synchronous {
             let emit = |lane: &mut Lane, btl: &mut dyn Btl, head, _: &mut Burst| {
                 lane.send_payload(btl, head, &data, Pace::MoreMayFollow)
             };
-            self.send_eager(id, (Kind::Eager, envelope), data.len(), emit)
+            self.send_eager(id, (eager_kind, envelope), data.len(), emit)
         } else if data.len() + 8 <= self.state.lanes[id].eager_limit {
             let mut pack = |room: &mut [MaybeUninit<u8>]| {
                 room[..8].copy_from_slice(&send.0.to_ne_bytes().map(MaybeUninit::new));
@@ -212,13 +228,14 @@ impl Engine {
             let emit = |lane: &mut Lane, btl: &mut dyn Btl, head, _: &mut Burst| {
                 lane.send_packed(btl, head, data.len() + 8, &mut pack)
             };
-            self.send_eager(id, (Kind::EagerSync, envelope), data.len(), emit)
+            self.send_eager(id, (sync_kind, envelope), data.len(), emit)
         } else {
             None
         };
         let (sent, due, next) = eager.map(|sent| (sent, Due::ONE_FRAME, None)).unwrap_or_else(|| {
-            let rts = self.rts(id, send, &data, mode);
-            let (lane, head) = (&mut self.state.lanes[id], Kind::Rts.envelope(envelope, 0));
+            let mut rts = self.rts(id, send, &data, mode);
+            rts.flags &= if carriage == Carriage::Detached { !Rts::AHEAD } else { !0 };
+            let (lane, head) = (&mut self.state.lanes[id], rts_kind.envelope(envelope, 0));
             let sent = lane.send(&mut *self.rails[lane.rail].btl, head, bytemuck::bytes_of(&rts), Pace::MoreMayFollow);
             let next = rts.has(Rts::AHEAD).then(|| ahead::frames(send, data.len()));
             // Bytes that go ahead are due twice: until they have left, and until the receiver has answered.
@@ -227,6 +244,7 @@ impl Engine {
         if let Sent::Done | Sent::Held = sent {
             let request = self.state.requests.get(send);
             (request.phase, request.due) = (Phase::AwaitingCts, due);
+            request.due.frames += u32::from(carriage == Carriage::Detached);
             if eager.is_some() && !mode.synchronous {
                 request.phase = Phase::Sending;
                 self.state.pay_when_sent(id, sent, Debt::frame(send));
@@ -271,14 +289,13 @@ impl Engine {
     /// Tries to take back a request that has not been matched. Either way it completes, and reports which it was.
     pub fn cancel(&mut self, id: RequestId) {
         let Some(request) = self.state.requests.unfinished(id) else { return };
-        let (context, lane) = (request.report.context, request.bulk.lane);
+        let (context, lane, token) = (request.report.context, request.bulk.lane, request.bulk.token);
         match request.phase {
             Phase::Posted => {
-                let queues = self.state.contexts.find(context);
-                queues.and_then(|queues| queues.posted.withdraw(id.0.into(), |posted| Some(posted.0.into())));
-                self.state.drop_context_if_idle(context);
+                self.state.withdraw_posted(context, id);
                 self.state.end(id, Outcome::Cancelled);
             }
+            Phase::Offloaded => token.into_iter().for_each(|token| self.cancel_offloaded(token)),
             // Its envelope is dropped when it comes to the head of the backlog.
             Phase::Queued => self.state.end(id, Outcome::Cancelled),
             Phase::AwaitingCts => self.state.lanes.control(lane, Kind::Cancel, request.bulk.context.0.into(), id.0),

@@ -9,7 +9,7 @@ use railmpi_btl_api::{Header, Remote};
 use crate::ContextId;
 
 /// Changes with every change to this file.
-pub(crate) const VERSION: u32 = 4;
+pub(crate) const VERSION: u32 = 5;
 
 /// The numbers of a `PutDone` frame: it is the notice of a put, or follows `Substitute` frames.
 pub(crate) const BY_PUT: u64 = 0;
@@ -70,7 +70,7 @@ pub(crate) enum Kind {
     Receipt,
     /// The sender has closed the path between the receiver's rail of this number and its own in the second word.
     Lost,
-    /// Asks for an `Echo`.
+    /// Asks for an `Echo`, once as many tagged messages have arrived as the number says.
     Marker,
     /// All that came before a `Marker` has been handled.
     Echo,
@@ -86,14 +86,45 @@ pub(crate) enum Kind {
     Recall,
     /// Gives this much credit up.
     Refund,
+    /// The three kinds of envelope, for a message whose place in the order is kept by a tagged stub.
+    DetachedEager,
+    DetachedSync,
+    DetachedRts,
 }
 
 impl Kind {
     pub fn of(head: Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 26] = [
-            Eager, EagerSync, Rts, Cts, CtsPut, Data, Substitute, PutDone, Fin, Grant, Late, Credit, Cancel, Cancelled,
-            Goodbye, Resume, Receipt, Lost, Marker, Echo, Ahead, Wish, Matched, Wake, Recall, Refund,
+        const ALL: [Kind; 29] = [
+            Eager,
+            EagerSync,
+            Rts,
+            Cts,
+            CtsPut,
+            Data,
+            Substitute,
+            PutDone,
+            Fin,
+            Grant,
+            Late,
+            Credit,
+            Cancel,
+            Cancelled,
+            Goodbye,
+            Resume,
+            Receipt,
+            Lost,
+            Marker,
+            Echo,
+            Ahead,
+            Wish,
+            Matched,
+            Wake,
+            Recall,
+            Refund,
+            DetachedEager,
+            DetachedSync,
+            DetachedRts,
         ];
         ALL.get(usize::from(head.0 as u8)).copied()
     }
@@ -173,6 +204,12 @@ pub(crate) struct Range {
 /// The body of a control frame.
 pub(crate) fn parse<T: bytemuck::Pod>(body: &[u8]) -> Result<T, Malformed> {
     bytemuck::try_pod_read_unaligned(body).map_err(|_| Malformed("a control frame of the wrong length"))
+}
+
+/// The send's id and the payload, in the body of a synchronous eager frame.
+pub(crate) fn synchronous(body: &[u8]) -> Result<(Option<u64>, &[u8]), Malformed> {
+    let (send, payload) = body.split_first_chunk().ok_or(Malformed("a synchronous send with no id"))?;
+    Ok((Some(u64::from_ne_bytes(*send)), payload))
 }
 
 /// What was wrong with a frame.

@@ -13,6 +13,7 @@ pub const FI_TRANSMIT: u32 = 2048;
 pub const FI_REMOTE_READ: u32 = 4096;
 pub const FI_REMOTE_WRITE: u32 = 8192;
 pub const FI_MULTI_RECV: u32 = 65536;
+pub const FI_REMOTE_CQ_DATA: u32 = 131072;
 pub const FI_COMPLETION: u32 = 16777216;
 pub const FI_INJECT: u32 = 33554432;
 pub const FI_INJECT_COMPLETE: u32 = 67108864;
@@ -566,14 +567,15 @@ impl Default for fi_cq_msg_entry {
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
-pub struct fi_cq_data_entry {
+pub struct fi_cq_tagged_entry {
     pub op_context: *mut ::core::ffi::c_void,
     pub flags: u64,
     pub len: usize,
     pub buf: *mut ::core::ffi::c_void,
     pub data: u64,
+    pub tag: u64,
 }
-impl Default for fi_cq_data_entry {
+impl Default for fi_cq_tagged_entry {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -1216,11 +1218,6 @@ pub struct fi_ops_msg {
 }
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
-pub struct fi_ops_tagged {
-    _unused: [u8; 0],
-}
-#[repr(C)]
-#[derive(Default, Copy, Clone)]
 pub struct fi_ops_atomic {
     _unused: [u8; 0],
 }
@@ -1432,6 +1429,113 @@ pub struct fi_ops_rma {
             dest_addr: fi_addr_t,
             addr: u64,
             key: u64,
+        ) -> isize,
+    >,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct fi_msg_tagged {
+    pub msg_iov: *const iovec,
+    pub desc: *mut *mut ::core::ffi::c_void,
+    pub iov_count: usize,
+    pub addr: fi_addr_t,
+    pub tag: u64,
+    pub ignore: u64,
+    pub context: *mut ::core::ffi::c_void,
+    pub data: u64,
+}
+impl Default for fi_msg_tagged {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct fi_ops_tagged {
+    pub size: usize,
+    pub recv: ::core::option::Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *mut ::core::ffi::c_void,
+            len: usize,
+            desc: *mut ::core::ffi::c_void,
+            src_addr: fi_addr_t,
+            tag: u64,
+            ignore: u64,
+            context: *mut ::core::ffi::c_void,
+        ) -> isize,
+    >,
+    pub recvv: ::core::option::Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const iovec,
+            desc: *mut *mut ::core::ffi::c_void,
+            count: usize,
+            src_addr: fi_addr_t,
+            tag: u64,
+            ignore: u64,
+            context: *mut ::core::ffi::c_void,
+        ) -> isize,
+    >,
+    pub recvmsg:
+        ::core::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_tagged, flags: u64) -> isize>,
+    pub send: ::core::option::Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const ::core::ffi::c_void,
+            len: usize,
+            desc: *mut ::core::ffi::c_void,
+            dest_addr: fi_addr_t,
+            tag: u64,
+            context: *mut ::core::ffi::c_void,
+        ) -> isize,
+    >,
+    pub sendv: ::core::option::Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const iovec,
+            desc: *mut *mut ::core::ffi::c_void,
+            count: usize,
+            dest_addr: fi_addr_t,
+            tag: u64,
+            context: *mut ::core::ffi::c_void,
+        ) -> isize,
+    >,
+    pub sendmsg:
+        ::core::option::Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_tagged, flags: u64) -> isize>,
+    pub inject: ::core::option::Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const ::core::ffi::c_void,
+            len: usize,
+            dest_addr: fi_addr_t,
+            tag: u64,
+        ) -> isize,
+    >,
+    pub senddata: ::core::option::Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const ::core::ffi::c_void,
+            len: usize,
+            desc: *mut ::core::ffi::c_void,
+            data: u64,
+            dest_addr: fi_addr_t,
+            tag: u64,
+            context: *mut ::core::ffi::c_void,
+        ) -> isize,
+    >,
+    pub injectdata: ::core::option::Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const ::core::ffi::c_void,
+            len: usize,
+            data: u64,
+            dest_addr: fi_addr_t,
+            tag: u64,
         ) -> isize,
     >,
 }

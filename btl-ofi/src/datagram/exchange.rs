@@ -64,6 +64,7 @@ impl Exchange {
             match self.port.complete() {
                 None => break,
                 // A datagram that could not be sent is as good as lost.
+                Some(Completion::Tagged(..)) => {}
                 Some(Completion::Finished(slot, _)) => self.port.give_back(slot),
                 Some(Completion::Received(message)) => {
                     self.on_datagram(now, self.reader.clone().read(&message));

@@ -55,7 +55,14 @@ impl Info {
                 domain.resource_mgmt = sys::FI_RM_ENABLED;
                 (*wanted.ep_attr).type_ = sys::FI_EP_RDM;
             }
-            let registration = sys::FI_MR_LOCAL | sys::FI_MR_ALLOCATED | sys::FI_MR_ENDPOINT;
+            let mut registration = sys::FI_MR_ALLOCATED | sys::FI_MR_ENDPOINT;
+            if caps & u64::from(sys::FI_TAGGED) == 0 {
+                registration |= sys::FI_MR_LOCAL;
+            } else {
+                // The provider then registers the program's buffers by itself.
+                [(*wanted.tx_attr).msg_order, (*wanted.rx_attr).msg_order] = [sys::FI_ORDER_SAS.into(); 2];
+                domain.cq_data_size = size_of::<u32>();
+            }
             domain.mr_mode = (registration | sys::FI_MR_VIRT_ADDR | sys::FI_MR_PROV_KEY) as i32;
             domain.threading = sys::FI_THREAD_DOMAIN;
             (*wanted.fabric_attr).prov_name = provider.map_or(null_mut(), |name| libc::strdup(name.as_ptr()));
@@ -100,6 +107,8 @@ pub struct Facts {
     pub leaves_host: bool,
     pub has_rma: bool,
     pub has_multi_receive: bool,
+    /// Zero unless tags were asked for.
+    pub tag_bits: u32,
     pub longest_message: usize,
     pub prefixes: Prefixes,
     pub bandwidth_mbs: Option<u32>,
@@ -130,11 +139,21 @@ fn wishes(service: Service, settings: &Settings) -> Vec<u64> {
 impl Description {
     /// What one provider has, or all of them, best first.
     pub fn all(provider: Option<&str>, service: Service, settings: &Settings) -> Result<Vec<Self>, Error> {
+        Self::best(provider, service, wishes(service, settings))
+    }
+
+    /// The same for endpoints that match tags.
+    pub fn all_tagged(provider: Option<&str>, settings: &Settings) -> Result<Vec<Self>, Error> {
+        let wishes = wishes(Service::Reliable, settings).into_iter().map(|caps| caps | u64::from(sys::FI_TAGGED));
+        Self::best(provider, Service::Reliable, wishes.collect())
+    }
+
+    fn best(provider: Option<&str>, service: Service, wishes: Vec<u64>) -> Result<Vec<Self>, Error> {
         if provider == Some("efa") {
             // SAFETY: the C library frees no old entry. With its own shared memory, EFA has no descriptor to sleep on.
             unsafe { libc::setenv(c"FI_EFA_ENABLE_SHM_TRANSFER".as_ptr(), c"0".as_ptr(), 0) };
         }
-        for caps in wishes(service, settings) {
+        for caps in wishes {
             let mut all = Self::list(provider, service, caps)?;
             if all.is_empty() {
                 continue;
@@ -157,9 +176,13 @@ impl Description {
         }
     }
 
-    /// Only multi-receive needs the longer one, which datagram providers may lack.
+    /// Only multi-receive and tags need the longer one, which datagram providers may lack.
     pub(super) fn queue_format(&self) -> sys::fi_cq_format {
-        if self.facts.has_multi_receive { sys::FI_CQ_FORMAT_DATA } else { sys::FI_CQ_FORMAT_MSG }
+        if self.facts.has_multi_receive || self.facts.tag_bits != 0 {
+            sys::FI_CQ_FORMAT_TAGGED
+        } else {
+            sys::FI_CQ_FORMAT_MSG
+        }
     }
 
     fn new(info: Info, service: Service, asked: u64) -> Self {
@@ -190,6 +213,11 @@ impl Description {
                     || (asked | entry.caps | domain.caps) & sys::FI_REMOTE_COMM != 0,
                 has_rma: entry.caps & u64::from(sys::FI_RMA) != 0 && domain.mr_key_size <= 8,
                 has_multi_receive: asked & u64::from(sys::FI_MULTI_RECV) != 0,
+                tag_bits: match endpoint.mem_tag_format {
+                    _ if asked & u64::from(sys::FI_TAGGED) == 0 => 0,
+                    0 => u64::BITS,
+                    format => format.ilog2() + 1,
+                },
                 longest_message: endpoint.max_msg_size,
                 prefixes: Prefixes { sending: prefix((*entry.tx_attr).mode), receiving: prefix((*entry.rx_attr).mode) },
                 bandwidth_mbs: link.map(|link| (link.speed / 8_000_000) as u32).filter(|speed| *speed != 0),

@@ -13,6 +13,7 @@ mod library;
 mod memory;
 mod objects;
 mod port;
+mod tags;
 mod transfer;
 
 use std::mem::MaybeUninit;
@@ -21,6 +22,7 @@ pub use buffers::{Message, Reader, Slot};
 pub use description::{Description, Facts, Prefixes, Service};
 pub use library::shielded_from_signals;
 pub use port::{Completion, Destination, Port, Shape, Taken};
+pub use tags::Operation;
 pub use transfer::Direction;
 
 /// Lets the `pack` of [`Btl::send_packed`](railmpi_btl_api::Btl::send_packed) write to initialised bytes.

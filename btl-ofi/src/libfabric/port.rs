@@ -8,13 +8,14 @@ use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 
 use railmpi_btl_api::registration::{self, Cache};
-use railmpi_btl_api::{Error, Setup};
+use railmpi_btl_api::{Error, Setup, TagOutcome};
 use railmpi_libfabric_sys::{self as sys, fid};
 
 use super::buffers::{Buffers, Row};
 use super::library::{check, failure};
 use super::memory::Registrar;
 use super::objects::Objects;
+use super::tags::{Operation, Tags};
 use super::transfer::CopyOut;
 use super::{Description, Message, Prefixes, Reader, Slot};
 use crate::wire::LONGEST_NAME;
@@ -44,6 +45,7 @@ pub enum Completion {
     Received(Message),
     /// The slot is its taker's again.
     Finished(Slot, Result<(), Error>),
+    Tagged(Operation, Result<TagOutcome, Error>),
 }
 
 /// Whether the provider had room for an operation.
@@ -58,8 +60,10 @@ pub struct Port {
     pub(super) cache: Option<Cache<Registrar>>,
     pub(super) objects: Objects,
     buffers: Buffers,
+    pub tags: Option<Tags>,
     pub(super) descriptor: *mut c_void,
     pub(super) shape: Shape,
+    pub(super) pins: bool,
     longest_injected: usize,
     is_multi: bool,
     /// Whether the provider has each slot, and how many messages in it have not been released.
@@ -72,14 +76,15 @@ pub struct Port {
     /// Receiving slots that are to be posted again.
     spent: Vec<Slot>,
     deafness: Option<Error>,
-    batch: [sys::fi_cq_data_entry; BATCH],
+    batch: [sys::fi_cq_tagged_entry; BATCH],
     unread: Range<usize>,
 }
 
 // SAFETY: `FI_THREAD_DOMAIN` allows calls from any thread, one at a time, and the port has its domain to itself.
 unsafe impl Send for Port {}
 
-fn taken(attempt: &str, code: isize) -> Result<Taken, Error> {
+#[inline]
+pub(super) fn taken(attempt: &str, code: isize) -> Result<Taken, Error> {
     match -code as i32 {
         0 => Ok(Taken::Yes),
         libc::EAGAIN => Ok(Taken::NotNow),
@@ -111,7 +116,8 @@ impl Port {
         let receiving = if is_multi { MULTI_RECEIVE } else { Row { count: receive.size.clamp(2, RECEIVE_SLOTS), len } };
         let (buffers, slots) = (Buffers::new(sending, receiving)?, sending.count + receiving.count);
         let completions = if is_multi { slots + receiving.count * receiving.len / SHORTEST } else { 2 * slots };
-        let mut objects = Objects::open(description, completions, len)?;
+        let tags = Tags::new(description);
+        let mut objects = Objects::open(description, completions + tags.as_ref().map_or(0, Tags::len), len)?;
         shape.room = shape.room.min(objects.longest_send().unwrap_or(usize::MAX));
         let (mut registrar, mut descriptor, (base, size)) =
             (Registrar::new(description, &objects), null_mut(), buffers.whole());
@@ -121,9 +127,11 @@ impl Port {
             (objects.buffers, descriptor) = (registration.object, registration.descriptor);
         }
         let mut port = Self {
+            pins: registrar.pins(),
             cache: description.facts.has_rma.then(|| cache_for(registrar, setup)),
             objects,
             buffers,
+            tags,
             descriptor,
             shape,
             longest_injected: if shape.prefixes.sending == 0 { transmit.inject_size } else { 0 },
@@ -250,7 +258,10 @@ impl Port {
             self.takes_many[slot.0] = for_many.is_some();
             // SAFETY: as above.
             let for_one = || unsafe { call!(endpoint, msg.recv(endpoint, buffer, longest, descriptor, !0, context)) };
-            if self.lend(slot, "post a receive", for_many.unwrap_or_else(for_one))? == Taken::NotNow {
+            let code = for_many.unwrap_or_else(for_one);
+            // Tagged messages may have used them up too, and will be taken.
+            let must_wait = self.tags.is_some() && -code as i32 == libc::ENOMEM;
+            if must_wait || self.lend(slot, "post a receive", code)? == Taken::NotNow {
                 break;
             }
             self.spent.pop();
@@ -277,12 +288,16 @@ impl Port {
     pub fn complete(&mut self) -> Option<Completion> {
         loop {
             let posted = if self.spent.is_empty() { Ok(()) } else { self.post_receives() };
-            let Some((entry, outcome)) = self.read_queue() else {
+            let Some((entry, code)) = self.read_queue() else {
                 // While any slot is in use, a receive that cannot be posted is only tried again the next time.
                 self.deafness = posted.err().filter(|_| self.spent.len() == self.buffers.receiving.count);
                 return None;
             };
+            if let Some((operation, outcome)) = self.tags.as_mut().and_then(|tags| tags.finish(&entry, code)) {
+                return Some(Completion::Tagged(operation, outcome));
+            }
             let slot = self.buffers.slot_of(entry.op_context);
+            let outcome = if code == 0 { Ok(()) } else { Err(failure("deliver to the peer", code)) };
             // Some providers also report errors that belong to no operation, or to one that was injected.
             if !self.lent.get(slot).is_some_and(|lent| *lent) {
                 continue;
@@ -314,11 +329,12 @@ impl Port {
         self.deafness.as_ref()
     }
 
+    /// The next entry, and its error or zero.
     #[inline]
-    fn read_queue(&mut self) -> Option<(sys::fi_cq_data_entry, Result<(), Error>)> {
+    fn read_queue(&mut self) -> Option<(sys::fi_cq_tagged_entry, i32)> {
         if self.unread.is_empty() {
             // An entry of the shorter format is the beginning of one of these, so those come one at a time.
-            let (queue, most) = (self.objects.queue, if self.is_multi { BATCH } else { 1 });
+            let (queue, most) = (self.objects.queue, if self.is_multi || self.tags.is_some() { BATCH } else { 1 });
             // SAFETY: the batch has room for that many.
             let code = unsafe { call!(queue, ops.read(queue, self.batch.as_mut_ptr().cast(), most)) };
             if code == -(sys::FI_EAVAIL as isize) {
@@ -326,22 +342,18 @@ impl Port {
             }
             self.unread = 0..code.max(0) as usize;
         }
-        self.unread.next().map(|index| (self.batch[index], Ok(())))
+        self.unread.next().map(|index| (self.batch[index], 0))
     }
 
     #[cold]
-    fn read_error(&mut self) -> Option<(sys::fi_cq_data_entry, Result<(), Error>)> {
+    fn read_error(&mut self) -> Option<(sys::fi_cq_tagged_entry, i32)> {
         // The second one is room for the fields that later versions have added.
         let (queue, mut errors) = (self.objects.queue, [sys::fi_cq_err_entry::default(); 2]);
         // SAFETY: the provider writes one entry.
         let code = unsafe { call!(queue, ops.readerr(queue, errors.as_mut_ptr(), 0)) };
-        let sys::fi_cq_err_entry { op_context, flags, err, .. } = errors[0];
-        (code > 0).then(|| {
-            (
-                sys::fi_cq_data_entry { op_context, flags, ..Default::default() },
-                Err(failure("deliver to the peer", err)),
-            )
-        })
+        let sys::fi_cq_err_entry { op_context, flags, len, olen, data, tag, err, .. } = errors[0];
+        let entry = sys::fi_cq_tagged_entry { op_context, flags, len: len + olen, data, tag, buf: null_mut() };
+        (code > 0).then_some((entry, if err == 0 { libc::EIO } else { err.abs() }))
     }
 
     /// What becomes readable when there is work, if the provider has such a thing.

@@ -42,6 +42,11 @@ impl Port {
         if self.objects.buffers.is_null() { usize::MAX } else { self.shape.room }
     }
 
+    /// Whether registering pins pages.
+    pub fn pins(&self) -> bool {
+        self.pins
+    }
+
     /// Starts a transfer that finishes once its bytes are in place.
     ///
     /// # Safety

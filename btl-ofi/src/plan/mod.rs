@@ -6,7 +6,7 @@ mod tests;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use railmpi_adapters::{Candidate, Family, Host, Role};
-use railmpi_btl_api::{Caps, Error, Features, Scope, Seat, Settings, host};
+use railmpi_btl_api::{Caps, Error, Features, Matching, Scope, Seat, Settings, host};
 
 use crate::libfabric::{Facts, Service};
 
@@ -84,6 +84,18 @@ pub fn choose(
     };
     let choices = chosen.iter().zip(roles).zip(all).map(|((&(index, _), role), caps)| Choice { index, role, caps });
     Ok(choices.filter(|choice| choice.role != Role::Unused).collect())
+}
+
+/// Whether a provider is asked for tags. Those of adapters match in hardware, or in their vendor's library.
+pub fn asks_for_tags(matching: Matching, provider: Option<&str>) -> bool {
+    let is_native = PROVIDERS.iter().any(|&(family, name)| family != Family::Usnic && Some(name) == provider);
+    matching == Matching::Wanted || matching == Matching::IfNative && is_native
+}
+
+/// The one rail that matches tags. Unless that was asked for by name, it is not worth the loss of the others.
+pub fn matcher(choices: Vec<Choice>, matching: Matching) -> Option<Choice> {
+    let may_stand_alone = matching == Matching::Wanted || choices.len() == 1;
+    choices.into_iter().find(|choice| may_stand_alone && choice.role == Role::Open)
 }
 
 fn hash(value: impl Hash) -> u64 {

@@ -8,6 +8,8 @@ mod receive;
 #[expect(unsafe_code, reason = "it implements `Rdma`")]
 mod rma;
 mod send;
+#[expect(unsafe_code, reason = "it implements `Tagged`")]
+mod tagged;
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
@@ -15,7 +17,8 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use railmpi_btl_api::{
-    Btl, Caps, Endpoint, Error, Event, Features, Frame, Header, Pace, Process, Rdma, Sent, Setup, Sleep,
+    Btl, Caps, Endpoint, Error, Event, Features, Frame, Header, Pace, Process, Rdma, Sent, Setup, Sleep, TagLimits,
+    Tagged,
 };
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -131,7 +134,9 @@ impl Attend for Core {
     }
 
     fn is_delivered(&self) -> bool {
-        !self.is_sending() || self.errands.iter().flatten().all(|(to, task)| !self.awaits(*to, task))
+        let mut receivers = self.port.tags.iter().flat_map(|tags| tags.receivers());
+        (!self.is_sending() || self.errands.iter().flatten().all(|(to, task)| !self.awaits(*to, task)))
+            && receivers.all(|to| self.peers[to].stream.pulse.is_dead())
     }
 }
 
@@ -156,6 +161,7 @@ pub struct Rail {
     /// Whether a put is the work of the target's process, which nothing wakes for it and nothing tells of it.
     /// With `shm`, each small put to a window would wait for the end of a nap.
     puts_go_unnoticed: bool,
+    tag_limits: Option<TagLimits>,
 }
 
 impl Rail {
@@ -165,7 +171,7 @@ impl Rail {
             allow_all_descriptors();
         }
         let shape = Shape { prefixes: facts.prefixes, room: facts.longest_message.min(MESSAGE) };
-        let port = Port::open(setup, description, shape)?;
+        let mut port = Port::open(setup, description, shape)?;
         caps.max_frame = port.room() - wire::PREAMBLE - wire::HEAD;
         (caps.eager_limit, caps.max_transfer) = (caps.max_frame, caps.max_transfer.min(facts.longest_message));
         caps.max_unregistered = port.max_unregistered();
@@ -173,7 +179,9 @@ impl Rail {
             .set(Features::PUT | Features::GET | Features::CONFIRMED_PUT | Features::DELIVERED_PUT, facts.has_rma);
         let liveness = Liveness::new(setup, facts, &port);
         let peers = Peers::new(setup.me, plan::dialect(facts, port.room()), liveness.witness_port(), &port)?;
-        let is_sockets = facts.has_ip_address && port.max_unregistered() == usize::MAX;
+        port.tags.iter_mut().for_each(|tags| tags.guard_with(peers.token));
+        let tag_limits = port.tags.as_ref().map(|tags| tags.limits());
+        let is_sockets = facts.has_ip_address && !port.pins();
         let puts_go_unnoticed = !facts.leaves_host && port.doorbell().is_none();
         let (reader, address) = (port.reader(), peers.address.clone());
         let core = Attended::start(Core {
@@ -193,7 +201,17 @@ impl Rail {
             liveness,
             nap: Nap::default(),
         })?;
-        Ok(Self { lent: None, core, reader, caps, address, is_gathering: false, is_sockets, puts_go_unnoticed })
+        Ok(Self {
+            lent: None,
+            core,
+            reader,
+            caps,
+            address,
+            is_gathering: false,
+            is_sockets,
+            puts_go_unnoticed,
+            tag_limits,
+        })
     }
 
     #[inline]
@@ -283,5 +301,9 @@ impl Btl for Rail {
 
     fn rdma(&mut self) -> Option<&mut dyn Rdma> {
         self.caps.features.contains(Features::PUT).then_some(self)
+    }
+
+    fn tagged(&mut self) -> Option<&mut dyn Tagged> {
+        self.tag_limits.is_some().then_some(self)
     }
 }

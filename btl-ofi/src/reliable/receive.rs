@@ -113,6 +113,10 @@ impl Core {
                 self.on_finished(slot, outcome);
                 None
             }
+            Completion::Tagged(operation, outcome) => {
+                self.on_tagged(operation, outcome);
+                None
+            }
             Completion::Received(message) => match self.screen(&message) {
                 Some((from, kind, sequence)) if sequence == self.peers[from].stream.expected => {
                     Some((from, kind, message))

@@ -87,7 +87,7 @@ impl Owner for Communicator {
 fn attribute<A: Abi>(mpi: &Mpi, key: CommKey) -> Option<usize> {
     static VALUES: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
     let value = match key {
-        CommKey::TagUb => i32::MAX,
+        CommKey::TagUb => mpi.highest_tag(),
         CommKey::Io => A::ANY_SOURCE,
         CommKey::Host => A::PROC_NULL,
         CommKey::WtimeIsGlobal => 0,

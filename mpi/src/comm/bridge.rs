@@ -102,7 +102,7 @@ impl Bridge<'_, '_> {
         let side = |group, members: &[Member]| {
             Side::with_ids(group, &members.iter().map(|member| member.id).collect::<Vec<_>>())
         };
-        Ok(Comm::assemble(own, side(local, &near), Some(side(remote, &far)), neighbours))
+        Ok(Comm::assemble(own, side(local, &near)?, Some(side(remote, &far)?), neighbours))
     }
 }
 

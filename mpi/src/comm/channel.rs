@@ -38,6 +38,8 @@ impl TrafficClass {
     pub const PEERS: Self = Self(0);
     /// Collectives within the local group of an intercommunicator.
     const NEAR: Self = Self(1 << 29);
+    /// A quiesce's own, which must cause no frame in return, and so are never tagged messages.
+    pub const QUIESCE: Self = Self(1 << 28);
     /// Between the leaders that make an intercommunicator.
     pub const BRIDGE: Self = Self(2 << 29);
     /// The plans of partitioned sends, and their pieces.
@@ -97,7 +99,8 @@ impl<'a> CommChannel<'a> {
 
     #[inline]
     pub fn start_recv(&self, from: usize, into: Buffer) -> RequestId {
-        self.mpi.driver.recv(self.context, Selector { source: from as i32 | self.class.0, tag: self.tag }, || into)
+        let wanted = Selector { source: from as i32 | self.class.0, tag: self.tag };
+        self.mpi.driver.recv(self.context, wanted, || Some(self.side.group.peer(from)), || into)
     }
 }
 

@@ -19,10 +19,9 @@ impl Side {
             Ids::Common(id) => self.set_ids(&[*id]),
             Ids::Each(ids) if self.group == *whole => self.set_ids(ids),
             Ids::Each(ids) => {
-                self.set_ids(&self.group.ranks_within(whole)?.into_iter().map(|rank| ids[rank]).collect::<Vec<_>>());
+                self.set_ids(&self.group.ranks_within(whole)?.into_iter().map(|rank| ids[rank]).collect::<Vec<_>>())
             }
         }
-        Ok(())
     }
 }
 
@@ -47,9 +46,8 @@ impl Comm {
             return self.peers.learn(&channels.local.learn_ids(Some(self.own.id)).await?, self.group());
         }
         let (near, far) = channels.gather_all(self.own.id).await?;
-        self.local().set_ids(&near);
-        far.into_iter().for_each(|far| self.peers.set_ids(&far));
-        Ok(())
+        self.local().set_ids(&near)?;
+        far.into_iter().try_for_each(|far| self.peers.set_ids(&far))
     }
 
     /// A communicator of the same processes and topology.
@@ -130,7 +128,7 @@ impl Comm {
         sides.sort_by_key(|(group, words)| (words[0][1], self.mpi().engine().process(group.peer(0))));
         let ids: Vec<CommId> = sides.iter().flat_map(|(_, words)| words).map(|[id, _]| CommId(*id)).collect();
         let group = sides.iter().flat_map(|(group, _)| group.peers()).collect();
-        Ok(Self::assemble(own, Side::with_ids(group, &ids), None, self.neighbours.clone()))
+        Ok(Self::assemble(own, Side::with_ids(group, &ids)?, None, self.neighbours.clone()))
     }
 }
 
@@ -154,7 +152,7 @@ impl Gathering {
         Self {
             own: Reservation::predefined(mpi, BOOTSTRAP),
             placement: mpi.placement_of(&group, rank),
-            side: Side::with_ids(group, &[BOOTSTRAP]),
+            side: Side::with_predefined_id(group, BOOTSTRAP),
             tag: hash_of((key, members)) as i32 & i32::MAX,
             rank,
         }

@@ -14,8 +14,8 @@ pub(crate) mod residents;
 mod sharing;
 mod split;
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ pub(crate) use registry::{Owner, Registry};
 pub use sharing::{RESOURCE_KEY, SplitType};
 
 use self::registry::{CommId, Reservation};
-use crate::{Group, Info, Likeness, Mpi, Rank, Result, SendBuffer, Topology, bail, ensure};
+use crate::{Group, Info, Likeness, Mpi, Rank, Result, SendBuffer, Tag, Topology, bail, ensure};
 
 /// Up to so many ranks all tell each other what each must know. More take steps that cost no memory for each.
 pub(crate) const FEW: usize = 64;
@@ -59,18 +59,24 @@ impl Side {
         Self { group, common_id: AtomicU32::new(Self::DIFFERENT), ids: OnceLock::new() }
     }
 
-    fn with_ids(group: Group, ids: &[CommId]) -> Self {
+    fn with_ids(group: Group, ids: &[CommId]) -> Result<Self> {
         let side = Self::new(group);
-        side.set_ids(ids);
-        side
+        side.set_ids(ids).map(|()| side)
     }
 
-    fn set_ids(&self, ids: &[CommId]) {
+    fn with_predefined_id(group: Group, id: CommId) -> Self {
+        Self { common_id: id.0.into(), ..Self::new(group) }
+    }
+
+    /// All members see the same ids, and so fail together.
+    fn set_ids(&self, ids: &[CommId]) -> Result<()> {
+        ids.iter().try_for_each(|id| id.check())?;
         if ids.iter().all(|id| *id == ids[0]) {
             self.common_id.store(ids[0].0, Relaxed);
         } else {
             self.ids.get_or_init(|| ids.into());
         }
+        Ok(())
     }
 
     #[inline(always)]
@@ -110,6 +116,7 @@ pub struct Comm {
     /// The local side of an intercommunicator.
     near: Option<Side>,
     rank: usize,
+    highest_tag: AtomicI32,
     /// How many collectives there have been of each form.
     sequence: [AtomicU32; 3],
     placement: OnceLock<Placement>,
@@ -128,6 +135,7 @@ impl Comm {
             None => (local, None),
         };
         let comm = Arc::new(Self {
+            highest_tag: own.mpi.highest_tag().into(),
             own,
             peers,
             near,
@@ -144,7 +152,7 @@ impl Comm {
     }
 
     fn predefined(mpi: &Arc<Mpi>, id: CommId, group: Group, name: &str) -> Arc<Self> {
-        let comm = Self::assemble(Reservation::predefined(mpi, id), Side::with_ids(group, &[id]), None, None);
+        let comm = Self::assemble(Reservation::predefined(mpi, id), Side::with_predefined_id(group, id), None, None);
         comm.set_name(name);
         comm
     }
@@ -250,6 +258,18 @@ impl Comm {
             Rank::ANY => bail!(Rank, "MPI_ANY_SOURCE is allowed only for the source of a receive or probe"),
             _ => bail!(Rank, "rank {} is not in {}, which has {} ranks", rank.0, self.label(), self.peer_count()),
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_tag(&self, tag: Tag) -> Result<()> {
+        let highest = self.highest_tag.load(Relaxed);
+        ensure!(tag.0 <= highest, Tag, "tag {} is above MPI_TAG_UB, which is {highest} under the PML cm", tag.0);
+        Ok(())
+    }
+
+    /// A duplicate for the library alone. It takes tags above `MPI_TAG_UB`, and no receive on it may take any tag.
+    pub(crate) fn private_duplicate(&self) -> Result<Arc<Self>> {
+        self.duplicate().inspect(|comm| comm.highest_tag.store(i32::MAX, Relaxed))
     }
 
     /// Where a message of the program goes.

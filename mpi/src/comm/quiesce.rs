@@ -3,7 +3,7 @@
 //! In a round each rank flushes its lanes with markers, and after a barrier looks whether it has taken on any work
 //! meanwhile. When no rank has, all that was sent has been handled, and has caused nothing more.
 
-use super::Form;
+use super::{CommChannel, Form, TrafficClass};
 use crate::driver::Rouser;
 use crate::{Comm, Mpi, Result};
 
@@ -39,7 +39,8 @@ impl Comm {
 
     /// Whether the flag is set on any rank. Its messages are too short to need credit, and so cause no other frame.
     fn anywhere(&self, flag: bool) -> Result<bool> {
-        let channels = self.channels(self.next_tag(Form::Blocking));
-        self.mpi().block_on(CALL, Rouser::Engine, channels.local.is_anywhere(flag))
+        let channel =
+            CommChannel { class: TrafficClass::QUIESCE, ..self.channels(self.next_tag(Form::Blocking)).local };
+        self.mpi().block_on(CALL, Rouser::Engine, channel.is_anywhere(flag))
     }
 }

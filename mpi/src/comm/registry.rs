@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Comm;
-use crate::Mpi;
+use crate::{Mpi, Result, ensure};
 
 /// One process's number for a communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable, Serialize, Deserialize)]
@@ -22,7 +22,8 @@ pub(super) const BOOTSTRAP: CommId = CommId(0);
 pub(super) const WORLD: CommId = CommId(1);
 pub(super) const SELF: CommId = CommId(2);
 const FIRST_FREE: u32 = 3;
-const IDS: u32 = 1 << 31;
+/// Ids from here on tell the other members that a process has no free one.
+const EXHAUSTED: u32 = 1 << 30;
 
 /// Whose messages a context carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,16 @@ impl CommId {
     #[inline(always)]
     pub fn context(self, owner: Owner) -> ContextId {
         ContextId(self.0 << 1 | owner as u32)
+    }
+
+    pub fn check(self) -> Result<()> {
+        ensure!(
+            self.0 < EXHAUSTED,
+            Other,
+            "a rank has as many communicators, windows and files as the provider's tag bits allow under the PML cm; \
+             free some, or choose --mca pml ob1"
+        );
+        Ok(())
     }
 
     pub fn of(context: ContextId) -> (Self, Owner) {
@@ -51,6 +62,10 @@ pub(crate) struct Registry {
 
 fn open(engine: &mut Engine, id: CommId) -> [Context; 2] {
     [Owner::Program, Owner::Library].map(|owner| engine.open_context(id.context(owner)))
+}
+
+fn id_count(engine: &Engine) -> u32 {
+    (engine.limits().contexts / 2).min(EXHAUSTED.into()) as u32
 }
 
 impl Registry {
@@ -73,19 +88,20 @@ pub(super) struct Reservation {
 impl Reservation {
     pub fn new(mpi: &Arc<Mpi>) -> Self {
         let (mut registry, mut engine) = (mpi.comms.lock(), mpi.engine());
-        loop {
-            let id = CommId(registry.next);
-            registry.next = if id.0 + 1 == IDS { FIRST_FREE } else { id.0 + 1 };
-            if [Owner::Program, Owner::Library].into_iter().all(|owner| !engine.has_context(id.context(owner))) {
-                return Self { mpi: Arc::clone(mpi), id, contexts: open(&mut engine, id) };
-            }
-        }
+        let end = id_count(&engine);
+        let next = registry.next.min(end);
+        let is_free =
+            |id: &CommId| [Owner::Program, Owner::Library].iter().all(|it| !engine.has_context(id.context(*it)));
+        let mut ids = (next..end).chain(FIRST_FREE..next).chain(EXHAUSTED..).map(CommId);
+        let id = ids.find(is_free).expect("there is no end to them");
+        registry.next = id.0 + 1;
+        Self { mpi: Arc::clone(mpi), id, contexts: open(&mut engine, id) }
     }
 
-    /// Has the next id be none below this one.
+    /// Has the next id be none below this one, as far as there are any.
     pub fn skip_to(mpi: &Mpi, id: CommId) {
         let next = &mut mpi.comms.lock().next;
-        *next = id.0.clamp(*next, IDS - 1);
+        *next = id.0.max(*next);
     }
 
     pub fn predefined(mpi: &Arc<Mpi>, id: CommId) -> Self {

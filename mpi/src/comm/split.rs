@@ -94,10 +94,10 @@ impl CommChannel<'_> {
 }
 
 impl Side {
-    fn part(&self, members: &[Member]) -> Option<Self> {
+    fn part(&self, members: &[Member]) -> Result<Self> {
         let ids: Vec<CommId> = members.iter().map(|member| member.id).collect();
-        let group = || members.iter().map(|member| self.group.peer(member.rank as usize)).collect();
-        (!ids.is_empty()).then(|| Self::with_ids(group(), &ids))
+        let group = members.iter().map(|member| self.group.peer(member.rank as usize)).collect();
+        Self::with_ids(group, &ids)
     }
 }
 
@@ -113,9 +113,10 @@ impl Comm {
             let (near, far) = channels.gather_all(wish).await?;
             Ok((part_among(near, wish.color), far.map(|far| part_among(far, wish.color))))
         })?;
-        Ok(own.and_then(|own| {
-            let remote = far.map_or(Some(None), |far| self.peers.part(&far).map(Some))?;
-            Some(Self::assemble(own, self.local().part(&near)?, remote, self.neighbours.clone()))
-        }))
+        let Some(own) = own.filter(|_| !near.is_empty() && far.as_ref().is_none_or(|far| !far.is_empty())) else {
+            return Ok(None);
+        };
+        let remote = far.map(|far| self.peers.part(&far)).transpose()?;
+        Ok(Some(Self::assemble(own, self.local().part(&near)?, remote, self.neighbours.clone())))
     }
 }

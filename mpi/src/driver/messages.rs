@@ -103,15 +103,21 @@ impl Driver {
     pub fn recv_now(&self, context: Context, wanted: Selector, into: impl Fn() -> Buffer) -> Option<Received> {
         let mut engine = self.lock.lock_as_owner()?;
         self.background.polled.store(true, Relaxed);
-        let is_undisturbed = self.tasks.is_idle() && engine.failure().is_none();
+        let is_undisturbed = self.tasks.is_idle() && engine.failure().is_none() && !engine.is_cm();
         let polls = if self.is_oversubscribed() { 1 } else { 2 * TIGHT_POLLS };
         if is_undisturbed { Some(engine.recv_now(context, wanted, into, polls)) } else { None }
     }
 
-    /// Starts any receive. `into` makes its buffer.
+    /// Starts any receive. `from` gives its peer unless that is a wildcard, and `into` makes its buffer.
     #[inline(always)]
-    pub fn recv(&self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> RequestId {
-        self.engine().recv(context, wanted, into)
+    pub fn recv(
+        &self,
+        context: Context,
+        wanted: Selector,
+        from: impl FnOnce() -> Option<PeerId>,
+        into: impl FnOnce() -> Buffer,
+    ) -> RequestId {
+        self.engine().recv_from(context, wanted, from, into)
     }
 
     /// Starts the receive of a message that has been claimed.

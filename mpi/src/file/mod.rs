@@ -117,7 +117,7 @@ impl File {
     pub fn open(parent: &Comm, path: &Path, amode: Amode, hints: &Info) -> Result<Self> {
         const CALL: &str = "MPI_File_open";
         parent.require_intra()?;
-        let (comm, path) = (parent.duplicate()?, without_driver(path));
+        let (comm, path) = (parent.private_duplicate()?, without_driver(path));
         comm.set_name(&format!("the file {}", path.display()));
         same_everywhere(&comm, CALL, amode.bits().into(), "access mode")?;
         check_amode(amode)?;

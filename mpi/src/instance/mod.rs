@@ -190,6 +190,7 @@ impl Mpi {
             (_, 1) if !self.has_network_of_its_own() => Scope::Host,
             _ => Scope::Network,
         })?;
+        self.choose_pml();
         if *size > 1 {
             let modex = self.engine().modex().to_bytes();
             self.modexes.publish(&modex)?;
@@ -272,6 +273,11 @@ impl Mpi {
     /// This process, for the beginning of a message.
     pub fn label(&self) -> String {
         format!("{} on {}", self.job.me, self.host)
+    }
+
+    /// `MPI_TAG_UB`.
+    pub fn highest_tag(&self) -> i32 {
+        self.engine().limits().tag
     }
 
     /// The values of the parameters.

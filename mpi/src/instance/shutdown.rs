@@ -19,6 +19,7 @@ impl Mpi {
         const CALL: &str = "MPI_Finalize";
         self.stop_progress_thread();
         if self.settings.switch(&params::SHOW_UNMATCHED) {
+            self.engine().sweep_all();
             self.progress();
             for message in self.wait_state(CALL, usize::MAX).unmatched {
                 let (me, source, bytes) = (self.label(), message.source, message.bytes);

@@ -3,7 +3,8 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 
-use railmpi_btl_api::{Caps, Error, Plugin, Process, Rails, Scope, Seat, Settings, Setup, loopback};
+use railmpi_btl_api::{Caps, Error, Matching, Plugin, Process, Rails, Scope, Seat, Settings, Setup, loopback};
+use railmpi_pml::Engine;
 use railmpi_runtime::params::Selection;
 
 use super::params::BTL;
@@ -53,9 +54,11 @@ impl Mpi {
             return Ok(());
         }
         let selection = Selection::parse(&self.settings.text(&BTL))?;
+        // The PML is chosen once, so rails that come later match nothing.
+        let matching = if opened.is_none() { Engine::matching_for(&self.settings) } else { Matching::Unwanted };
         if opened.is_none() {
             self.check_names(&selection)?;
-            self.open_plugin(&loopback::PLUGIN, &selection, Scope::Process)?;
+            self.open_plugin(&loopback::PLUGIN, &selection, Scope::Process, matching)?;
         }
         let allowed = |reach| {
             self.plugins
@@ -66,17 +69,28 @@ impl Mpi {
         let mut host_is_served = self.engine().rail_names().len() > 1;
         if scope >= Scope::Host && *opened < Some(Scope::Host) {
             for plugin in allowed(Scope::Host) {
-                host_is_served |= self.open_plugin(plugin, &selection, scope)?;
+                host_is_served |= self.open_plugin(plugin, &selection, scope, matching)?;
             }
         }
         // A rank that cannot see its launcher has a container to itself, where shared memory may not reach the others.
         let needs_network = scope == Scope::Network
             || (scope == Scope::Host && (!host_is_served || rustix::process::getppid().is_none()));
-        for plugin in allowed(Scope::Network).filter(|_| needs_network) {
-            self.open_plugin(plugin, &selection, scope)?;
+        for plugin in
+            allowed(Scope::Network).filter(|plugin| needs_network || plugin.can_match && matching == Matching::Wanted)
+        {
+            self.open_plugin(plugin, &selection, scope, matching)?;
         }
         *opened = Some(scope);
         Ok(())
+    }
+
+    pub(super) fn choose_pml(&self) {
+        let outcome = self.engine().choose_pml(&self.settings);
+        if let Err(cause) = outcome {
+            Setup::new(self.job.me, &self.settings, Scope::Host).warn_for_host(&format!(
+                "the PML is ob1 and not cm: {cause}; cm needs a libfabric provider with tags (see btl_ofi_provider)"
+            ));
+        }
     }
 
     /// Whether this rank is in another network namespace than its launcher, so that loopback may not reach its peers.
@@ -102,14 +116,20 @@ impl Mpi {
     }
 
     /// Adds a plugin's rails, and says whether it has any. That it has none is an error only if it was asked for.
-    fn open_plugin(&self, plugin: &Plugin, selection: &Selection, scope: Scope) -> Result<bool, Error> {
+    fn open_plugin(
+        &self,
+        plugin: &Plugin,
+        selection: &Selection,
+        scope: Scope,
+        matching: Matching,
+    ) -> Result<bool, Error> {
         let known = self.engine().rail_names();
         // Only a plugin that opens fewer ports for one host has more to give later.
         if known.iter().any(|(name, port)| *name == plugin.name && port != "lo") {
             return Ok(true);
         }
         let mut setup = Setup::new(self.job.me, &self.settings, scope);
-        setup.requested = selection.names(plugin.name);
+        (setup.requested, setup.matching) = (selection.names(plugin.name), matching);
         if plugin.scope == Scope::Network {
             setup.seat = self.seat();
         }

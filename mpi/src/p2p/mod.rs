@@ -54,6 +54,7 @@ impl Comm {
     #[inline(always)]
     pub(crate) fn destination(&self, to: Rank, tag: Tag) -> Result<Option<usize>> {
         ensure!(tag.0 >= 0, Tag, "a send needs a tag that is neither negative nor MPI_ANY_TAG");
+        self.check_tag(tag)?;
         self.checked(to)
     }
 
@@ -61,6 +62,7 @@ impl Comm {
     #[inline(always)]
     fn selector(&self, from: Rank, tag: Tag) -> Result<Option<Selector>> {
         ensure!(tag.0 >= ANY, Tag, "tag {} is negative", tag.0);
+        self.check_tag(tag)?;
         Ok((from == Rank::ANY || self.checked(from)?.is_some()).then_some(Selector { source: from.0, tag: tag.0 }))
     }
 
@@ -153,14 +155,19 @@ impl Comm {
     #[inline(never)]
     fn recv_any(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Status> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Status::NULL) };
-        Ok(self.mpi().wait_message("MPI_Recv", self.mpi().driver.recv(self.context(Owner::Program), wanted, || into)))
+        Ok(self.mpi().wait_message("MPI_Recv", self.begin_recv(wanted, into)))
+    }
+
+    #[inline(always)]
+    fn begin_recv(&self, wanted: Selector, into: Buffer) -> RequestId {
+        self.mpi().driver.recv(self.context(Owner::Program), wanted, || self.peer_at(wanted.source), || into)
     }
 
     /// Starts a receive.
     #[inline(always)]
     pub fn start_recv(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Request> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Request::Complete(Status::NULL)) };
-        Ok(Request::Message(self.mpi().driver.recv(self.context(Owner::Program), wanted, || into)))
+        Ok(Request::Message(self.begin_recv(wanted, into)))
     }
 
     /// Sends and receives at the same time. Neither is started unless both can be.

@@ -6,16 +6,19 @@ use serde::{Deserialize, Serialize};
 use super::LockKind;
 use crate::{Class, Error, Result, Tag};
 
+/// No rail matches such tags. The server always waits for any rank, which would keep every receive out of that rail.
+const FIRST_TAG: i32 = 1 << 30;
+
 /// An [`ActiveMessage`], and any data that is short enough to ride behind it.
-pub(super) const HEADER: Tag = Tag(0);
+pub(super) const HEADER: Tag = Tag(FIRST_TAG);
 /// Longer data, which follows its active message.
-pub(super) const DATA: Tag = Tag(1);
+pub(super) const DATA: Tag = Tag(FIRST_TAG + 1);
 /// What was read, or for a flush one byte that says whether any access since the last was refused.
-pub(super) const REPLY: Tag = Tag(2);
-pub(super) const GRANT: Tag = Tag(3);
-pub(super) const POSTED: Tag = Tag(4);
-pub(super) const COMPLETED: Tag = Tag(5);
-pub(super) const DESCRIPTION: Tag = Tag(6);
+pub(super) const REPLY: Tag = Tag(FIRST_TAG + 2);
+pub(super) const GRANT: Tag = Tag(FIRST_TAG + 3);
+pub(super) const POSTED: Tag = Tag(FIRST_TAG + 4);
+pub(super) const COMPLETED: Tag = Tag(FIRST_TAG + 5);
+pub(super) const DESCRIPTION: Tag = Tag(FIRST_TAG + 6);
 
 pub(super) const MOST_INLINE: usize = 4096;
 

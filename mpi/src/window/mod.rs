@@ -108,7 +108,7 @@ impl Window {
 
     fn new(parent: &Comm, flavor: Flavor, given: Span, unit: usize, hints: &Info) -> Result<Self> {
         parent.require_intra()?;
-        let comm = parent.duplicate()?;
+        let comm = parent.private_duplicate()?;
         comm.set_name("a window");
         let wants_atomics = hints.is_true(atomics::HINT);
         let (scope, first) = Targets::scope(&comm, flavor, wants_atomics)?.unwrap_or_else(|| (Arc::clone(&comm), 0));

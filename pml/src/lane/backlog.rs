@@ -14,6 +14,8 @@ use crate::{Mode, OneSided, RequestId};
 pub(crate) enum Op {
     /// The first frame of a send.
     Envelope { send: RequestId, envelope: Envelope, mode: Mode },
+    /// The tagged message that follows that frame, if it is detached.
+    Stub { send: RequestId, envelope: Envelope },
     /// A frame with no payload.
     Control { head: Header, range: Option<Range>, debt: Option<Debt> },
     /// Payload frames of the given kind.

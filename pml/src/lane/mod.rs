@@ -12,6 +12,7 @@ pub(crate) use backlog::{Backlog, Op};
 pub(crate) use table::{LaneId, Lanes};
 
 use crate::burst::Lead;
+use crate::cm::Link;
 use crate::credit::Credit;
 use crate::failover::Bond;
 use crate::rendezvous::ahead::Ahead;
@@ -34,6 +35,8 @@ pub(crate) struct Lane {
     pub lead: Lead,
     pub ahead: Ahead,
     pub bond: Option<Box<Bond>>,
+    /// Under `cm`, if its envelopes are tagged messages.
+    pub link: Option<Box<Link>>,
     pub traffic: Traffic,
     /// The markers of a quiesce that await their echo.
     pub markers: u32,
@@ -60,13 +63,14 @@ impl Lane {
             lead: Lead::new(is_near(caps)),
             ahead: Ahead::default(),
             bond: None,
+            link: None,
             traffic: Traffic::default(),
             markers: 0,
         }
     }
 
     pub fn has_spoken(&self) -> bool {
-        self.backlog.has_had_frames || self.traffic.eager.count != 0
+        self.backlog.has_had_frames || self.traffic.eager.count != 0 || self.traffic.tagged.count != 0
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use super::{Lane, Op};
 use crate::PeerId;
 use crate::wire::Kind;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct LaneId(pub u32);
 
 impl LaneId {
@@ -36,9 +36,14 @@ impl Lanes {
         owner
     }
 
+    /// Every lane that there has been to a peer.
+    pub fn all_to(&self, peer: PeerId) -> &[LaneId] {
+        self.by_peer.get(&peer).map_or(&[], |lanes| lanes)
+    }
+
     /// The lanes to a peer that are not down.
     pub fn live_to(&self, peer: PeerId) -> Vec<LaneId> {
-        self.by_peer.get(&peer).into_iter().flatten().copied().filter(|&id| !self[id].down).collect()
+        self.all_to(peer).iter().copied().filter(|&id| !self[id].down).collect()
     }
 
     #[inline(always)]

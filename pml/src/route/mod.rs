@@ -30,7 +30,7 @@ struct Stranger {
 pub(crate) struct Route {
     pub host: String,
     /// The lane that all envelopes take.
-    primary: LaneId,
+    pub primary: LaneId,
     /// The lanes for bulk data, where there is no bond.
     pub lanes: SmallVec<[LaneId; 2]>,
     /// Counts transfers, so that each begins on another lane.
@@ -90,7 +90,7 @@ impl Engine {
 
     /// How to reach this process.
     pub fn modex(&self) -> Modex {
-        Modex::new(&self.identity.host, self.rails.iter().map(|rail| &*rail.btl))
+        Modex::new(&self.identity.host, self.pml(), self.rails.iter().map(|rail| &*rail.btl))
     }
 
     /// How to reach a peer.
@@ -116,7 +116,11 @@ impl Engine {
     #[inline(never)]
     fn recall_route(&mut self, peer: PeerId) -> Result<LaneId, Error> {
         let known = self.state.routes.known.get(&peer).map(|route| route.primary);
-        known.map_or_else(|| self.route(peer), Ok).inspect(|&lane| self.state.routes.recent.set(peer, lane))
+        let lane = known.map_or_else(|| self.route(peer), Ok)?;
+        if self.state.lanes[lane].link.is_none() {
+            self.state.routes.recent.set(peer, lane);
+        }
+        Ok(lane)
     }
 
     /// Whether the next send to a peer would ask the [`Directory`](crate::Directory).
@@ -132,6 +136,14 @@ impl Engine {
         let (me, process) = (format!("{} on {}", self.identity.me, self.identity.host), self.process(peer));
         let theirs =
             self.modex_of(peer).map_err(|cause| Error::new(format!("{me} cannot reach {process}: {cause}")))?;
+        if peer.0 < self.identity.job_size && theirs.pml != self.pml() {
+            return Err(Error::new(format!(
+                "{me} has the PML {}, but {process} on {} has {}; give all ranks one provider, or choose --mca pml ob1",
+                self.pml(),
+                theirs.host,
+                theirs.pml
+            )));
+        }
         let mut lanes = self
             .connect(process, &theirs)
             .map_err(|cause| Error::new(format!("{me} cannot reach {process} on {}: {cause}", theirs.host)))?;
@@ -198,7 +210,10 @@ impl Engine {
 
     pub(crate) fn new_lane(&mut self, rail: usize, endpoint: Endpoint, peer: PeerId) -> LaneId {
         let caps = self.rails[rail].btl.caps();
-        self.state.lanes.insert(Lane::new(rail, caps, endpoint, peer, Credit::new(self.state.loans.first_window)))
+        let (is_of_this_job, is_first) = (peer.0 < self.identity.job_size, self.state.lanes.all_to(peer).is_empty());
+        let link = self.state.cm.as_ref().and_then(|cm| cm.link_for(rail, is_of_this_job, is_first));
+        let credit = Credit::new(self.state.loans.first_window);
+        self.state.lanes.insert(Lane { link, ..Lane::new(rail, caps, endpoint, peer, credit) })
     }
 
     pub(crate) fn close_lane(&mut self, id: LaneId) {

@@ -99,6 +99,14 @@ impl Engine {
         self.lane_at(rail, endpoint).filter(|lane| self.state.lanes[*lane].peer == peer).ok_or_else(unreachable)
     }
 
+    /// The lane on one rail to a peer that has only one port of that plugin.
+    pub(crate) fn lane_on_rail(&mut self, peer: PeerId, rail: usize) -> Result<LaneId, Error> {
+        let (theirs, process, btl) = (self.modex_of(peer)?, self.process(peer), &mut self.rails[rail].btl);
+        let port = theirs.ports.iter().find(|port| port.plugin == btl.caps().plugin);
+        let endpoint = btl.connect(process, &port.ok_or_else(|| Error::new("it has no such port"))?.address)?;
+        Ok(self.lane_for(rail, endpoint, peer))
+    }
+
     /// All ranks of a host would say the same.
     fn is_first_to_warn_of_detour(&mut self) -> bool {
         !std::mem::replace(&mut self.state.routes.has_detour, true)
@@ -133,7 +141,7 @@ mod tests {
             on_demand: !is_open,
             address: Vec::new(),
         };
-        Modex { host: String::new(), ports: ports.iter().map(port).collect() }
+        Modex { host: String::new(), pml: String::new(), ports: ports.iter().map(port).collect() }
     }
 
     #[test]

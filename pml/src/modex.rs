@@ -28,7 +28,7 @@ pub struct Modex {
     pub(crate) host: String,
     pub(crate) pml: String,
     pub(crate) ports: Vec<Port>,
-    has_x87: bool,
+    pub(crate) has_x87: bool,
 }
 
 impl Modex {

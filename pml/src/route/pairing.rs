@@ -141,7 +141,7 @@ mod tests {
             on_demand: !is_open,
             address: Vec::new(),
         };
-        Modex { host: String::new(), pml: String::new(), ports: ports.iter().map(port).collect() }
+        Modex { host: String::new(), pml: String::new(), ports: ports.iter().map(port).collect(), has_x87: true }
     }
 
     #[test]

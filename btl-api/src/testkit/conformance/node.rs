@@ -82,6 +82,7 @@ impl Node {
             Some(Event::Drained(_)) => self.holding = false,
             Some(Event::RdmaDone(token)) => self.completed.push(token),
             Some(Event::Down(_, error)) => self.down.push(error),
+            Some(Event::Tagged(..)) => panic!("a tagged operation has ended that nobody began"),
         }
         true
     }

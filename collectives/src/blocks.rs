@@ -63,6 +63,16 @@ impl Blocks {
         unsafe { Buffer::new(base.wrapping_offset(displacement.wrapping_mul(ty.extent())), count, ty) }
     }
 
+    /// Whether [`Buffer::has_long_double`] may hold for any block.
+    #[inline]
+    pub fn has_long_double(&self) -> bool {
+        match &self.0 {
+            Shape::Equal { ty, .. } | Shape::Varying { ty, .. } => ty.has_long_double(),
+            Shape::Each(blocks) => blocks.iter().any(Buffer::has_long_double),
+            Shape::Repeat(block) => block.has_long_double(),
+        }
+    }
+
     /// The packed bytes of one block.
     #[inline]
     pub(crate) fn len(&self, index: usize) -> usize {

@@ -201,16 +201,31 @@ pub async fn allreduce<C: Channel>(
     reduction: &Reduction,
 ) -> Result<(), Error> {
     let output = operands.output(operands.count(), reduction);
+    // Ranks pass the result on, and must do so before they have rounded it.
+    let exact = local.tuning().pool.take(if reduction.converts() { output.len() } else { 0 });
+    let into = if reduction.converts() { exact.all() } else { output.clone() };
+    let outcome = allreduce_into(local, remote, operands, reduction, &into).await;
+    output.copy_from(&exact.all());
+    outcome
+}
+
+async fn allreduce_into<C: Channel>(
+    local: &C,
+    remote: &C,
+    operands: &Operands,
+    reduction: &Reduction,
+    output: &Buffer,
+) -> Result<(), Error> {
     if output.len() > SPOKESMAN_BYTES {
         let cuts = Cuts::even(output.len(), reduction.unit(), local.size());
-        let parts = Blocks::each((0..local.size()).map(|rank| cuts.part(&output, rank)).collect());
+        let parts = Blocks::each((0..local.size()).map(|rank| cuts.part(output, rank)).collect());
         let reduced = Box::pin(reduce_across(local, remote, operands, reduction, &parts.get(local.rank()))).await;
         return reduced.and(Box::pin(crate::allgatherv(local, None, &parts)).await);
     }
     let sum = local.tuning().pool.take(spokesman_bytes(local, operands, reduction));
     let reduced = reduce_group(local, operands, reduction, &sum.all()).await;
     let traded = trade(local, remote, sum.all(), output.clone()).await;
-    reduced.and(traded).and(crate::bcast(local, &output, 0).await)
+    reduced.and(traded).and(crate::bcast(local, output, 0).await)
 }
 
 /// Combines the other group's operands, and deals the result to this group by its own `counts`.

@@ -6,7 +6,7 @@
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use railmpi_datatype::{Basic, Buffer, Datatype, Kernel, Op, kernel};
+use railmpi_datatype::{Basic, Buffer, Datatype, Kernel, LongDouble, Op, common_kernel, kernel};
 
 use crate::partition::segments;
 use crate::scratch::Line;
@@ -25,13 +25,15 @@ pub struct Reduction {
     ty: Datatype,
     unit: usize,
     commutative: bool,
+    /// Whether the operands are packed as among processors of both kinds.
+    is_common: bool,
 }
 
 #[derive(Clone)]
 enum Function {
     /// A kernel on elements that lie in an array just as they are packed.
-    Dense(Kernel, Basic),
-    Padded(Kernel, Basic),
+    Dense(Kernel, Basic, Op),
+    Padded(Kernel, Basic, Op),
     User(Arc<UserFunction>),
 }
 
@@ -42,14 +44,57 @@ impl Reduction {
         let basic = ty.uniform()?;
         let (kernel, element) = (kernel(op, basic)?, Datatype::basic(basic));
         let function =
-            if element.is_dense() { Function::Dense(kernel, basic) } else { Function::Padded(kernel, basic) };
+            if element.is_dense() { Function::Dense(kernel, basic, op) } else { Function::Padded(kernel, basic, op) };
         let commutative = !matches!(op, Op::Replace | Op::NoOp);
-        Some(Self { function, ty: ty.clone(), unit: element.size(), commutative })
+        Some(Self { function, ty: ty.clone(), unit: element.size(), commutative, is_common: false })
     }
 
     /// A user's operation. It may be called on any part of the elements.
     pub fn user(function: Arc<UserFunction>, commutative: bool, ty: &Datatype) -> Self {
-        Self { function: Function::User(function), ty: ty.clone(), unit: ty.size().max(1), commutative }
+        let (function, unit) = (Function::User(function), ty.size().max(1));
+        Self { function, ty: ty.clone(), unit, commutative, is_common: false }
+    }
+
+    /// Whether x86-64 and Arm would disagree on its operands or its result.
+    #[inline(always)]
+    pub fn depends_on_processor(&self) -> bool {
+        self.ty.has_long_double() || self.compares_characters()
+    }
+
+    #[inline(always)]
+    fn compares_characters(&self) -> bool {
+        matches!(self.function, Function::Dense(_, Basic::Char | Basic::Character, Op::Max | Op::Min))
+    }
+
+    /// The same among processors of both kinds. A predefined operation then computes in binary128 on every rank, so that
+    /// only the result is rounded.
+    #[must_use]
+    pub fn in_common(&self) -> Self {
+        let mut function = self.function.clone();
+        if let Function::Dense(kernel, basic, op) | Function::Padded(kernel, basic, op) = &mut function {
+            *kernel = common_kernel(*op, *basic).expect("all processors allow the same operations");
+        }
+        Self { function, is_common: true, ..self.clone() }
+    }
+
+    /// Whether its packed operands differ from those in memory.
+    pub(crate) fn converts(&self) -> bool {
+        self.is_common && self.ty.has_long_double()
+    }
+
+    /// Views elements of the program.
+    ///
+    /// # Safety
+    /// As for [`Buffer::new`].
+    #[inline]
+    unsafe fn view(&self, base: *mut u8, count: usize) -> Buffer {
+        // SAFETY: the caller vouches for them.
+        let buffer = unsafe { Buffer::new(base, count, &self.ty) };
+        match (self.ty.has_long_double(), self.is_common) {
+            (false, _) => buffer,
+            (true, false) => buffer.verbatim(),
+            (true, true) => buffer.in_quad(LongDouble::NATIVE),
+        }
     }
 
     /// Whether the operands may be taken in any order.
@@ -69,8 +114,7 @@ impl Reduction {
     /// Both point to `count` elements of the datatype, and do not overlap.
     pub unsafe fn apply(&self, input: *const u8, inout: *mut u8, count: usize) {
         // SAFETY: the caller vouches for the elements; `input` is only read.
-        let (left, right) =
-            unsafe { (Buffer::new(input.cast_mut(), count, &self.ty), Buffer::new(inout, count, &self.ty)) };
+        let (left, right) = unsafe { (self.view(input.cast_mut(), count), self.view(inout, count)) };
         match &self.function {
             _ if left.is_empty() => {}
             Function::User(function) => function(input, inout, count),
@@ -95,11 +139,13 @@ impl Reduction {
         assert!(left.len() == out.len() && right.len() == out.len(), "operands are equally long");
         match (&self.function, left.contiguous(), right.contiguous(), out.contiguous()) {
             _ if out.is_empty() => {}
-            (Function::Dense(kernel, _), Some(left), Some(right), Some(to)) => {
+            (Function::Dense(kernel, ..), Some(left), Some(right), Some(to)) => {
                 // SAFETY: each buffer holds that many elements, and the size of a dense one is a power of two.
                 unsafe { kernel.apply(left, right, to, out.len() >> self.unit.trailing_zeros()) }
             }
-            (Function::User(function), Some(left), Some(from), Some(to)) if self.ty.is_dense() && to != left => {
+            (Function::User(function), Some(left), Some(from), Some(to))
+                if self.ty.is_dense() && to != left && !self.converts() =>
+            {
                 if from != to {
                     out.copy_from(right);
                 }
@@ -113,7 +159,7 @@ impl Reduction {
     #[inline(never)]
     fn combine_staged(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
         let ty = match self.function {
-            Function::Dense(_, basic) | Function::Padded(_, basic) => Datatype::basic(basic),
+            Function::Dense(_, basic, _) | Function::Padded(_, basic, _) => Datatype::basic(basic),
             Function::User(_) => &self.ty,
         };
         // A user's function may assign whole structs, so the padding within the bounds must exist too.
@@ -134,12 +180,14 @@ impl Reduction {
         for (offset, len) in segments(out.len(), batch * self.unit) {
             let count = len / self.unit;
             // SAFETY: each half of the room spans `batch` elements from its origin.
-            let (a, b) = unsafe { (Buffer::new(input, count, ty), Buffer::new(inout, count, ty)) };
+            let [a, b] = [input, inout].map(|half| unsafe {
+                if self.is_users() { self.view(half, count) } else { Buffer::new(half, count, ty) }
+            });
             a.copy_from(&left.slice(offset, len));
             b.copy_from(&right.slice(offset, len));
             match &self.function {
                 // SAFETY: both halves now hold `count` elements.
-                Function::Dense(kernel, _) | Function::Padded(kernel, _) => unsafe {
+                Function::Dense(kernel, ..) | Function::Padded(kernel, ..) => unsafe {
                     kernel.apply(input, inout, inout, count)
                 },
                 Function::User(function) => function(input, inout, count),
@@ -213,12 +261,14 @@ impl Dense {
 }
 
 impl Operands {
-    /// These, of a rank that receives the whole result, if they are dense.
+    /// These, of a rank that receives the whole result, if they are dense and all processors would reduce them alike.
     #[inline(always)]
     pub(crate) fn dense(&self, reduction: &Reduction) -> Option<Dense> {
-        let (Function::Dense(kernel, _), len) = (&reduction.function, reduction.bytes(self.count)) else { return None };
+        let (Function::Dense(kernel, ..), len) = (&reduction.function, reduction.bytes(self.count)) else {
+            return None;
+        };
         let elements = len >> reduction.unit.trailing_zeros();
-        (reduction.ty.is_dense() && reduction.ty.true_lb() == 0 && len != 0).then_some(Dense {
+        (reduction.ty.is_plain() && !reduction.compares_characters() && len != 0).then_some(Dense {
             operands: *self,
             kernel: *kernel,
             len,
@@ -249,13 +299,13 @@ impl Operands {
     #[inline]
     pub(crate) fn input(&self, reduction: &Reduction) -> Buffer {
         // SAFETY: the caller of `new` vouched for it, and inputs are only read.
-        unsafe { Buffer::new(self.send.map_or(self.recv, <*const u8>::cast_mut), self.count, &reduction.ty) }
+        unsafe { reduction.view(self.send.map_or(self.recv, <*const u8>::cast_mut), self.count) }
     }
 
     /// The `count` elements that this rank receives.
     #[inline]
     pub(crate) fn output(&self, count: usize, reduction: &Reduction) -> Buffer {
         // SAFETY: the caller of `new` vouched for the elements that are significant.
-        unsafe { Buffer::new(self.recv, count, &reduction.ty) }
+        unsafe { reduction.view(self.recv, count) }
     }
 }

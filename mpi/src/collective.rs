@@ -1,5 +1,8 @@
 //! A collective operation with its arguments, in its blocking, nonblocking and persistent form.
 
+#[allow(unsafe_code, reason = "it lends its copies to a collective that it awaits")]
+mod long_double;
+
 use std::sync::Arc;
 
 use railmpi_collectives::{self as coll, Area, Blocks, Channel, Operands, Reduction, ShortRound, inter};
@@ -78,6 +81,13 @@ impl Collective {
     }
 
     async fn run(&self, comm: &Comm, channels: &Channels<'_>) -> Result<()> {
+        if self.depends_on_processor() {
+            return Box::pin(self.run_converting(comm, channels)).await;
+        }
+        self.run_packed(comm, channels).await
+    }
+
+    async fn run_packed(&self, comm: &Comm, channels: &Channels<'_>) -> Result<()> {
         let channel = &channels.local;
         if let Some(remote) = &channels.remote {
             // On the heap, so that the common case keeps a small future.

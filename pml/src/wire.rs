@@ -8,7 +8,7 @@ use railmpi_btl_api::{Header, Remote};
 
 use crate::ContextId;
 
-/// Changes with every change to this file.
+/// Changes with every change to this file or to the modex.
 pub(crate) const VERSION: u32 = 5;
 
 /// The numbers of a `PutDone` frame: it is the notice of a put, or follows `Substitute` frames.

@@ -1,4 +1,4 @@
-//! `MPI_Pack` and its kin. The native packed form is the bytes of the elements and nothing else.
+//! `MPI_Pack` and its kin. The packed form is the bytes of the elements as a message on the communicator has them.
 
 use railmpi_mpi::{Buffer, Result, bail, ensure};
 
@@ -25,12 +25,12 @@ fn next_buffer(packed: Address, size: i64, position: &mut i64, len: usize) -> Re
     advance(packed, size, position, len).map(|next| bytes(next, len))
 }
 
-pub fn pack(data: Buffer, packed: Address, size: i64, position: &mut i64, _: CommRef) -> Result<()> {
-    next_buffer(packed, size, position, data.len()).map(|next| next.copy_from(&data))
+pub fn pack(data: Buffer, packed: Address, size: i64, position: &mut i64, comm: CommRef) -> Result<()> {
+    next_buffer(packed, size, position, data.len()).map(|next| next.copy_from(&comm.packed(data)))
 }
 
-pub fn unpack(packed: Address, size: i64, position: &mut i64, into: Buffer, _: CommRef) -> Result<()> {
-    next_buffer(packed, size, position, into.len()).map(|next| into.copy_from(&next))
+pub fn unpack(packed: Address, size: i64, position: &mut i64, into: Buffer, comm: CommRef) -> Result<()> {
+    next_buffer(packed, size, position, into.len()).map(|next| comm.packed(into).copy_from(&next))
 }
 
 pub fn size(count: usize, ty: TypeRef, _: CommRef) -> Result<Option<usize>> {

@@ -90,7 +90,9 @@ impl Bridge<'_, '_> {
                         format_args!("cannot join {} of the other group: {cause}", member.process()),
                     )
                 })?;
-                mpi.engine().introduce(member.process(), modex);
+                let format = modex.long_double();
+                let peer = mpi.engine().introduce(member.process(), modex);
+                mpi.note_long_double(peer, format);
             }
             // Nobody may send before the other side can answer.
             self.run(railmpi_collectives::barrier(&self.channel))?;

@@ -8,6 +8,7 @@ mod create;
 #[allow(unsafe_code, reason = "it lends its own values to transfers that it awaits")]
 mod exchange;
 mod ids;
+mod processors;
 mod quiesce;
 mod registry;
 pub(crate) mod residents;
@@ -121,6 +122,7 @@ pub struct Comm {
     sequence: [AtomicU32; 3],
     placement: OnceLock<Placement>,
     area: area::LateArea,
+    converts: OnceLock<bool>,
     topology: OnceLock<Arc<Topology>>,
     extras: Mutex<Extras>,
     neighbours: Option<Arc<Neighbours>>,
@@ -143,6 +145,7 @@ impl Comm {
             sequence: Default::default(),
             placement: OnceLock::new(),
             area: area::LateArea::default(),
+            converts: OnceLock::new(),
             topology: OnceLock::new(),
             extras: Mutex::default(),
             neighbours,

@@ -28,7 +28,7 @@ pub(super) type Converter<'a> = &'a dyn Fn(Direction, usize, &mut [u8]) -> Resul
 pub enum Representation {
     /// As in memory.
     Native,
-    /// The same, under the name for what only this library need read.
+    /// The same, but with `long double` as binary128 if the file's ranks have processors of both kinds.
     Internal,
     /// As the standard lays down.
     External32,

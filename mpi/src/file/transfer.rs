@@ -201,6 +201,11 @@ impl File {
         }
     }
 
+    /// A file in the internal representation holds a `long double` as the messages of its communicator do.
+    fn as_stored(&self, view: &View, memory: Buffer) -> Buffer {
+        if let Representation::Internal = view.representation { self.comm.packed(memory) } else { memory.verbatim() }
+    }
+
     /// Whether [`File::start`] applies. If not, the program's own conversions need its thread.
     pub fn can_start(&self) -> bool {
         !matches!(self.view().representation, Representation::Registered(_))
@@ -217,6 +222,7 @@ impl File {
     ) -> Result<Request> {
         ensure!(self.can_start(), UnsupportedOperation, "the access must block");
         let (file, view, mpi) = (Arc::clone(self), self.view(), self.comm.mpi());
+        let memory = self.as_stored(&view, memory);
         let position = self.claim(direction, place, Sharing::Alone, view.len_in_file(&memory, ty)? as u64)?;
         if sharing == Sharing::Together && view.representation.is_native() && !self.is_atomic() {
             let tag = self.comm.next_tag(Form::Nonblocking);
@@ -250,6 +256,7 @@ impl File {
         converter: Converter<'_>,
     ) -> Result<usize> {
         let view = self.view();
+        let memory = &self.as_stored(&view, memory.clone());
         let len = view.len_in_file(memory, ty)?;
         let position = self.claim(direction, place, sharing, len as u64)?;
         let mover = |bytes: &Buffer| self.move_bytes(&view, direction, sharing, position, bytes);

@@ -124,8 +124,8 @@ impl Access<'_> {
                     tag,
                 )?);
                 transfers.push(match self.direction {
-                    Direction::Write => comm.start_send(data, to, tag, SendMode::Standard)?,
-                    Direction::Read => comm.start_recv(data, to, reply_tag(tag))?,
+                    Direction::Write => comm.start_send_packed(data, to, tag, SendMode::Standard)?,
+                    Direction::Read => comm.start_recv_packed(data, to, reply_tag(tag))?,
                 });
                 called.push(place);
                 next = end;

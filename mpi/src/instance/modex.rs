@@ -3,14 +3,15 @@
 //! A rank publishes its entry and enters the launcher's barrier when it starts. The world model then waits for that
 //! barrier. A session does not: it waits only once it needs other processes, and then only for those.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use railmpi_btl_api::Error;
-use railmpi_pml::Directory;
+use railmpi_datatype::LongDouble;
+use railmpi_pml::{Directory, Modex, PeerId};
 use railmpi_runtime::launcher::Launcher;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -30,20 +31,32 @@ pub(super) struct Modexes {
     complete: Arc<AtomicBool>,
     /// Entries that were fetched for the engine, before it was locked.
     fetched: Arc<Mutex<FxHashMap<u32, Vec<u8>>>>,
+    /// How peers store a `long double`: those of other jobs, and the ranks of this one that were asked about.
+    formats: Arc<Mutex<FxHashMap<PeerId, LongDouble>>>,
+    is_all_x87: Arc<OnceLock<bool>>,
 }
 
 impl Modexes {
     pub fn new(launcher: Arc<Mutex<Box<dyn Launcher>>>, generation: u32) -> Self {
-        Self { launcher, generation, complete: Arc::new(true.into()), fetched: Arc::default() }
+        let (fetched, formats, is_all_x87) = Default::default();
+        Self { launcher, generation, complete: Arc::new(true.into()), fetched, formats, is_all_x87 }
     }
 
     fn key(&self) -> String {
         if self.generation == 0 { "railmpi".into() } else { format!("railmpi{}", self.generation) }
     }
 
+    /// The mark that ranks without x87 set. It spares those of an x86-64 job from asking about each other.
+    fn quad_mark(&self) -> String {
+        format!("quad{}", self.generation)
+    }
+
     pub fn publish(&self, entry: &[u8]) -> Result<(), Error> {
         let mut launcher = self.launcher.lock();
         launcher.publish(&self.key(), entry)?;
+        if LongDouble::NATIVE == LongDouble::Quad {
+            launcher.mark(&self.quad_mark())?;
+        }
         self.complete.store(false, Relaxed);
         launcher.start_fence()
     }
@@ -74,6 +87,14 @@ impl Modexes {
         self.launcher.lock().lookup(rank, &self.key())
     }
 
+    /// Whether all ranks of the job are known to have x87.
+    fn is_all_x87(&self) -> Result<bool, Error> {
+        if self.is_all_x87.get().is_none() && self.is_complete()? {
+            _ = self.is_all_x87.set(self.launcher.lock().lacks_mark(&self.quad_mark())?);
+        }
+        Ok(self.is_all_x87.get() == Some(&true))
+    }
+
     /// Fetches an entry that the engine is about to ask for. A failure is left for it to meet.
     pub fn prefetch(&self, rank: u32) {
         self.fetch(rank).into_iter().for_each(|entry| _ = self.fetched.lock().insert(rank, entry));
@@ -88,6 +109,36 @@ impl Directory for Modexes {
 }
 
 impl Mpi {
+    /// Notes how a process of another job stores a `long double`. Its messages may outlast its modex.
+    pub(crate) fn note_long_double(&self, peer: PeerId, format: LongDouble) {
+        self.modexes.formats.lock().insert(peer, format);
+    }
+
+    /// How a peer stores a `long double`. Its peers would misread each other, so a failure ends the job.
+    pub(crate) fn long_double_of(&self, peer: PeerId) -> LongDouble {
+        let ask = || {
+            if peer.0 >= self.job.size {
+                return Err(Error::new("it has never been connected to this process"));
+            } else if LongDouble::NATIVE == LongDouble::X87 && self.modexes.is_all_x87()? {
+                return Ok(LongDouble::X87);
+            }
+            let format = Modex::parse(&self.modexes.fetch(peer.0)?)?.long_double();
+            self.note_long_double(peer, format);
+            Ok(format)
+        };
+        let known = self.modexes.formats.lock().get(&peer).copied();
+        known.or((peer == self.me()).then_some(LongDouble::NATIVE)).map_or_else(ask, Ok).unwrap_or_else(|cause| {
+            let process = self.engine().process(peer);
+            self.fail(&Error::new(format!("{} cannot learn the processor of {process}: {cause}", self.label())))
+        })
+    }
+
+    /// Whether any member stores a `long double` as binary128.
+    pub(crate) fn has_quad_member(&self, group: &Group) -> bool {
+        let is_spared = self.is_of_one_job(group) && self.modexes.is_all_x87().unwrap_or(false);
+        !is_spared && group.peers().any(|peer| self.long_double_of(peer) == LongDouble::Quad)
+    }
+
     /// Waits until all ranks of the job have started.
     pub fn await_job(&self, call: &'static str) -> Result<(), Error> {
         self.wait_for(call, Rouser::Clock, || self.modexes.is_complete().map(|done| done.then_some(())).transpose())

@@ -76,7 +76,8 @@ impl SendBuffer {
             comm.mpi().progress();
             self.reserve(len)
         })?;
-        let sending = Owned::send(comm, data.to_vec(), to, tag).inspect_err(|_| self.free(serial, len))?;
+        let sending =
+            Owned::send(comm, comm.packed(data.clone()).to_vec(), to, tag).inspect_err(|_| self.free(serial, len))?;
         let finish = async move {
             sending.await;
             buffer.free(serial, len);

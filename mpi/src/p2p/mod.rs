@@ -1,6 +1,7 @@
 //! Point-to-point communication.
 
 mod buffered;
+mod packing;
 mod partitioned;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use railmpi_pml::{ANY, Caller, ContextId, Engine, Mode, Received, RequestId, Sel
 pub use buffered::SendBuffer;
 pub use partitioned::Partitioned;
 
+use self::packing::Packing;
 use crate::comm::Owner;
 use crate::driver::InEngine;
 use crate::owned::Owned;
@@ -27,11 +29,11 @@ pub enum SendMode {
 
 /// A message that a probe has taken out of matching.
 #[must_use]
-pub struct Message(Option<railmpi_pml::Message>);
+pub struct Message(Option<railmpi_pml::Message>, Packing);
 
 impl Message {
     /// What a probe of [`Rank::NULL`] finds.
-    pub const NULL: Self = Self(None);
+    pub const NULL: Self = Self(None, Packing::Verbatim);
 
     /// Its source, tag and length.
     pub fn status(&self) -> Status {
@@ -45,8 +47,8 @@ impl Message {
 
     /// Starts its receive.
     pub fn start_recv(self, mpi: &Mpi, into: Buffer) -> Request {
-        self.0
-            .map_or(Request::Complete(Status::NULL), |message| Request::Message(mpi.driver.recv_message(message, into)))
+        let Some(message) = self.0 else { return Request::Complete(Status::NULL) };
+        Request::Message(mpi.driver.recv_message(message, self.1.packed(mpi, into)))
     }
 }
 
@@ -128,7 +130,7 @@ impl Comm {
     #[inline(always)]
     pub fn send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<()> {
         let call = if mode == SendMode::Synchronous { "MPI_Ssend" } else { "MPI_Send" };
-        self.finish_send(self.begin_send(data, to, tag, mode, Caller::Waits)?, call)
+        self.finish_send(self.begin_send(self.packed(data), to, tag, mode, Caller::Waits)?, call)
     }
 
     /// Starts sending a copy of some bytes, which needs no looking after.
@@ -143,12 +145,19 @@ impl Comm {
     /// Starts a send.
     #[inline(always)]
     pub fn start_send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<Request> {
+        self.start_send_packed(self.packed(data), to, tag, mode)
+    }
+
+    /// The same for a buffer whose packed bytes travel as they are.
+    #[inline(always)]
+    pub(crate) fn start_send_packed(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<Request> {
         self.begin_send(data, to, tag, mode, Caller::Leaves).map(Request::from)
     }
 
     /// Receives a message. A failure after the match is in the status.
     #[inline(always)]
     pub fn recv(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Status> {
+        let into = self.packed(into);
         self.recv_now(|| into.clone(), from, tag).map_or_else(|| self.recv_any(into, from, tag), Ok)
     }
 
@@ -166,6 +175,12 @@ impl Comm {
     /// Starts a receive.
     #[inline(always)]
     pub fn start_recv(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Request> {
+        self.start_recv_packed(self.packed(into), from, tag)
+    }
+
+    /// The same for a buffer whose packed bytes travel as they are.
+    #[inline(always)]
+    pub(crate) fn start_recv_packed(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Request> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Request::Complete(Status::NULL)) };
         Ok(Request::Message(self.begin_recv(wanted, into)))
     }
@@ -174,7 +189,7 @@ impl Comm {
     pub fn exchange(&self, send: (Buffer, Rank, Tag), recv: (Buffer, Rank, Tag)) -> Result<Status> {
         const CALL: &str = "MPI_Sendrecv";
         self.selector(recv.1, recv.2)?;
-        let sending = self.begin_send(send.0, send.1, send.2, SendMode::Standard, Caller::Waits)?;
+        let sending = self.begin_send(self.packed(send.0), send.1, send.2, SendMode::Standard, Caller::Waits)?;
         let received = self.start_recv(recv.0, recv.1, recv.2)?.wait(self.mpi(), CALL);
         self.finish_send(sending, CALL).map(|()| received)
     }
@@ -189,7 +204,7 @@ impl Comm {
     /// Starts sending what a buffer holds now, and receiving into it.
     pub fn start_replace(&self, (data, to, send_tag): (Buffer, Rank, Tag), from: Rank, tag: Tag) -> Result<Request> {
         self.selector(from, tag)?;
-        let sending = Owned::send(self, data.to_vec(), to, send_tag)?;
+        let sending = Owned::send(self, self.packed(data.clone()).to_vec(), to, send_tag)?;
         self.along_with(async move { sending.await.0 }, (data, from, tag))
     }
 
@@ -231,7 +246,7 @@ impl Comm {
     fn take(&self, from: Rank, tag: Tag, call: Option<&'static str>) -> Result<Option<Message>> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Some(Message::NULL)) };
         let goal = InEngine::<_>(|engine: &mut Engine| engine.claim(self.context(Owner::Program), wanted));
-        Ok(self.mpi().drive(self.mpi().persistence(call), goal).map(|message| Message(Some(message))))
+        Ok(self.mpi().drive(self.mpi().persistence(call), goal).map(|message| Message(Some(message), self.packing())))
     }
 
     /// Waits for a message that a receive would get.
@@ -249,10 +264,11 @@ impl Comm {
         Ok(self.take(from, tag, Some("MPI_Mprobe"))?.expect("the search has waited"))
     }
 
-    /// The same within a task, for a message from any rank.
+    /// The same within a task, for a message of plain bytes from any rank.
     pub(crate) async fn next_message(&self, tag: Tag) -> Message {
         let (context, wanted) = (self.context(Owner::Program), Selector { source: ANY, tag: tag.0 });
-        Message(Some(std::future::poll_fn(|task| self.mpi().driver.poll_claim(context, wanted, task)).await))
+        let message = std::future::poll_fn(|task| self.mpi().driver.poll_claim(context, wanted, task)).await;
+        Message(Some(message), Packing::Verbatim)
     }
 
     /// The same, if there is one now.
@@ -275,7 +291,7 @@ impl Kept {
     }
 
     fn run(&self) -> Option<(*mut u8, usize)> {
-        self.1.contiguous().zip(Some(self.1.len()).filter(|&len| len >= Self::LEAST))
+        self.1.clone().verbatim().contiguous().zip(Some(self.1.len()).filter(|&len| len >= Self::LEAST))
     }
 
     fn buffer(&self) -> Buffer {

@@ -69,6 +69,8 @@ pub struct Partitioned {
 
 #[derive(Default)]
 struct Round {
+    /// The operation's buffer, as it travels.
+    packed: Option<Buffer>,
     /// Whether each partition of a send is ready.
     ready: Vec<bool>,
     /// How many partitions each piece of a send still waits for.
@@ -122,10 +124,11 @@ impl Partitioned {
     fn start_piece(&self, plan: Plan, piece: usize, round: &mut Round) {
         let channel =
             self.comm.channel(TrafficClass::PIECES, plan.first_tag.wrapping_add(piece as u32) as i32 & i32::MAX);
+        let part = plan.cut(round.packed.as_ref().expect("the round has begun"), piece);
         round.messages[piece] = Some(match (self.peer, self.role) {
             (None, _) => Request::Done,
-            (Some(peer), Role::Sender) => channel.start_send(peer, plan.cut(&self.buffer, piece)).into(),
-            (Some(peer), Role::Receiver) => Request::Message(channel.start_recv(peer, plan.cut(&self.buffer, piece))),
+            (Some(peer), Role::Sender) => channel.start_send(peer, part).into(),
+            (Some(peer), Role::Receiver) => Request::Message(channel.start_recv(peer, part)),
         });
         round.unstarted -= 1;
     }
@@ -135,6 +138,7 @@ impl Partitioned {
         let awaited = if self.role == Role::Sender { self.partitions } else { 0 };
         let missing = |piece| awaited.saturating_sub(piece * self.grouping).min(self.grouping);
         *round = Round {
+            packed: Some(self.comm.packed(self.buffer.clone())),
             ready: vec![false; awaited],
             missing: (0..plan.pieces()).map(missing).collect(),
             messages: (0..plan.pieces()).map(|_| None).collect(),

@@ -1,9 +1,10 @@
 //! The operations on a window: their checks, and what they do to memory that can be reached.
 
-use railmpi_datatype::{Basic, Buffer, Datatype, Op, kernel};
+use railmpi_datatype::{Basic, Buffer, Datatype, Kernel, LongDouble, Op, common_kernel, kernel};
 
 use super::active_message::{Action, malformed};
-use super::memory::{Control, check_range, combine};
+use super::control::Control;
+use super::memory::{check_range, combine};
 use super::{Ticket, Window};
 use crate::{Flavor, Rank, Result, bail, ensure};
 
@@ -39,6 +40,9 @@ pub enum Operation {
         old: Buffer,
     },
 }
+
+/// Those of this processor, or those for packed bytes in binary128.
+pub(super) type Kernels = fn(Op, Basic) -> Option<Kernel>;
 
 /// The largest element that can be compared and swapped.
 const WIDEST: usize = 16;
@@ -77,12 +81,22 @@ impl Operation {
         }
     }
 
+    /// The same on other views of its buffers.
+    fn with_buffers(self, view: impl Fn(Buffer) -> Buffer) -> Self {
+        match self {
+            Self::Put(data) => Self::Put(view(data)),
+            Self::Get(into) => Self::Get(view(into)),
+            Self::Accumulate(op, data, old) => Self::Accumulate(op, view(data), old.map(view)),
+            Self::CompareSwap { .. } => self,
+        }
+    }
+
     /// Does what a message of this kind asks for, and returns the old bytes if they are wanted.
     pub(super) fn serve(
         action: Action,
         data: &[u8],
         target: &Buffer,
-        uniform: Option<Basic>,
+        (uniform, kernels): (Option<Basic>, Kernels),
         control: &Control,
     ) -> Result<Vec<u8>> {
         let (mut before, half) = (vec![0; if action.is_answered() { target.len() } else { 0 }], data.len() / 2);
@@ -99,20 +113,20 @@ impl Operation {
             }
             Action::Put | Action::Get => Self::Put(data),
         };
-        operation.apply(target, operation.check(target.len(), uniform)?, control);
+        operation.apply(target, operation.check(target.len(), uniform)?, kernels, control);
         Ok(before)
     }
 
     /// Does it, after [`Operation::check`].
     #[inline(always)]
-    pub(super) fn apply(&self, target: &Buffer, basic: Basic, control: &Control) {
+    pub(super) fn apply(&self, target: &Buffer, basic: Basic, kernels: Kernels, control: &Control) {
         match self {
             Self::Put(data) => target.copy_from(data),
             Self::Get(into) => into.copy_from(target),
             Self::Accumulate(op, data, old) => control.atomically(|| {
                 old.iter().for_each(|old| old.copy_from(target));
                 if *op != Op::NoOp {
-                    combine(target, data, kernel(*op, basic).expect("it has been checked"), basic);
+                    combine(target, data, kernels(*op, basic).expect("it has been checked"), basic);
                 }
             }),
             Self::CompareSwap { new, expected, old } => {
@@ -157,7 +171,7 @@ impl Window {
         let (kernel, size) = (kernel(op, ty.uniform()?)?, ty.size());
         let word = self
             .mapped_run(rank, displacement, size)
-            .filter(|_| ty.is_dense() && operand != old && !self.has_adapter_atomics)?;
+            .filter(|_| ty.is_plain() && operand != old && !self.has_adapter_atomics)?;
         // SAFETY: all three are one element.
         self.core.targets.listed(rank.0 as usize)?.mapped?.1.atomically(|| unsafe {
             if size == 8 {
@@ -191,18 +205,35 @@ impl Window {
         if self.has_adapter_atomics && self.core.accumulates_by_adapter(rank, &operation, (offset, count, ty), basic)? {
             return Ok(None);
         }
-        match target.mapped {
-            Some((_, control)) if dynamic => {
-                operation.apply(&self.core.memory.view(offset, count, ty)?, basic, control)
+        let Some((span, control)) = target.mapped else {
+            if !dynamic {
+                check_range(offset, count, ty, 0, target.facts.size)?;
             }
-            Some((span, control)) => operation.apply(&span.view(offset, count, ty)?, basic, control),
-            None => {
-                if !dynamic {
-                    check_range(offset, count, ty, 0, target.facts.size)?;
-                }
-                return self.core.start_remote(rank, operation, offset, count, ty);
-            }
+            let operation = if ty.has_long_double() { self.packed(operation) } else { operation };
+            return self.core.start_remote(rank, operation, offset, count, ty);
+        };
+        let elements = if dynamic { self.core.memory.view(offset, count, ty)? } else { span.view(offset, count, ty)? };
+        if ty.has_long_double() {
+            self.apply_to_long_doubles(operation, (rank, elements), basic, control);
+        } else {
+            operation.apply(&elements, basic, kernel, control);
         }
         Ok(None)
+    }
+
+    #[cold]
+    fn packed(&self, operation: Operation) -> Operation {
+        operation.with_buffers(|buffer| self.core.comm.packed(buffer))
+    }
+
+    /// Under emulation even a target that is mapped here may be of the other kind.
+    #[cold]
+    fn apply_to_long_doubles(&self, operation: Operation, target: (usize, Buffer), basic: Basic, control: &Control) {
+        let (stored, elements) = (self.core.long_double_of(target.0), target.1);
+        if stored == LongDouble::NATIVE && !self.core.comm.converts() {
+            return operation.with_buffers(Buffer::verbatim).apply(&elements.verbatim(), basic, kernel, control);
+        }
+        let operation = operation.with_buffers(|buffer| buffer.in_quad(LongDouble::NATIVE));
+        operation.apply(&elements.in_quad(stored), basic, common_kernel, control);
     }
 }

@@ -5,19 +5,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use super::Target;
 use crate::{Request, Result, ensure};
-
-/// Who may hold a target's lock at the same time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum LockKind {
-    /// Nobody else.
-    Exclusive,
-    /// Others that share it.
-    Shared,
-}
 
 bitflags::bitflags! {
     /// The promises of a program that make a difference here.

@@ -1,15 +1,13 @@
-//! A target's memory: checking that an access stays inside it, changing it atomically, and locking it.
+//! A target's memory: checking that an access stays inside it, and combining operands into it.
 
 use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 use railmpi_btl_api::host::SharedMemory;
 use railmpi_datatype::{Basic, Buffer, Datatype, Kernel};
 
-use super::LockKind;
+use super::control::Control;
 use crate::{Class, Error, Result};
 
 /// Memory that is valid while its window lives.
@@ -89,17 +87,6 @@ impl Memory {
     }
 }
 
-/// The words by which processes that map one target exclude each other. All zeros is free.
-#[derive(Default)]
-#[repr(C, align(128))]
-pub(super) struct Control {
-    /// Held for the length of one accumulate.
-    guard: AtomicBool,
-    /// How many have asked for `MPI_Win_lock`, and how many have left it: writers in the low half, readers in the high.
-    asked: AtomicU64,
-    left: AtomicU64,
-}
-
 impl Control {
     /// The words of the rank at this place of a mapping, which begins with those of all its ranks. The reference must not
     /// outlive the window's storage.
@@ -113,38 +100,6 @@ impl Control {
     pub fn kept(&self) -> &'static Self {
         // SAFETY: only the window's targets have the reference, and the box goes after them.
         unsafe { &*std::ptr::from_ref(self) }
-    }
-
-    #[inline(always)]
-    pub fn atomically(&self, change: impl FnOnce()) {
-        for attempt in 0u32.. {
-            if !self.guard.load(Relaxed) && !self.guard.swap(true, Acquire) {
-                break;
-            } else if attempt > 100 {
-                std::thread::yield_now();
-            }
-        }
-        change();
-        self.guard.store(false, Release);
-    }
-
-    fn weight(kind: LockKind) -> u64 {
-        if kind == LockKind::Shared { 1 << 32 } else { 1 }
-    }
-
-    pub fn take_ticket(&self, kind: LockKind) -> u64 {
-        self.asked.fetch_add(Self::weight(kind), Relaxed)
-    }
-
-    /// A reader enters once all writers before it have left, and a writer once all before it have. So the lock is fair,
-    /// and no reader waits for another.
-    pub fn may_enter(&self, ticket: u64, kind: LockKind) -> bool {
-        let left = self.left.load(Acquire);
-        if kind == LockKind::Shared { left as u32 == ticket as u32 } else { left == ticket }
-    }
-
-    pub fn leave(&self, kind: LockKind) {
-        self.left.fetch_add(Self::weight(kind), Release);
     }
 }
 

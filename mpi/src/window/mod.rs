@@ -2,7 +2,7 @@
 //!
 //! Each target is reached in one of three ways: its memory is mapped here; the rail has true RDMA, which serves
 //! contiguous puts and gets; or its [server](server) does the work on active messages. Every accumulate is applied by
-//! a processor that holds the target's [guard](memory::Control), so all of them exclude each other whichever way
+//! a processor that holds the target's [guard](control::Control), so all of them exclude each other whichever way
 //! they came, unless a hint allows the [adapter's atomics](atomics).
 
 #[allow(unsafe_code, reason = "it changes the words of a target that it has checked")]
@@ -10,6 +10,7 @@ mod access;
 mod active;
 mod active_message;
 mod atomics;
+mod control;
 mod epoch;
 #[cfg(fuzzing)]
 mod fuzzing;
@@ -19,6 +20,7 @@ mod passive;
 mod remote;
 mod server;
 mod storage;
+mod sync;
 mod targets;
 
 use std::sync::Arc;
@@ -28,7 +30,8 @@ use railmpi_datatype::Buffer;
 use railmpi_pml::Exposed;
 
 pub use access::{Access, Operation};
-pub use epoch::{Assertions, LockKind};
+pub use control::LockKind;
+pub use epoch::Assertions;
 pub use remote::Ticket;
 
 use self::epoch::Epochs;

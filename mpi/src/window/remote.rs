@@ -14,7 +14,7 @@ use std::task::{Context, Poll, ready};
 
 use parking_lot::MutexGuard;
 use railmpi_btl_api::Remote;
-use railmpi_datatype::{Buffer, Datatype};
+use railmpi_datatype::{Buffer, Datatype, LongDouble};
 use railmpi_pml::OneSided;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
@@ -162,10 +162,12 @@ impl Core {
         ty: &Datatype,
     ) -> Result<Option<Ticket>> {
         let (elements, start) = (Elements::new(offset, count, ty), (offset + ty.true_lb() as i64) as u64);
+        // An adapter converts nothing.
+        let is_verbatim = ty.is_dense() && (!ty.has_long_double() || self.long_double_of(rank) == LongDouble::NATIVE);
         let mut origin = self.origin.lock();
         let direct = match &operation {
-            Operation::Put(data) if ty.is_dense() => self.start_rdma(rank, OneSided::Put, data, start)?,
-            Operation::Get(into) if ty.is_dense() => {
+            Operation::Put(data) if is_verbatim => self.start_rdma(rank, OneSided::Put, data, start)?,
+            Operation::Get(into) if is_verbatim => {
                 self.start_rdma(rank, OneSided::Get, &into.slice(0, count * ty.size()), start)?
             }
             _ => None,

@@ -11,9 +11,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use railmpi_datatype::{Basic, Buffer};
+use railmpi_datatype::{Basic, Buffer, common_kernel, kernel};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::access::Kernels;
 use super::active_message::{
     Action, ActiveMessage, Claim, DATA, DESCRIPTION, Elements, GRANT, HEADER, MOST_INLINE, REPLY,
 };
@@ -88,11 +89,14 @@ pub(super) struct Server {
     spare_operands: Vec<u8>,
 }
 
+/// The elements that an access is on, their one predefined type, and what combines their packed bytes.
+type Located = (Buffer, (Option<Basic>, Kernels));
+
 /// What a message still waits for.
 enum Delay {
     Header(Owned),
     /// Its target, unless it is refused.
-    Data(Action, usize, Option<(Buffer, Option<Basic>)>),
+    Data(Action, usize, Option<Located>),
     Lock {
         answered: bool,
     },
@@ -204,7 +208,7 @@ impl Core {
         None
     }
 
-    fn locate(&self, elements: &Elements, len: usize, inline: &[u8]) -> Result<(Buffer, Option<Basic>)> {
+    fn locate(&self, elements: &Elements, len: usize, inline: &[u8]) -> Result<Located> {
         let ty = elements.datatype()?;
         let target = self.memory.view(elements.offset, elements.count, &ty)?;
         ensure!(
@@ -212,11 +216,12 @@ impl Core {
             Intern,
             "the data has the wrong length"
         );
-        Ok((target, ty.uniform()))
+        let kernels = if ty.has_long_double() && self.comm.converts() { common_kernel } else { kernel };
+        Ok((self.comm.packed(target), (ty.uniform(), kernels)))
     }
 
     /// Makes an access whose data is here, and answers it.
-    fn access(&self, origin: usize, action: Action, target: Option<(Buffer, Option<Basic>)>, data: &[u8]) {
+    fn access(&self, origin: usize, action: Action, target: Option<Located>, data: &[u8]) {
         let (_, control) = self.targets[self.comm.rank()].mapped.expect("a rank reaches itself");
         let old = match (target, action) {
             (Some((target, _)), Action::Get) => {
@@ -226,7 +231,7 @@ impl Core {
                     .for_each(|sending| sending.release(self.comm.mpi()));
             }
             (target, _) => {
-                target.and_then(|(target, uniform)| Operation::serve(action, data, &target, uniform, control).ok())
+                target.and_then(|(target, kind)| Operation::serve(action, data, &target, kind, control).ok())
             }
         };
         if old.is_none() {

@@ -3,14 +3,15 @@
 use railmpi_btl_api::host::{self, SharedMemory};
 
 use super::Flavor;
-use super::memory::{Control, Span};
+use super::control::Control;
+use super::memory::Span;
 use crate::{Class, Comm, Error, Info, Result, ensure};
 
 const CALL: &str = "MPI_Win_allocate";
-/// Every mapping begins at a multiple of this.
+/// Every mapping begins at a multiple of this, the smallest page.
 const PAGE: u64 = 4096;
-/// Parts that lie apart never share a pair of cache lines.
-const LEAST_ALIGNMENT: u64 = 128;
+/// Parts that lie apart share no cache line, even on A64FX.
+const LEAST_ALIGNMENT: u64 = 256;
 
 /// What each rank tells the others when a window is made.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]

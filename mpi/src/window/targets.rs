@@ -7,11 +7,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use elsa::sync::FrozenMap;
-use railmpi_datatype::Op;
+use railmpi_datatype::{LongDouble, Op};
 use serde::{Deserialize, Serialize};
 
+use super::control::Control;
 use super::epoch::{State, TargetEpoch};
-use super::memory::{Control, Span};
+use super::memory::Span;
 use super::{CALL, Core, Flavor};
 use crate::comm::FEW;
 use crate::{Comm, Result};
@@ -115,6 +116,10 @@ impl Core {
     #[inline(always)]
     pub fn target(&self, rank: usize) -> Result<&Target> {
         self.targets.known(rank).map_or_else(|| self.meet(rank), Ok)
+    }
+
+    pub fn long_double_of(&self, rank: usize) -> LongDouble {
+        self.comm.mpi().long_double_of(self.comm.group().peer(rank))
     }
 
     #[cold]

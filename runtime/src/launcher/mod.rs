@@ -114,6 +114,16 @@ pub trait Launcher: Send {
         Ok(false)
     }
 
+    /// Sets a mark that belongs to no rank, and that any number of them may set. A launcher that has none ignores it.
+    fn mark(&mut self, _key: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Whether it is certain that no rank has set a mark before a fence that is done.
+    fn lacks_mark(&mut self, _key: &str) -> Result<bool, Error> {
+        Ok(false)
+    }
+
     /// Starts a new job, which finds `parent_port` in its [`Job`]. Where the launcher cannot, our `mpiexec` does.
     fn spawn(&mut self, commands: &[Command], parent_port: &str, mpiexec: &Path) -> Result<(), Error>;
 

@@ -87,6 +87,15 @@ impl Launcher for Pmi1 {
         Ok(is_near && self.channel.get(&self.space, &format!("{key}-{rank}"))?.is_some())
     }
 
+    fn mark(&mut self, key: &str) -> Result<(), Error> {
+        // Other launchers may refuse a key that is put twice.
+        if self.channel.ours { self.channel.put(&self.space, key, &[1]) } else { Ok(()) }
+    }
+
+    fn lacks_mark(&mut self, key: &str) -> Result<bool, Error> {
+        Ok(self.channel.ours && self.channel.get(&self.space, key)?.is_none())
+    }
+
     fn spawn(&mut self, commands: &[Command], parent_port: &str, mpiexec: &Path) -> Result<(), Error> {
         // Slurm would wait for resources that the running step holds.
         let channel = if is_slurm(&self.space) { self.helper.start(mpiexec)? } else { &mut self.channel };

@@ -3,6 +3,10 @@
 use railmpi_btl_api::host::Ticket;
 use railmpi_btl_api::{Error, Process};
 
+use crate::lobby::Words;
+
+const _: () = assert!(size_of::<Address>() == size_of::<Words>());
+
 #[derive(Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Address {
@@ -19,8 +23,6 @@ pub struct Address {
 }
 
 impl Address {
-    pub const WORDS: usize = size_of::<Self>() / 8;
-
     pub fn new(owner: Process, ticket: Ticket, doorbell: u32, cookie_at: u64, socket: u64) -> Self {
         Self { job: owner.job, rank: owner.rank, doorbell, ticket: ticket.to_words(), cookie_at, socket }
     }
@@ -29,8 +31,12 @@ impl Address {
         bytemuck::try_pod_read_unaligned(bytes).map_err(|_| Error::new("the peer's shared-memory address is malformed"))
     }
 
-    pub fn to_words(self) -> [u64; Self::WORDS] {
+    pub fn to_words(self) -> Words {
         bytemuck::cast(self)
+    }
+
+    pub fn from_words(words: Words) -> Self {
+        bytemuck::cast(words)
     }
 
     pub fn owner(&self) -> Process {

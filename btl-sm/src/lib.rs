@@ -12,6 +12,7 @@ mod attach;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod handover;
+mod lobby;
 mod outbox;
 mod peers;
 #[allow(unsafe_code, reason = "it lends frames that lie in a ring")]

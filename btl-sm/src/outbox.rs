@@ -1,8 +1,6 @@
 //! The sending side: what this process holds of one peer's segment.
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::sync::atomic::compiler_fence;
 
 use railmpi_btl_api::host::{self, SharedMemory};
 use railmpi_btl_api::{Error, Header};
@@ -11,7 +9,7 @@ use rustix::fs::{Mode, OFlags};
 use crate::address::Address;
 use crate::ring::forecast::Forecast;
 use crate::ring::{Label, Producer, Producers};
-use crate::segment::Segment;
+use crate::segment::{MAX_SENDERS, Segment};
 
 /// Marks, in a label's `sender`, the frame by which that sender moves to the ring that the header names.
 pub const SWITCH: u16 = 1 << 15;
@@ -25,13 +23,6 @@ pub const RETURN: u16 = 1 << 12;
 const BUSY: u32 = 16;
 /// About as many misses as a core can have open at once, so that a step of warming does not hold up the next poll.
 const WARM_LINES: usize = 16;
-
-/// Comes between publishing something and reading the other side's flag. It is no fence for the processor, so the
-/// other side, having set its flag, looks twice: at once, and when any store has long arrived.
-#[inline(always)]
-pub fn after_publishing() {
-    compiler_fence(SeqCst);
-}
 
 pub struct Outbox {
     producer: Producer,
@@ -70,9 +61,12 @@ impl Outbox {
 
     pub fn new(memory: SharedMemory, doorbell: OwnedFd, me: &Address) -> Result<Self, Error> {
         let segment = Segment::of_peer(memory)?;
+        let seat = segment.lobby.take_seat(me.to_words()).ok_or_else(|| {
+            Error::new(format!("the peer's shared memory already serves {MAX_SENDERS} processes, which is its limit"))
+        })?;
         Ok(Self {
             producer: producer(&segment, 0),
-            seat: segment.take_seat(me)?,
+            seat,
             segment,
             doorbell,
             ring: 0,
@@ -106,7 +100,6 @@ impl Outbox {
         if self.producer.producers() == Producers::Many {
             self.consider_own_ring();
         }
-        after_publishing();
         self.wake();
         true
     }
@@ -117,7 +110,6 @@ impl Outbox {
         let pushed =
             self.producer.push_short(Label { len: body.len() as u16, sender: self.seat, head: [head.0, head.1] }, body);
         if pushed {
-            after_publishing();
             self.wake();
         }
         pushed
@@ -134,13 +126,13 @@ impl Outbox {
         if !self.shared_frames.is_multiple_of(BUSY) {
             return;
         }
-        let Some(index) = self.segment.take_ring() else { return };
+        let Some(index) = self.segment.lobby.take_ring() else { return };
         if self.producer.push(mark(self.seat, SWITCH, index), |_| {}) {
             (self.producer, self.ring) = (producer(&self.segment, index), index);
             self.forecast = Some(Forecast::new(&self.producer));
             self.segment.populate(index);
         } else {
-            self.segment.return_ring(index);
+            self.segment.lobby.return_ring(index);
         }
     }
 
@@ -159,14 +151,14 @@ impl Outbox {
 
     #[inline(always)]
     pub fn wake(&self) {
-        if self.segment.presence.0.asleep.load(Relaxed) != 0 {
+        if self.segment.lobby.is_asleep() {
             self.ring_doorbell();
         }
     }
 
     #[cold]
     fn ring_doorbell(&self) {
-        if self.segment.presence.0.asleep.swap(0, Relaxed) != 0 {
+        if self.segment.lobby.claim_doorbell() {
             // A pipe that is full is readable already.
             let _ = rustix::io::write(&self.doorbell, &[1]);
         }
@@ -174,11 +166,7 @@ impl Outbox {
 
     /// If a frame is waiting for room, asks the peer to ring once it has made some. Says whether that is news to it.
     pub fn ask_for_room(&self) -> bool {
-        self.refused.is_some() && {
-            let is_news = self.segment.seat(self.seat).wants_room.swap(1, Relaxed) == 0;
-            self.segment.room_wanted.0.store(1, Release);
-            is_news
-        }
+        self.refused.is_some() && self.segment.lobby.ask_for_room(self.seat)
     }
 
     /// Whether the frame that was refused would now be taken. It says so once.
@@ -191,7 +179,6 @@ impl Drop for Outbox {
     fn drop(&mut self) {
         // With a full ring the seat stays taken, which costs the peer one of thousands.
         self.producer.push(mark(self.seat, LEAVE, 0), |_| {});
-        after_publishing();
         self.wake();
     }
 }

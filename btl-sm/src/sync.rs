@@ -1,6 +1,12 @@
-//! The primitives that the rings are built from. The loom tests put loom's in their place.
+//! The primitives that the rings and the lobby are built from. The loom tests put loom's in their place.
 
 pub use std::sync::atomic::{AtomicU32, AtomicU64};
+
+/// A fence as far as a sleeper's second look is concerned. It costs nothing.
+#[inline(always)]
+pub fn light_fence() {
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+}
 
 /// [`std::cell::UnsafeCell`] with the interface of loom's.
 #[repr(transparent)]

@@ -1,5 +1,8 @@
-//! Every interleaving of the ring's producers and consumer, on the ring's own source.
+//! Every interleaving of a segment's owner and its senders, on the source of the ring and the lobby.
 
+#[allow(dead_code, reason = "the tests use part of the lobby")]
+#[path = "../src/lobby.rs"]
+mod lobby;
 #[allow(dead_code, reason = "the tests use part of the ring")]
 #[path = "../src/ring/mod.rs"]
 mod ring;
@@ -7,10 +10,19 @@ mod ring;
 mod sync {
     pub use loom::cell::UnsafeCell;
     pub use loom::sync::atomic::{AtomicU32, AtomicU64};
+
+    /// With the second look it promises what a full fence does.
+    pub fn light_fence() {
+        loom::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+    }
 }
 
 use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
+use lobby::{Lobby, Seat};
+use loom::sync::atomic::fence;
 use loom::thread;
 use ring::{Consumer, Content, Cursors, Label, Lone, Producer, Producers, Ring, Slot};
 use sync::{AtomicU32, AtomicU64, UnsafeCell};
@@ -74,5 +86,74 @@ fn two_producers_never_share_a_slot_or_a_run() {
         let producers = [produce(ring, Producers::Many, 0, &[100]), produce(ring, Producers::Many, 1, &[50])];
         consume(ring, 2);
         producers.into_iter().for_each(|producer| producer.join().unwrap());
+    });
+}
+
+fn lobby() -> Arc<Lobby<[Seat; 2]>> {
+    Arc::default()
+}
+
+#[test]
+fn the_next_holder_of_a_ring_continues_where_the_last_has_stopped() {
+    explore(|ring| {
+        let lobby = lobby();
+        assert_eq!(lobby.take_ring(), Some(1));
+        let (theirs, mut first) = (Arc::clone(&lobby), Producer::new(ring, Producers::One));
+        let mut consumer = Consumer::new(ring);
+        assert!(first.push_short(Label::default(), &[]));
+        let next = thread::spawn(move || {
+            let label = Label { sender: 1, ..Label::default() };
+            theirs.take_ring() == Some(1) && Producer::new(ring, Producers::One).push_short(label, &[])
+        });
+        consumer.take(consumer.peek().unwrap());
+        consumer.release();
+        lobby.return_ring(1);
+        let has_sent = next.join().unwrap();
+        assert_eq!(Consumer::new(ring).peek().map(|label| label.sender), has_sent.then_some(1));
+    });
+}
+
+#[test]
+fn an_owner_that_falls_asleep_sees_a_frame_or_is_rung_for_it() {
+    explore(|ring| {
+        let lobby = lobby();
+        let (theirs, mut producer) = (Arc::clone(&lobby), Producer::new(ring, Producers::Many));
+        let sender = thread::spawn(move || {
+            let seat = theirs.take_seat([7; 7]).unwrap();
+            assert!(producer.push(Label { sender: seat, ..Label::default() }, |_| {}));
+            theirs.is_asleep() && theirs.claim_doorbell()
+        });
+        lobby.fall_asleep();
+        fence(SeqCst);
+        let seen = Consumer::new(ring).peek().inspect(|label| assert_eq!(lobby.seat(label.sender).address(), [7; 7]));
+        assert!(sender.join().unwrap() || seen.is_some());
+    });
+}
+
+/// Neither sender has got a frame through, so the owner learns who they are by their wishes alone.
+#[test]
+fn senders_that_find_a_ring_full_see_room_or_are_woken_at_their_own_address() {
+    explore(|ring| {
+        let (lobby, mut consumer) = (lobby(), Consumer::new(ring));
+        let mut earlier = Producer::new(ring, Producers::Many);
+        while earlier.push(Label::default(), |_| {}) {}
+        let senders = [1, 2].map(|address| {
+            let (lobby, producer) = (Arc::clone(&lobby), Producer::new(ring, Producers::Many));
+            let sees_room = thread::spawn(move || {
+                lobby.ask_for_room(lobby.take_seat([address; 7]).unwrap());
+                fence(SeqCst);
+                producer.has_room(0)
+            });
+            ([address; 7], sees_room)
+        });
+        consumer.take(consumer.peek().unwrap());
+        consumer.release();
+        let seats = if lobby.is_room_wanted() { lobby.hear_wishes() } else { 0..0 };
+        let wishing = seats.map(|seat| lobby.seat(seat)).filter(|seat| seat.take_wish());
+        let woken: Vec<_> = wishing.map(Seat::address).collect();
+        assert!(woken.iter().all(|address| senders.iter().any(|sender| sender.0 == *address)), "{woken:?}");
+        for (address, sees_room) in senders {
+            assert!(sees_room.join().unwrap() || woken.contains(&address));
+        }
     });
 }

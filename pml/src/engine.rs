@@ -153,7 +153,8 @@ impl Engine {
     pub fn add_rail(&mut self, btl: Box<dyn Btl>) -> Option<BorrowedFd<'_>> {
         let (patience, used) = self.rota.admit(self.rails.len(), btl.caps());
         let rail = Rail { btl, lanes: Vec::new(), paths: Vec::new(), mourned: false, patience, used };
-        self.rails.push_mut(rail).btl.doorbell()
+        self.rails.push(rail);
+        self.rails.last()?.btl.doorbell()
     }
 
     /// Closes all rails. Nothing may be sent afterwards.

@@ -4,6 +4,7 @@
 
 use std::mem::ManuallyDrop;
 
+use railmpi_btl_api::host::processor;
 use railmpi_datatype::Buffer;
 
 use crate::event::as_eager;
@@ -61,6 +62,7 @@ impl Engine {
                     }
                     return Received::Pending(id);
                 }
+                processor::relax();
             }
         }
         Received::Pending(self.state.post_aside(context, wanted, into()))

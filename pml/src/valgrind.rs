@@ -13,6 +13,14 @@ pub(crate) fn mark_written(base: *const u8, len: usize) {
             in("rax") request.as_ptr(), inout("rdx") 0usize => _, options(nostack),
         );
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: the rotations add up to 128 bits, and the last instruction copies a register to itself.
+    unsafe {
+        std::arch::asm!(
+            "ror x12, x12, #3", "ror x12, x12, #13", "ror x12, x12, #51", "ror x12, x12, #61", "orr x10, x10, x10",
+            in("x4") request.as_ptr(), inout("x3") 0usize => _, options(nostack),
+        );
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = request;
 }

@@ -32,6 +32,26 @@ pub fn invalidates_slowly() -> bool {
     AMD_FAMILY.is_some_and(|family| family < ZEN_5)
 }
 
+/// The bytes of a cache line.
+#[inline(always)]
+pub fn line() -> usize {
+    #[cfg(all(target_arch = "aarch64", not(miri)))]
+    {
+        // On some processors the kernel has to answer for the register, which is slow.
+        static LINE: LazyLock<usize> = LazyLock::new(|| {
+            let cache_type: usize;
+            // SAFETY: Linux lets programs read this register.
+            unsafe {
+                std::arch::asm!("mrs {}, ctr_el0", out(reg) cache_type, options(nostack, nomem, preserves_flags))
+            };
+            4 << (cache_type >> 16 & 0xf)
+        });
+        *LINE
+    }
+    #[cfg(not(all(target_arch = "aarch64", not(miri))))]
+    64
+}
+
 /// Comes between two looks at memory that another core is to write.
 ///
 /// On x86-64 it is nothing: a `pause` there takes up to 140 cycles, which a message would have to wait out.

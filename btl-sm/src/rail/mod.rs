@@ -6,7 +6,7 @@ mod single_copy;
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,7 @@ use rustix::pipe::PipeFlags;
 
 use crate::address::Address;
 use crate::attach;
-use crate::outbox::{Outbox, after_publishing};
+use crate::outbox::Outbox;
 use crate::peers::Peers;
 use crate::ring::{Consumer, Label};
 use crate::segment::{MAX_FRAME, Segment};
@@ -236,17 +236,15 @@ impl SharedMemoryRail {
     #[inline(always)]
     fn release_current(&mut self) {
         self.inboxes[self.current].consumer.release();
-        after_publishing();
-        if self.segment.room_wanted.0.load(Relaxed) != 0 {
+        if self.segment.lobby.is_room_wanted() {
             self.wake_those_who_want_room();
         }
     }
 
     #[cold]
     fn wake_those_who_want_room(&mut self) {
-        self.segment.room_wanted.0.swap(0, Acquire);
-        for seat in 0..self.segment.seats().len() as u16 {
-            if self.segment.seat(seat).wants_room.swap(0, Relaxed) != 0
+        for seat in self.segment.lobby.hear_wishes() {
+            if self.segment.lobby.seat(seat).take_wish()
                 && let Sender::Known(sender) = self.sender_in(seat)
                 && let Ok(outbox) = self.peers.outbox(sender)
             {
@@ -338,7 +336,7 @@ impl Btl for SharedMemoryRail {
         while rustix::io::read(&self.pipe, &mut [0; 64]) == Ok(64) {}
         let was_asking = self.peers.is_asking();
         self.exchange_descriptors();
-        let is_news = self.segment.presence.0.asleep.swap(1, Relaxed) == 0;
+        let is_news = self.segment.lobby.fall_asleep();
         let is_news = self.peers.outboxes().fold(is_news, |is_news, outbox| outbox.ask_for_room() | is_news);
         fence(SeqCst);
         if is_news {
@@ -357,10 +355,7 @@ impl Btl for SharedMemoryRail {
     }
 
     fn disarm(&mut self) {
-        // Senders keep this line in their caches.
-        if self.segment.presence.0.asleep.load(Relaxed) != 0 {
-            self.segment.presence.0.asleep.store(0, Relaxed);
-        }
+        self.segment.lobby.wake_up();
     }
 
     fn close(&mut self, endpoint: Endpoint) {

@@ -5,9 +5,11 @@
 use railmpi_btl_api::{Error, Event};
 
 use super::{Inbox, Sender, SharedMemoryRail};
+use crate::address::Address;
+use crate::lobby::RINGS;
 use crate::outbox::{LEAVE, Outbox, RECALL, RETURN, SWITCH};
 use crate::ring::Label;
-use crate::segment::{MAX_SENDERS, RINGS};
+use crate::segment::MAX_SENDERS;
 
 impl SharedMemoryRail {
     /// Who is in a seat. A process that has no endpoint gets one, and is announced.
@@ -15,7 +17,7 @@ impl SharedMemoryRail {
         let index = usize::from(seat);
         self.senders.resize(self.senders.len().max(index + 1), Sender::Stranger);
         if self.senders[index] == Sender::Stranger {
-            let address = self.segment.seat(seat).address();
+            let address = Address::from_words(self.segment.lobby.seat(seat).address());
             self.senders[index] = Sender::Known(self.peers.endpoint_of(address.owner()).unwrap_or_else(|| {
                 let endpoint = self.peers.accept(address);
                 self.events.push_back(Event::Accepted(endpoint, address.owner()));
@@ -56,7 +58,7 @@ impl SharedMemoryRail {
     /// If a busy sender has found no ring, asks for those that have been idle since the last review.
     #[cold]
     pub(super) fn review_rings(&mut self) {
-        if !self.segment.take_demand_for_rings() {
+        if !self.segment.lobby.take_demand_for_rings() {
             return;
         }
         for inbox in &mut self.inboxes {
@@ -75,7 +77,7 @@ impl SharedMemoryRail {
 
     fn free_ring(&mut self, place: usize) {
         self.release_current();
-        self.segment.return_ring(self.inboxes.swap_remove(place).index);
+        self.segment.lobby.return_ring(self.inboxes.swap_remove(place).index);
         self.current = 0;
     }
 
@@ -89,7 +91,7 @@ impl SharedMemoryRail {
         if let Some(entry) = self.senders.get_mut(usize::from(seat)) {
             *entry = Sender::Stranger;
         }
-        self.segment.seat(seat).vacate();
+        self.segment.lobby.seat(seat).vacate();
     }
 }
 
@@ -127,7 +129,7 @@ mod tests {
             }
             let mut seats: Vec<_> = receiver.inboxes.iter().filter_map(|inbox| inbox.seat).collect();
             seats.sort_unstable();
-            let rank_in = |seat| receiver.segment.seat(seat).address().owner().rank as usize;
+            let rank_in = |seat| Address::from_words(receiver.segment.lobby.seat(seat).address()).owner().rank as usize;
             assert_eq!(seats.into_iter().map(|seat| rank_in(seat) - 1).collect::<Vec<_>>(), Vec::from_iter(busy));
             assert_eq!(sent, received);
         }

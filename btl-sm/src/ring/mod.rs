@@ -1,6 +1,6 @@
 //! A queue of frames in shared memory, with one consumer and one or many producers.
 //!
-//! A frame takes one cache-line slot, and a body too long for the slot takes a run of the ring's data area. Both ends
+//! A frame takes one slot of 64 bytes, and a body too long for the slot takes a run of the ring's data area. Both ends
 //! work out that run from the lengths alone, so no offset from a peer is ever trusted. A slot is ready when its
 //! stamp is its position plus one, which spares the consumer from reading any other line.
 
@@ -37,8 +37,9 @@ pub struct Label {
     pub head: [u64; 2],
 }
 
-/// A word with two cache lines to itself, since processors fetch lines in pairs.
-#[repr(C, align(128))]
+/// A word that shares no cache line. x86-64 fetches lines of 64 bytes in pairs, and A64FX has lines of 256.
+#[derive(Default)]
+#[repr(C, align(256))]
 pub struct Lone<T>(pub T);
 
 #[repr(C)]

@@ -6,6 +6,7 @@
 //! Nothing overflows: a connection has at most `depth` requests posted, and all together no more than the completion
 //! queue holds beside the receives.
 
+mod announcement;
 mod datagrams;
 mod ending;
 mod handshake;
@@ -16,6 +17,8 @@ mod receive;
 mod ring;
 mod send;
 mod sleep;
+#[allow(unsafe_code, reason = "it has the barriers that reach an adapter")]
+mod sync;
 mod upkeep;
 
 use std::collections::VecDeque;

@@ -164,7 +164,7 @@ impl Connection {
     #[inline(always)]
     pub fn next_footer(&mut self, purpose: Purpose, head: [u64; 2], len: usize) -> Footer {
         let credits = match (&mut self.reader, &mut self.credits) {
-            (Some(reader), _) => std::mem::take(&mut reader.owed),
+            (Some(reader), _) => reader.take_owed(),
             (_, Some(credits)) => std::mem::take(&mut credits.owed),
             _ => 0,
         };

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering;
 
 use railmpi_btl_api::{Error, Remote};
 
+use super::{announcement, sync};
 use crate::hardware::{Bytes, Device, Slots};
 use crate::wire::Footer;
 
@@ -27,7 +28,7 @@ pub struct Reader {
     count: usize,
     next: usize,
     /// The slots that were read and not yet returned.
-    pub owed: u16,
+    owed: u16,
 }
 
 impl Reader {
@@ -44,8 +45,10 @@ impl Reader {
     /// Whether the next slot holds the frame with this sequence number, or one that is malformed.
     #[inline]
     pub fn holds(&self, sequence: u16) -> bool {
-        self.slots.is_marked(self.next)
-            && Footer::parse(self.peek()).is_none_or(|(footer, ..)| footer.sequence == sequence)
+        self.slots.is_marked(self.next) && {
+            sync::finish_loads();
+            Footer::parse(self.peek()).is_none_or(|(footer, ..)| footer.sequence == sequence)
+        }
     }
 
     #[inline]
@@ -61,6 +64,15 @@ impl Reader {
         self.next = if slot + 1 == self.count { 0 } else { slot + 1 };
         self.owed = self.owed.saturating_add(1);
         slot
+    }
+
+    /// The slots to return with a frame that is about to be posted. The writer may then overwrite them.
+    #[inline]
+    pub fn take_owed(&mut self) -> u16 {
+        if self.owed != 0 {
+            sync::finish_loads();
+        }
+        std::mem::take(&mut self.owed)
     }
 
     /// Where to read the writer's announcement to.
@@ -150,9 +162,7 @@ impl Signals {
     /// Announces that this many frames will have been sent, and says whether the last of them may take the ring.
     #[inline]
     pub fn announce(&self, slot: usize, frames: u32) -> bool {
-        self.slots.word(slot, 1).store(frames, Ordering::SeqCst);
-        let flag = self.slots.word(slot, 0);
-        flag.load(Ordering::SeqCst) == 0 || flag.swap(0, Ordering::SeqCst) == 0
+        announcement::announce(self.slots.word(slot, 1), frames, self.slots.word(slot, 0))
     }
 }
 

@@ -16,12 +16,15 @@ use super::sync::{AtomicU32, AtomicU64};
 
 /// The rounds after which a post and its slot are used again.
 const DEPTH: u64 = 4;
-/// Two cache lines, as CPUs fetch them in pairs.
+/// Two lines of 64 bytes, as x86-64 fetches them in pairs.
 const POST: usize = 128;
+/// The longest cache line, which is that of A64FX. No two ranks have posts in the same.
+const LINE: usize = 256;
 /// A post is a stamp, a note, and then room for a small payload.
 const HEADER: usize = 16;
 /// A rank's sleep flag, and the round after which it has retired.
 const SEAT: usize = 16;
+/// The smallest page. The layout is the same whatever size a rank has.
 const PAGE: usize = 4096;
 /// The odd size keeps the slots from competing for the same cache sets.
 const SLOT_STRIDE: usize = Area::SLOT + PAGE + 2 * POST;
@@ -52,7 +55,7 @@ unsafe impl Sync for Area {}
 
 /// Where the posts and the slots begin.
 fn offsets(ranks: usize) -> (usize, usize) {
-    let posts = (POST + ranks * SEAT).next_multiple_of(POST);
+    let posts = (POST + ranks * SEAT).next_multiple_of(LINE);
     (posts, (posts + ranks * DEPTH as usize * POST).next_multiple_of(PAGE))
 }
 
@@ -125,7 +128,7 @@ impl Area {
 
     /// What one rank's slots take once they have held payloads of this length.
     pub(super) fn bytes_for_slots(longest: usize) -> usize {
-        DEPTH as usize * longest.next_multiple_of(PAGE)
+        DEPTH as usize * longest.next_multiple_of(rustix::param::page_size())
     }
 
     /// Unmaps the pages of all slots, which keeps their bytes, or frees them for all ranks, which does not.

@@ -6,6 +6,7 @@
 //! rank that only writes can run a few rounds ahead.
 
 mod flags;
+mod gate;
 #[allow(unsafe_code, reason = "it lays the flags and the slots out in a mapping")]
 mod memory;
 pub(crate) mod movement;

@@ -4,10 +4,10 @@
 //! same one, nobody has anything left to read there, and the last of them frees the pages. A rank that comes back wipes
 //! its note and then waits at the gate, which whoever frees holds from before it reads the notes.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
-use super::Area;
+use super::{Area, gate};
 
 const RETIRED: u8 = 0;
 const IN_USE: u8 = 1;
@@ -44,10 +44,7 @@ impl Area {
         };
         longest.store(longest.load(Relaxed).max(len), Relaxed);
         if before == RETIRED {
-            self.retired_after(self.rank).store(0, SeqCst);
-            while self.gate().load(SeqCst) != 0 {
-                std::thread::yield_now();
-            }
+            gate::come_back(self.gate(), self.retired_after(self.rank));
         }
     }
 
@@ -69,13 +66,8 @@ impl Area {
         if state.compare_exchange(IDLE, RETIRING, Acquire, Relaxed).is_err() {
             return false;
         }
-        let round = finished.load(Relaxed);
-        self.retired_after(self.rank).store(round, SeqCst);
-        while self.gate().swap(1, SeqCst) != 0 {
-            std::thread::yield_now();
-        }
-        self.drop_slots(round != 0 && (0..self.ranks).all(|rank| self.retired_after(rank).load(SeqCst) == round));
-        self.gate().store(0, SeqCst);
+        let (own, notes) = (self.retired_after(self.rank), (0..self.ranks).map(|rank| self.retired_after(rank)));
+        gate::retire(self.gate(), (own, finished.load(Relaxed)), notes, |for_all| self.drop_slots(for_all));
         [longest, reported].into_iter().for_each(|bytes| bytes.store(0, Relaxed));
         state.store(RETIRED, Release);
         true

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
-use railmpi_btl_api::host;
+use railmpi_btl_api::host::{self, processor};
 use railmpi_datatype::Buffer;
 
 use super::note::Note;
@@ -44,8 +44,12 @@ impl<'a, C: Channel> Rounds<'a, C> {
 
     #[inline(always)]
     fn sees_post(&self, rank: usize, round: u64, stamp: u64) -> bool {
-        let has_posted = |_| self.area.has_posted(rank, round, stamp);
-        has_posted(0) || (!self.channel.placement().is_oversubscribed() && (0..LOOKS).any(has_posted))
+        let has_posted = || self.area.has_posted(rank, round, stamp);
+        let look_again = |_| {
+            processor::relax();
+            has_posted()
+        };
+        has_posted() || (!self.channel.placement().is_oversubscribed() && (0..LOOKS).any(look_again))
     }
 
     /// Whether all ranks have posted `round`. Those below `next` are known to have.
@@ -107,7 +111,9 @@ impl<'a, C: Channel> Rounds<'a, C> {
     pub fn prepare_next(&self, len: usize) {
         if len > Area::SHORT {
             let next = self.outbox(len).contiguous().expect("a slot is plain bytes");
-            (0..len.min(PREPARED_BYTES)).step_by(64).for_each(|at| host::prefetch_for_writing(next.wrapping_add(at)));
+            (0..len.min(PREPARED_BYTES))
+                .step_by(processor::line())
+                .for_each(|at| host::prefetch_for_writing(next.wrapping_add(at)));
         }
     }
 

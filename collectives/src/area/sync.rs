@@ -1,6 +1,7 @@
-//! The primitives that the flags are built from. The loom tests put loom's in their place.
+//! The primitives that the flags and the gate are built from. The loom tests put loom's in their place.
 
 pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+pub use std::thread::yield_now;
 
 /// A fence as far as a sleeper's second look is concerned. It costs nothing.
 #[inline(always)]

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use railmpi_btl_api::Sleep;
+use railmpi_btl_api::host::processor;
 use railmpi_collectives::Area;
 
 use super::Driver;
@@ -94,6 +95,8 @@ impl Idle {
         let spins = if driver.lock.is_shared() { SPINS_AMONG_THREADS } else { SPINS };
         if self.polls > spins || driver.is_oversubscribed() || matches!(wait.rouser, Rouser::Background) {
             self.give_way(driver, wait);
+        } else {
+            processor::relax();
         }
     }
 

@@ -136,11 +136,13 @@ impl<T> Lock<T> {
     /// Lets the calling thread work without costing the program its bias, unless the program is inside just now.
     pub fn try_borrow(&self) -> bool {
         let mut custody = self.custody.lock();
+        let before = self.owner.load(Relaxed);
         let is_free = self.try_revoke();
         if is_free {
             custody.loan = Loan::Working { thread: this_thread(), recalled: false };
         } else {
-            self.owner.store(custody.home, Relaxed);
+            // After an earlier loan the program has to come by the mutex, which alone orders it behind that work.
+            self.owner.store(before, Relaxed);
         }
         is_free
     }

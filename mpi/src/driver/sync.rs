@@ -33,7 +33,16 @@ pub(crate) fn this_thread() -> usize {
         };
         control_block
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    {
+        let control_block: usize;
+        // SAFETY: by the aarch64 ABI, this register holds the address of the thread's control block.
+        unsafe {
+            std::arch::asm!("mrs {}, tpidr_el0", out(reg) control_block, options(nostack, pure, nomem, preserves_flags))
+        };
+        control_block
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     // SAFETY: the call has no preconditions.
     unsafe {
         libc::pthread_self() as usize

@@ -45,3 +45,24 @@ fn the_program_gets_a_borrowed_bias_back_and_ends_every_rest() {
         assert_eq!(*lock.lock_as_owner().expect("the bias is back"), if has_rested.get().is_some() { 13 } else { 3 });
     });
 }
+
+/// The program has passed its first look at the bias, and only then gets on with entering.
+#[test]
+fn a_borrow_that_fails_lets_nobody_pass_the_work_of_the_one_before() {
+    explore(4, || {
+        let lock = Arc::new(Lock::new(0));
+        let theirs = Arc::clone(&lock);
+        let progress = spawn(move || {
+            for _ in 0..2 {
+                if theirs.try_borrow() {
+                    let mut value = theirs.lock_slowly().0;
+                    *value += 10;
+                    value.give_back();
+                }
+            }
+        });
+        add_one(&lock);
+        progress.join().unwrap();
+        assert_eq!(*lock.lock_slowly().0 % 10, 1);
+    });
+}

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 pub use loom::cell::UnsafeCell;
+pub use loom::hint::spin_loop;
 pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, fence};
 pub use loom::thread::yield_now;
 
@@ -71,6 +72,11 @@ pub fn prepare_fences() -> bool {
 
 /// A light fence and a heavy one promise each other what two full fences do.
 pub fn light_fence() {
+    fence(SeqCst);
+}
+
+pub fn store_for_adapter(word: &AtomicU32, value: u32) {
+    word.store(value, SeqCst);
     fence(SeqCst);
 }
 

@@ -1,11 +1,11 @@
 //! `cargo xtask dist`: an installed tree as a tarball, and as a wheel.
 
-use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
+use crate::cross;
 use crate::install::{self, output_folder, vacated};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -30,6 +30,8 @@ pub struct Options {
     /// The cargo profile. `dev` builds much sooner, and runs slower.
     #[arg(long, default_value = "release")]
     profile: String,
+    #[command(flatten)]
+    cross: cross::Options,
 }
 
 fn files_of(shell: &Shell, tree: &Path, folders: &[&str]) -> Result<Vec<PathBuf>> {
@@ -55,7 +57,8 @@ fn replace_links(shell: &Shell, tree: &Path) -> Result<()> {
             shell.write_file(place, format!("INPUT({})\n", target.display()))?;
         } else if name.contains(".so.") {
             let flags = format!("-Wl,-soname,{name},-rpath,$ORIGIN,--no-as-needed");
-            cmd!(shell, "cc -shared {flags} {original} -o {place}").quiet().run()?;
+            let cc = cross::c_compiler(shell);
+            cmd!(shell, "{cc} -shared {flags} {original} -o {place}").quiet().run()?;
         } else {
             shell.copy_file(original, place)?;
         }
@@ -64,7 +67,7 @@ fn replace_links(shell: &Shell, tree: &Path) -> Result<()> {
 }
 
 fn make_wheel(shell: &Shell, tree: &Path, glibc: u32, out: &Path) -> Result<()> {
-    let tag = format!("py3-none-manylinux_2_{glibc}_{ARCH}");
+    let tag = format!("py3-none-manylinux_2_{glibc}_{}", cross::arch(shell));
     let root = tree.with_file_name("wheel");
     let (data, facts) =
         (root.join(format!("railmpi-{VERSION}.data")), root.join(format!("railmpi-{VERSION}.dist-info")));
@@ -93,6 +96,7 @@ fn make_wheel(shell: &Shell, tree: &Path, glibc: u32, out: &Path) -> Result<()> 
 }
 
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
+    let shell = &options.cross.apply(shell)?;
     install::build(shell, &options.profile, None)?;
     pack(shell, &options.profile, &options.out.clone().unwrap_or(output_folder("dist")))
 }
@@ -110,7 +114,8 @@ pub fn pack(shell: &Shell, profile: &str, out: &Path) -> Result<()> {
         tree.join("share/modulefiles/railmpi").join(VERSION),
         format!("#%Module\nmodule-whatis \"{SUMMARY}\"\n{MODULE_FILE}"),
     )?;
-    let (tarball, glibc) = (out.join(format!("{name}-{ARCH}-linux.tar.gz")), glibc_minor(shell, &tree)?);
+    let (tarball, glibc) =
+        (out.join(format!("{name}-{}-linux.tar.gz", cross::arch(shell))), glibc_minor(shell, &tree)?);
     cmd!(shell, "tar --owner=0 --group=0 -C {staging} -czf {tarball} {name}").run()?;
     make_wheel(shell, &tree, glibc, &out)?;
     println!("the packages are in {}; they need glibc 2.{glibc} or later", out.display());

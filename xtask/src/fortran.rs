@@ -4,9 +4,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use railmpi_ffi_table::{Abi, fortran};
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
-use crate::install::{output_folder, vacated};
+use crate::cross;
+use crate::install::vacated;
 
 /// The file that `mpifort --build-modules` compiles.
 const SOURCE: &str = "mpi_modules.F90";
@@ -14,7 +15,7 @@ const EMPTY_ARCHIVE: &str = "!<arch>\n";
 
 /// Names the compiler that `mpifort` would run, with its version.
 fn compiler(shell: &Shell, wrapper: &Path) -> Option<String> {
-    cmd!(shell, "{wrapper} --version").quiet().ignore_stderr().read().ok()
+    cross::command(shell, wrapper).arg("--version").quiet().ignore_stderr().read().ok()
 }
 
 fn copy_modules(shell: &Shell, from: &Path, to: &Path) -> Result<()> {
@@ -45,14 +46,14 @@ pub fn install(shell: &Shell, prefix: &Path, built: &Path) -> Result<()> {
             continue;
         };
         // The modules of the last install are kept, with what they were made from.
-        let kept = output_folder("fortran").join(name);
+        let kept = cross::built(shell, "fortran").join(name);
         let (stamp, origin) = (kept.join("origin"), format!("{compiler}\n{source}"));
         let kept_archive = kept.join("modules.a");
         if kept_archive.exists() && shell.read_file(&stamp).is_ok_and(|known| known == origin) {
             copy_modules(shell, &kept, &include)?;
             shell.copy_file(kept_archive, archive)?;
         } else {
-            cmd!(shell, "{wrapper} --abi={name} --build-modules").run()?;
+            cross::command(shell, &wrapper).arg(format!("--abi={name}")).arg("--build-modules").run()?;
             copy_modules(shell, &include, &kept)?;
             shell.copy_file(archive, kept_archive)?;
             shell.write_file(stamp, origin)?;

@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use railmpi_ffi_table::{Abi, header};
 use xshell::{Shell, cmd};
 
+use crate::cross;
+
 const PACKAGES: [&str; 5] = ["cli", "ffi-standard", "ffi-mpich", "fortran-standard", "fortran-mpich"];
 
 const FORTRAN_LIBRARIES: &str = "mpifort_abi_modules -lmpifort_abi -lmpi_abi";
@@ -35,6 +37,8 @@ pub struct Options {
     /// The folder of a crate whose transport is built in too. It may be repeated.
     #[arg(long, value_name = "DIR")]
     pub plugin: Vec<PathBuf>,
+    #[command(flatten)]
+    cross: cross::Options,
 }
 
 /// Where cargo puts what it builds with a profile.
@@ -83,6 +87,7 @@ fn package_description(library: &str, headers: &str) -> String {
 }
 
 pub fn run(shell: &Shell, options: &Options) -> Result<()> {
+    let shell = &options.cross.apply(shell)?;
     build(&crate::plugin::shell_with(shell, &options.plugin)?, &options.profile, options.features.as_deref())?;
     lay_out(shell, &options.profile, &options.prefix)?;
     println!("railmpi is installed; put {} on your PATH", std::path::absolute(&options.prefix)?.join("bin").display());
@@ -92,20 +97,20 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
 /// Fills the prefix with what has been built in a profile.
 pub fn lay_out(shell: &Shell, profile: &str, prefix: &Path) -> Result<()> {
     let prefix = &std::path::absolute(prefix)?;
-    let (built, place) = (output_folder(profile), |file: &str| vacated(prefix.join(file)));
+    let (built, place) = (cross::built(shell, profile), |file: &str| vacated(prefix.join(file)));
     for (file, destination) in [
         (built.join("railmpi"), "bin/railmpi"),
         (built.join("mpiexec"), "bin/mpiexec"),
         (built.join("mpicc"), "bin/mpicc"),
         (built.join("libmpi_abi.so"), "lib/libmpi_abi.so.1"),
         (built.join("libmpi.so"), "lib/libmpi.so.12"),
-        (output_folder("release").join("librailmpi_audit.so"), "lib/librailmpi_audit.so"),
+        (cross::built(shell, "release").join("librailmpi_audit.so"), "lib/librailmpi_audit.so"),
     ] {
         shell.copy_file(file, place(destination)?)?;
     }
     // MPI has removed its C++ bindings, but programs that were linked by MPICH's mpicxx still ask for the library.
-    let empty = place("lib/libmpicxx.so.12")?;
-    cmd!(shell, "cc -shared -Wl,-soname,libmpicxx.so.12 -lc -o {empty}").quiet().run()?;
+    let (cc, empty) = (cross::c_compiler(shell), place("lib/libmpicxx.so.12")?);
+    cmd!(shell, "{cc} -shared -Wl,-soname,libmpicxx.so.12 -lc -o {empty}").quiet().run()?;
     shell.write_file(place("include/mpi.h")?, header(Abi::Standard))?;
     shell.write_file(place("include/mpich/mpi.h")?, header(Abi::Mpich))?;
     shell.write_file(place("lib/pkgconfig/railmpi.pc")?, package_description("mpi_abi", "include"))?;
@@ -113,6 +118,6 @@ pub fn lay_out(shell: &Shell, profile: &str, prefix: &Path) -> Result<()> {
     shell.write_file(place("lib/pkgconfig/mpi-fort.pc")?, package_description(FORTRAN_LIBRARIES, "include"))?;
     link(prefix, "lib/pkgconfig/railmpi.pc", &["mpi.pc", "mpi-c.pc", "mpi-cxx.pc"])?;
     LINKS.iter().try_for_each(|(file, names)| link(prefix, file, names))?;
-    cmd!(shell, "{prefix}/bin/railmpi manual {prefix}/share").quiet().run()?;
+    cross::command(shell, &prefix.join("bin/railmpi")).arg("manual").arg(prefix.join("share")).quiet().run()?;
     crate::fortran::install(shell, prefix, &built)
 }

@@ -1,5 +1,6 @@
 //! Builds, installs and tests railmpi.
 
+mod cross;
 mod dist;
 mod fortran;
 mod install;

@@ -30,7 +30,7 @@ impl Control {
     #[inline(always)]
     pub fn atomically(&self, change: impl FnOnce()) {
         for attempt in 0u32.. {
-            if !self.guard.load(Relaxed) && !self.guard.swap(true, Acquire) {
+            if !self.guard.load(Relaxed) && self.guard.compare_exchange(false, true, Acquire, Relaxed).is_ok() {
                 break;
             } else if attempt > 100 {
                 yield_now();

@@ -7,6 +7,8 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::abi::Abi;
+
 /// Flags with which a compiler does not link.
 const NO_LINKING: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
 /// Flags that, given alone, only ask about the compiler.
@@ -66,28 +68,30 @@ fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> 
             ("abi", value) => abi = value.into(),
             ("cc" | "cxx" | "fc" | "f77" | "f90", value) if !value.is_empty() => compiler = value.into(),
             ("build-modules", _) if language.variable == "FC" => query = Some("modules".into()),
+            ("build-bindings", _) if language.variable == "CXX" => query = Some("bindings".into()),
             ("show" | "showme", part) => query = Some(part.to_owned()),
             ("link-info" | "link_info", _) => query = Some(String::new()),
             ("compile-info" | "compile_info", _) => query = Some("compile-info".into()),
             _ => passed.push(arg),
         }
     }
-    let (include, libraries) = match abi.trim().to_ascii_lowercase().as_str() {
-        "standard" => ("include", ["mpifort_abi_modules", "mpifort_abi", "mpi_abi"]),
-        "mpich" => ("include/mpich", ["mpifort_modules", "mpifort", "mpi"]),
-        other => bail!("there is no ABI \"{other}\"; use --abi=standard or --abi=mpich"),
-    };
-    let libraries = if language.variable == "FC" { &libraries[..] } else { &libraries[2..] };
-    let [include, lib] = [include, "lib"].map(|folder| prefix.join(folder).display().to_string());
+    let (abi, definitions) = Abi::parse(abi.trim())?;
+    let libraries = abi.libraries(language.variable);
+    let [include, lib] = [abi.include, "lib"].map(|folder| prefix.join(folder).display().to_string());
     let mut compile = vec![OsString::from(format!("-I{include}"))];
-    let search = [format!("-L{lib}"), format!("-Wl,-rpath,{lib}")];
-    let link: Vec<_> =
-        search.into_iter().chain(libraries.iter().map(|name| format!("-l{name}"))).map(Into::into).collect();
+    compile.extend(definitions.into_iter().filter(|_| language.variable != "FC").map(Into::into));
+    let folders: Vec<_> =
+        abi.first_folder.map(|folder| format!("{lib}/{folder}")).into_iter().chain([lib.clone()]).collect();
+    let search = folders.iter().map(|folder| format!("-L{folder}")).chain([format!("-Wl,-rpath,{lib}")]);
+    let link: Vec<_> = search.chain(libraries.iter().map(|name| format!("-l{name}"))).map(Into::into).collect();
 
     let compiler =
         shlex::split(&compiler).filter(|words| !words.is_empty()).context("the compiler's name is malformed")?;
     if query.as_deref() == Some("modules") {
         return build_modules(&compiler, &passed, &include, &format!("{lib}/lib{}.a", libraries[0]));
+    }
+    if query.as_deref() == Some("bindings") {
+        return build_bindings(&compiler, &passed, abi, &prefix);
     }
     if language.variable == "FC" {
         let flags = || compiler.iter().map(String::as_str).chain(passed.iter().filter_map(|arg| arg.to_str()));
@@ -117,7 +121,7 @@ fn wrap(name: &str, args: impl IntoIterator<Item = OsString>) -> Result<String> 
         Some("link") => link,
         Some("command") => compiler.iter().map(Into::into).collect(),
         Some("incdirs") => vec![include.into()],
-        Some("libdirs") => vec![lib.into()],
+        Some("libdirs") => folders.iter().map(Into::into).collect(),
         Some("libs") => libraries.iter().map(Into::into).collect(),
         Some("version") => {
             return Ok(format!("{name}: railmpi {} (Language: {})", env!("CARGO_PKG_VERSION"), language.name));
@@ -160,6 +164,21 @@ fn build_modules(compiler: &[String], flags: &[OsString], folder: &str, archive:
         std::fs::remove_file(Path::new(folder).join(file))?;
     }
     Ok(format!("the modules in {folder} are now those of {}", compiler[0]))
+}
+
+/// Replaces the library of the C++ bindings.
+fn build_bindings(compiler: &[String], flags: &[OsString], abi: &Abi, prefix: &Path) -> Result<String> {
+    let (lib, [c_library, _, soname]) = (prefix.join("lib"), abi.sonames);
+    let (library, new) = (lib.join(soname), lib.join(format!("{soname}.new")));
+    let mut command = Command::new(&compiler[0]);
+    command.args(&compiler[1..]).args(["-O1", "-shared", "-fPIC"]).args(flags);
+    command.arg(format!("-Wl,-soname,{soname},-rpath,$ORIGIN,-Bsymbolic-functions,-z,nodelete"));
+    command.arg(prefix.join(abi.include).join("mpicxx.cc")).arg(lib.join(c_library)).arg("-o").arg(&new);
+    let status = command.status().with_context(|| format!("cannot run {}", compiler[0]))?;
+    ensure!(status.success(), "{} could not build {}", compiler[0], library.display());
+    // Writing over it in place would break the jobs that are running from it.
+    std::fs::rename(new, &library)?;
+    Ok(format!("{} is now that of {}", library.display(), compiler[0]))
 }
 
 /// Quotes only where it must, and after the flag's letters, since build systems read this text with patterns.

@@ -1,6 +1,6 @@
 //! Handles, and the tables that turn them into objects without a lock.
 //!
-//! A handle is `110`, five bits of generation and 24 bits of index; neither ABI has a predefined one of that form.
+//! A handle is `110`, five bits of generation and 24 bits of index; no ABI has a predefined one of that form.
 //! It is valid while its object lives, which the program's handles and the library's references both ensure. The
 //! generation changes when the last of them goes, so a stale handle is usually an error, and never a dangling pointer.
 

@@ -20,7 +20,8 @@ pub enum Holder {
 
 /// A handler that the program has written. It is called with a handle and a code, and may change the code.
 pub struct UserHandler {
-    pub holder: Holder,
+    /// What it may be set on, unless that is anything.
+    pub holder: Option<Holder>,
     pub call: Box<dyn Fn(u32, i32) -> i32 + Send + Sync>,
 }
 tabled!(UserHandler, 2);
@@ -34,8 +35,10 @@ pub enum Errhandler {
 }
 
 pub fn check_suits(handler: &Errhandler, holder: Holder) -> Result<()> {
-    if let Errhandler::User(user) = handler {
-        ensure!(user.holder == holder, Arg, "the error handler was made for a {:?}, not for a {holder:?}", user.holder);
+    if let Errhandler::User(user) = handler
+        && let Some(meant) = user.holder
+    {
+        ensure!(meant == holder, Arg, "the error handler was made for a {meant:?}, not for a {holder:?}");
     }
     Ok(())
 }

@@ -19,6 +19,7 @@ mod handler;
 #[allow(unsafe_code)]
 pub mod kind;
 mod raise;
+mod rivals;
 mod state;
 mod strings;
 #[allow(unsafe_code)]
@@ -26,13 +27,11 @@ mod system;
 
 /// What the generated entry points name.
 pub mod prelude {
-    pub use std::convert::identity;
-
     pub use railmpi_mpi::Direction::{Read, Write};
     pub use railmpi_mpi::Sharing::{Alone, Together};
     pub use railmpi_mpi::{Comm, File, Flavor, Group, Info, SendMode, Window};
 
-    pub use crate::abi::{Bits, Combiner, Constants, Width};
+    pub use crate::abi::{Abi, Bits, Combiner, Constants, Width};
     pub use crate::calls::accesses::{Tracked, Untracked};
     pub use crate::calls::buffered::Process;
     pub use crate::calls::*;
@@ -40,6 +39,7 @@ pub mod prelude {
     pub use crate::kind::status::Field;
     pub use crate::kind::{Few, load_all, load_few, place, store_all};
     pub use crate::raise::conclude;
+    pub use crate::rivals::look_for_rivals;
 
     /// Every kind, under the name that the table has for it.
     pub mod kind {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use railmpi_btl_api::{Param, Settings};
-use railmpi_mpi::{Mpi, Options, Result, bail, ensure};
+use railmpi_mpi::{Mpi, Options, Result, bail};
 
 use crate::abi::{Abi, ThreadLevel};
 use crate::system::{self, Latest};
@@ -65,12 +65,7 @@ pub fn shared() -> Result<&'static Arc<Mpi>> {
 }
 
 fn start<A: Abi>(user: User) -> Result<Arc<Mpi>> {
-    ensure!(
-        !system::is_loaded(A::RIVAL),
-        Other,
-        "this process has loaded both libmpi_abi.so.1 and libmpi.so.12, whose handles do not mix; build all its \
-         parts for one ABI (mpicc --abi=mpich builds for libmpi.so.12)"
-    );
+    crate::rivals::check::<A>()?;
     let mut options = Options::from_environment(railmpi::plugins())?;
     options.mpiexec = system::library_folder().map_or(options.mpiexec, |folder| folder.join("../bin/mpiexec"));
     apply_written(&mut options.settings);

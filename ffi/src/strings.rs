@@ -30,5 +30,5 @@ pub fn checked_name(name: &Text) -> String {
     fitted(name.string(), MAX_NAME as usize).trim_end_matches(' ').into()
 }
 
-/// The room for an object's name, in both ABIs.
-pub const MAX_NAME: i32 = <Standard as Constants>::MAX_OBJECT_NAME;
+/// The most room that an ABI has for an object's name.
+const MAX_NAME: i32 = <Standard as Constants>::MAX_OBJECT_NAME;

@@ -42,6 +42,18 @@ pub fn is_loaded(library: &CStr) -> bool {
     !unsafe { libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_null()
 }
 
+/// Whether an MPI library is loaded, and says that `MPI_Init` has been called.
+pub fn has_started(library: &CStr) -> bool {
+    let mut flag = 0;
+    // SAFETY: the names are C strings, nothing is loaded, and the standard gives the function's type.
+    unsafe {
+        let library = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        let symbol = if library.is_null() { library } else { libc::dlsym(library, c"PMPI_Initialized".as_ptr()) };
+        let ask = std::mem::transmute::<*mut libc::c_void, Option<extern "C" fn(&mut i32) -> i32>>(symbol);
+        ask.is_some_and(|ask| ask(&mut flag) == 0) && flag != 0
+    }
+}
+
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the library is never unloaded.
     unsafe { libc::atexit(handler) };

@@ -37,7 +37,13 @@ fn all_but_the_largest_pass_on_the_mpich_abi_over_tcp() {
 }
 
 #[test]
-fn fortran_flags_are_served_on_both_abis() {
+fn all_but_the_largest_pass_on_the_open_mpi_abi() {
+    pass(&[("MPICC", "mpicc --abi=openmpi")], "$(ls *.c | grep -v 2gib)");
+}
+
+#[test]
+fn fortran_flags_are_served_on_each_abi() {
+    pass(&[("MPIFORT", "mpifort --abi=openmpi")], "fortran-*.sh");
     pass(SM, "fortran-*.sh");
     pass(&[TCP, &[("MPIFORT", "mpifort --abi=mpich")]].concat(), "fortran-*.sh");
 }

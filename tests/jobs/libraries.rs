@@ -5,14 +5,15 @@ use std::collections::HashSet;
 use crate::harness::{Program, SM, installed, run};
 
 #[test]
-fn both_libraries_export_every_function_and_its_profiling_twin() {
+fn the_libraries_export_every_function_and_its_profiling_twin() {
     let mut functions = railmpi_ffi_table::function::functions();
     functions.retain(|function| !function.is("fortran"));
     assert!(functions.len() > 664);
-    for library in ["lib/libmpi_abi.so.1", "lib/libmpi.so.12"] {
+    for abi in railmpi_ffi_table::Abi::ALL {
+        let library = &format!("lib/{}", abi.soname());
         let listing = run(SM, &format!("nm -D --defined-only '{}'", installed(library).display())).clean();
         let symbols: HashSet<&str> = listing.split_whitespace().collect();
-        for function in &functions {
+        for function in functions.iter().filter(|function| function.is_in(abi)) {
             assert!(
                 symbols.contains(&*function.name) && symbols.contains(&*format!("P{}", function.name)),
                 "{}",
@@ -23,11 +24,12 @@ fn both_libraries_export_every_function_and_its_profiling_twin() {
 }
 
 #[test]
-fn the_header_is_clean_c_and_cxx_for_both_abis() {
-    for abi in ["", "--abi=mpich"] {
+fn the_header_is_clean_c_and_cxx_for_each_abi() {
+    for abi in ["", "--abi=mpich", "--abi=openmpi"] {
         for compiler in ["mpicc -xc -std=c99", "mpicxx -xc++"] {
-            let line =
-                format!("echo '#include <mpi.h>' | {compiler} {abi} -Wall -Wextra -pedantic -Werror -c -o /dev/null -");
+            let line = format!(
+                "echo '#include <mpi-ext.h>' | {compiler} {abi} -Wall -Wextra -pedantic -Werror -c -o /dev/null -"
+            );
             assert_eq!(run(SM, &line).clean(), "");
         }
     }

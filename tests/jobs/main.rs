@@ -1,5 +1,6 @@
 //! Whole jobs, on the tree that `cargo xtask test` installs and names in `TEST_PREFIX`.
 
+mod abis;
 mod cases;
 mod clusters;
 mod failover;

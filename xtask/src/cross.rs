@@ -41,6 +41,7 @@ impl Options {
             (setting(triple, "LINKER"), format!("{arch}-linux-gnu-gcc")),
             (setting(triple, "RUNNER"), format!("qemu-{arch} -L /usr/{arch}-linux-gnu")),
             ("RAILMPI_FC".into(), format!("{arch}-linux-gnu-gfortran")),
+            ("RAILMPI_CXX".into(), format!("{arch}-linux-gnu-g++")),
         ] {
             shell.set_var(&name, shell.var(&name).unwrap_or(default));
         }

@@ -50,15 +50,17 @@ fn glibc_minor(shell: &Shell, tree: &Path) -> Result<u32> {
 
 /// A wheel cannot hold links, and a second copy of a library would have a state of its own.
 fn replace_links(shell: &Shell, tree: &Path) -> Result<()> {
-    for link in files_of(shell, tree, &["bin", "lib", "lib/pkgconfig"])?.into_iter().filter(|file| file.is_symlink()) {
+    for link in files_of(shell, tree, &["bin", "lib", "lib/openmpi", "lib/pkgconfig"])?
+        .into_iter()
+        .filter(|file| file.is_symlink())
+    {
         let (name, target) = (link.file_name().expect("a file has a name").to_string_lossy(), link.read_link()?);
         let (original, place) = (link.with_file_name(&target), vacated(link.clone())?);
         if name.ends_with(".so") {
-            shell.write_file(place, format!("INPUT({})\n", target.display()))?;
+            shell
+                .write_file(place, format!("INPUT({})\n", target.file_name().expect("a file has a name").display()))?;
         } else if name.contains(".so.") {
-            let flags = format!("-Wl,-soname,{name},-rpath,$ORIGIN,--no-as-needed");
-            let cc = cross::c_compiler(shell);
-            cmd!(shell, "{cc} -shared {flags} {original} -o {place}").quiet().run()?;
+            install::forwarder(shell, &place, &original)?;
         } else {
             shell.copy_file(original, place)?;
         }

@@ -7,7 +7,7 @@ use railmpi_ffi_table::{Abi, fortran};
 use xshell::Shell;
 
 use crate::cross;
-use crate::install::vacated;
+use crate::install::{forwarder, include_folder, vacated};
 
 /// The file that `mpifort --build-modules` compiles.
 const SOURCE: &str = "mpi_modules.F90";
@@ -29,41 +29,37 @@ fn copy_modules(shell: &Shell, from: &Path, to: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn install(shell: &Shell, prefix: &Path, built: &Path) -> Result<()> {
-    let wrapper = prefix.join("bin/mpifort");
-    let compiler = compiler(shell, &wrapper);
-    for (abi, name, library, include) in
-        [(Abi::Standard, "standard", "libmpifort_abi", "include"), (Abi::Mpich, "mpich", "libmpifort", "include/mpich")]
-    {
-        let (include, source) = (prefix.join(include), fortran::modules(abi));
-        shell
-            .copy_file(built.join(format!("{library}.so")), vacated(prefix.join("lib").join(abi.fortran_soname()))?)?;
-        shell.write_file(vacated(include.join("mpif.h"))?, fortran::include_file(abi))?;
-        shell.write_file(vacated(include.join(SOURCE))?, &source)?;
-        let archive = vacated(prefix.join(format!("lib/{library}_modules.a")))?;
-        let Some(compiler) = &compiler else {
-            shell.write_file(archive, EMPTY_ARCHIVE)?;
-            continue;
-        };
-        // The modules of the last install are kept, with what they were made from.
-        let kept = cross::built(shell, "fortran").join(name);
-        let (stamp, origin) = (kept.join("origin"), format!("{compiler}\n{source}"));
-        let kept_archive = kept.join("modules.a");
-        if kept_archive.exists() && shell.read_file(&stamp).is_ok_and(|known| known == origin) {
-            copy_modules(shell, &kept, &include)?;
-            shell.copy_file(kept_archive, archive)?;
-        } else {
-            cross::command(shell, &wrapper).arg(format!("--abi={name}")).arg("--build-modules").run()?;
-            copy_modules(shell, &include, &kept)?;
-            shell.copy_file(archive, kept_archive)?;
-            shell.write_file(stamp, origin)?;
+pub fn install(shell: &Shell, prefix: &Path, built: &Path, abi: Abi) -> Result<()> {
+    let (wrapper, name, soname) = (prefix.join("bin/mpifort"), abi.name(), abi.fortran_soname());
+    let (stem, library) = (soname.split('.').next().unwrap_or_default(), vacated(prefix.join("lib").join(soname))?);
+    shell.copy_file(built.join(format!("{stem}.so")), &library)?;
+    let (include, source) = (prefix.join(include_folder(abi)), fortran::modules(abi));
+    if abi == Abi::OpenMpi {
+        for part in ["libmpi_usempi_ignore_tkr.so.40", "libmpi_usempif08.so.40"] {
+            forwarder(shell, &vacated(library.with_file_name(part))?, &library)?;
         }
+        shell.write_file(vacated(include.join("mpif-ext.h"))?, "! The extensions are in mpif.h.\n")?;
     }
-    if compiler.is_none() {
+    shell.write_file(vacated(include.join("mpif.h"))?, fortran::include_file(abi))?;
+    shell.write_file(vacated(include.join(SOURCE))?, &source)?;
+    let archive = vacated(prefix.join(format!("lib/{stem}_modules.a")))?;
+    let Some(compiler) = compiler(shell, &wrapper) else {
         println!(
             "there is no Fortran compiler, so the modules mpi and mpi_f08 are left out; \
-             install gfortran or set RAILMPI_FC, then run mpifort --build-modules"
+             install gfortran or set RAILMPI_FC, then run mpifort --abi={name} --build-modules"
         );
+        return Ok(shell.write_file(archive, EMPTY_ARCHIVE)?);
+    };
+    // The modules of the last install are kept, with what they were made from.
+    let kept = cross::built(shell, "fortran").join(name);
+    let (stamp, origin) = (kept.join("origin"), format!("{compiler}\n{source}"));
+    let kept_archive = kept.join("modules.a");
+    if kept_archive.exists() && shell.read_file(&stamp).is_ok_and(|known| known == origin) {
+        copy_modules(shell, &kept, &include)?;
+        return Ok(shell.copy_file(kept_archive, archive)?);
     }
-    Ok(())
+    cross::command(shell, &wrapper).arg(format!("--abi={name}")).arg("--build-modules").quiet().run()?;
+    copy_modules(shell, &include, &kept)?;
+    shell.copy_file(archive, kept_archive)?;
+    Ok(shell.write_file(stamp, origin)?)
 }

@@ -103,7 +103,7 @@ fn provide_needs(shell: &Shell) -> Result<()> {
 
 fn run_quickly(shell: &Shell) -> Result<()> {
     // `--lib` would also make test programs of the C and Fortran libraries, which have none and do not link as such.
-    let crates = ["--workspace", "--exclude", "*-mpich", "--exclude", "*-standard"];
+    let crates = ["--workspace", "--exclude", "*-mpich", "--exclude", "*-openmpi", "--exclude", "*-standard"];
     cmd!(shell, "timeout {LIMIT} cargo test {crates...} --lib --test api --test simulation --test loom").run()?;
     Ok(cmd!(shell, "timeout {LIMIT} cargo test --workspace --test jobs all_pass_on_shared_memory").run()?)
 }
@@ -136,6 +136,7 @@ fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
             cmd!(shell, "timeout {LIMIT} cargo test --manifest-path examples/btl-unix/Cargo.toml").run()?;
             cmd!(shell, "timeout {LIMIT} tests/rigs/ofi-jobs {prefix}").run()?;
             cmd!(shell, "timeout {LIMIT} tests/fortran/run {prefix}").run()?;
+            cmd!(shell, "timeout {LIMIT} tests/peers/run {prefix}").run()?;
             cmd!(shell, "timeout {LIMIT} examples/run {prefix}").arg(output_folder("dev")).run()?;
         }
         Part::Launchers => cmd!(shell, "timeout {LIMIT} tests/rigs/launcher-jobs {prefix}").run()?,

@@ -1,4 +1,4 @@
-//! An `LD_AUDIT` library that points the dynamic loader at railmpi whenever a program asks for MPICH.
+//! An `LD_AUDIT` library that points the dynamic loader at railmpi whenever a program asks for an MPI.
 //!
 //! It is loaded into every process under `mpiexec`, in a namespace of its own, so it must not need the C library.
 //! Hence no code here can panic, and bytes are read one volatile load at a time, lest loops become `memcpy` calls.
@@ -7,34 +7,47 @@
 
 #![cfg_attr(panic = "abort", no_std)]
 
+mod kernel;
+mod object;
+mod symbols;
 mod tls;
 
 use core::ffi::{c_int, c_long, c_uint};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
-const REDIRECTED: [&[u8]; 7] = [
-    b"libmpi.so",
+use object::LinkMap;
+
+const REDIRECTED: [&[u8]; 14] = [
+    b"libmpi_abi.so.1",
+    b"libmpifort_abi.so.1",
+    b"libmpicxx_abi.so.1",
     b"libmpi.so.12",
     b"libmpifort.so.12",
     b"libmpicxx.so.12",
     b"libmpich.so.12",
     b"libmpichfort.so.12",
     b"libmpichcxx.so.12",
+    b"libmpi.so.40",
+    b"libmpi_mpifh.so.40",
+    b"libmpi_usempi_ignore_tkr.so.40",
+    b"libmpi_usempif08.so.40",
+    b"libmpi_cxx.so.40",
 ];
-/// The loader prints the name that it cannot open, so a name can carry a message.
-const REFUSAL: &[u8] = b"railmpi: this program was built for Open MPI, whose ABI railmpi lacks; \
-    rebuild it with railmpi's mpicc, or start it with Open MPI's mpiexec (/libmpi.so.40)\0";
 const OWN_NAME: &[u8] = b"librailmpi_audit.so";
 /// The loader is passing the name as the program gave it.
 const LA_SER_ORIG: c_uint = 1;
 /// The loader has finished adding libraries.
 const LA_ACT_CONSISTENT: c_uint = 0;
+/// It is about to remove some.
+const LA_ACT_DELETE: c_uint = 2;
 
 /// The folder of this library, followed by the last name that was redirected. The loader's lock guards it.
 static PATH: [AtomicU8; 4096] = [const { AtomicU8::new(0) }; 4096];
 static FOLDER_LEN: AtomicUsize = AtomicUsize::new(0);
 /// Whether the libraries that the program starts with have all been loaded.
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+/// What `libmpi.so` means, once the process has loaded one of our C libraries.
+static LOADED: AtomicPtr<u8> = AtomicPtr::new(core::ptr::null_mut());
 static ARGUMENTS: AtomicPtr<Text> = AtomicPtr::new(core::ptr::null_mut());
 static ENVIRONMENT: AtomicPtr<Text> = AtomicPtr::new(core::ptr::null_mut());
 
@@ -123,23 +136,39 @@ pub extern "C" fn la_version(offered: c_uint) -> c_uint {
 /// `name` is a C string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn la_objsearch(name: *const u8, _cookie: *mut usize, stage: c_uint) -> *const u8 {
-    let (file, folder) = (Text(name).file_name(), FOLDER_LEN.load(Relaxed));
+    let (mut file, folder) = (Text(name).file_name(), FOLDER_LEN.load(Relaxed));
     if stage != LA_SER_ORIG || folder == 0 {
-        name
-    } else if file.is(b"libmpi.so.40") {
-        REFUSAL.as_ptr()
-    } else if REDIRECTED.iter().any(|ours| file.is(ours)) && file.copy(folder).is_some() {
-        PATH.as_ptr().cast()
-    } else {
-        name
+        return name;
+    }
+    if file.is(b"libmpi.so") {
+        file = meaning_of_plain_name(Text(name), folder);
+    }
+    if REDIRECTED.iter().any(|ours| file.is(ours)) && file.copy(folder).is_some() { PATH.as_ptr().cast() } else { name }
+}
+
+/// `libmpi.so` is the library that is loaded already, or Open MPI's if the program has named a folder of Open MPI.
+fn meaning_of_plain_name(path: Text, folder: usize) -> Text {
+    let loaded = LOADED.load(Relaxed);
+    let is_open_mpi = || {
+        // The name is put together behind our folder, and we have both libraries there.
+        let is_foreign = path.file_name().0 != path.0 && !is_ours(path);
+        let at = PATH.as_ptr().wrapping_add(folder) as usize;
+        is_foreign
+            && path.copy(folder).and_then(|end| Text(c".40".as_ptr().cast()).copy(end)).is_some()
+            // SAFETY: that is a C string, and -100 is the working directory.
+            && unsafe { kernel::system_call(kernel::FACCESSAT, [-100isize as usize, at, 0, 0]) } == 0
+    };
+    match loaded.is_null() {
+        true if is_open_mpi() => Text(c"libmpi.so.40".as_ptr().cast()),
+        true => Text(c"libmpi.so.12".as_ptr().cast()),
+        false => Text(loaded),
     }
 }
 
-/// The start of the loader's record of an object.
-#[repr(C)]
-pub struct LinkMap {
-    base: *const u8,
-    name: Text,
+/// Whether a path leads into our folder.
+fn is_ours(path: Text) -> bool {
+    let mut folder = PATH.iter().take(FOLDER_LEN.load(Relaxed));
+    folder.try_fold(path, |rest, byte| rest.after(&[byte.load(Relaxed)])).is_some()
 }
 
 /// The loader has mapped an object, and has run none of its code.
@@ -151,6 +180,9 @@ pub extern "C" fn la_objopen(object: &LinkMap, _namespace: c_long, _cookie: *mut
         // SAFETY: the loader has given us the base.
         unsafe { tls::count(object.base) };
     }
+    if FOLDER_LEN.load(Relaxed) != 0 {
+        symbols::note(object, HAS_STARTED.load(Relaxed));
+    }
     0
 }
 
@@ -159,6 +191,9 @@ pub extern "C" fn la_objopen(object: &LinkMap, _namespace: c_long, _cookie: *mut
 pub extern "C" fn la_activity(_cookie: *mut usize, activity: c_uint) {
     if activity == LA_ACT_CONSISTENT {
         HAS_STARTED.store(true, Relaxed);
+        symbols::check();
+    } else if activity == LA_ACT_DELETE {
+        symbols::forget();
     }
 }
 
@@ -177,7 +212,9 @@ mod tests {
         let search = |name: &CStr| unsafe { CStr::from_ptr(la_objsearch(name.as_ptr().cast(), &mut 0, 1).cast()) };
         assert_eq!(search(c"libmpichfort.so.12"), c"/p/libmpichfort.so.12");
         assert_eq!(search(c"/opt/intel/libmpi.so.12"), c"/p/libmpi.so.12");
-        assert_eq!(search(c"libmpi_abi.so.1"), c"libmpi_abi.so.1");
-        assert!(search(c"libmpi.so.40").to_string_lossy().contains("built for Open MPI"));
+        assert_eq!(search(c"libmpi_abi.so.1"), c"/p/libmpi_abi.so.1");
+        assert_eq!(search(c"libmpi_cxx.so.40"), c"/p/libmpi_cxx.so.40");
+        assert_eq!(search(c"libmpi.so"), c"/p/libmpi.so.12");
+        assert_eq!(search(c"libmpiP.so"), c"libmpiP.so");
     }
 }

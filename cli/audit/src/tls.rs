@@ -6,6 +6,7 @@
 
 use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, Ordering::Relaxed};
 
+use crate::kernel::{EXECVE, MADVISE, READLINKAT, system_call};
 use crate::{ARGUMENTS, ENVIRONMENT, Text};
 
 const VARIABLE: &[u8] = b"GLIBC_TUNABLES=";
@@ -120,30 +121,4 @@ fn start_again(bytes: usize) -> Option<()> {
         system_call(EXECVE, [path, ARGUMENTS.load(Relaxed) as usize, NEW_ENVIRONMENT.as_ptr() as usize, 0]);
     }
     None
-}
-
-const READLINKAT: usize = if cfg!(target_arch = "x86_64") { 267 } else { 78 };
-const MADVISE: usize = if cfg!(target_arch = "x86_64") { 28 } else { 233 };
-const EXECVE: usize = if cfg!(target_arch = "x86_64") { 59 } else { 221 };
-
-/// On a processor for which none is written here, it fails.
-///
-/// # Safety
-/// The arguments suit the call.
-#[allow(unused_variables, unused_mut, unused_assignments)]
-unsafe fn system_call(number: usize, [a, b, c, d]: [usize; 4]) -> isize {
-    let mut result = -1;
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: this is the kernel's calling convention.
-    unsafe {
-        core::arch::asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c,
-            in("r10") d, lateout("rcx") _, lateout("r11") _, options(nostack));
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: this is the kernel's calling convention.
-    unsafe {
-        core::arch::asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d,
-            options(nostack));
-    }
-    result
 }

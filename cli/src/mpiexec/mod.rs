@@ -26,6 +26,7 @@ mod tree;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+pub(crate) use agent::environment::redirection;
 use anyhow::Result;
 use head::Head;
 use options::{Launcher, Options, Program, Request};

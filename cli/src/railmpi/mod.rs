@@ -4,6 +4,7 @@ mod bench;
 mod info;
 mod manual;
 mod parameters;
+mod run;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
@@ -21,6 +22,8 @@ enum Command {
     Info(info::Options),
     /// Measures latency, bandwidth, collectives and one-sided access.
     Bench(Box<bench::Options>),
+    /// Runs a program that was built for any MPI on railmpi, under any launcher: `srun railmpi run ./app`.
+    Run(run::Options),
     /// Writes the manual pages and shell completions below the `share` folder of a tree.
     #[command(hide = true)]
     Manual { share: PathBuf },
@@ -37,6 +40,7 @@ pub fn run() -> ExitCode {
     let output = match Command::parse() {
         Command::Info(options) => info::run(&options),
         Command::Bench(options) => bench::run(&options),
+        Command::Run(options) => run::run(&options),
         Command::Manual { share } => manual::write(Command::command(), &share),
         Command::Mpiexec { args } => return crate::mpiexec::run(args),
     };

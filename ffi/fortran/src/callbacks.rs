@@ -2,14 +2,14 @@
 
 use std::mem::transmute;
 
-use crate::c::Handle;
+use crate::c::{Handle, datatype::number};
 use crate::{Pointer, predefined, read};
 
 type Query = unsafe extern "C" fn(Pointer, Pointer, &mut i32);
 type Free = unsafe extern "C" fn(Pointer, &mut i32);
 type Cancel = unsafe extern "C" fn(Pointer, &mut i32, &mut i32);
-type Extent = unsafe extern "C" fn(&mut Handle, Pointer, &mut isize, &mut i32);
-type Convert<Count> = unsafe extern "C" fn(Pointer, &mut Handle, &mut Count, Pointer, &mut i64, &mut isize, &mut i32);
+type Extent = unsafe extern "C" fn(&mut u32, Pointer, &mut isize, &mut i32);
+type Convert<Count> = unsafe extern "C" fn(Pointer, &mut u32, &mut Count, Pointer, &mut i64, &mut isize, &mut i32);
 
 fn code_of(call: impl FnOnce(&mut i32)) -> i32 {
     let mut code = 0;
@@ -66,20 +66,22 @@ macro_rules! conversion {
     ($name:ident, $field:ident) => {
         pub unsafe extern "C" fn $name<Count>(
             user: Pointer,
-            mut datatype: Handle,
+            datatype: Handle,
             mut count: Count,
             file: Pointer,
             mut position: i64,
             known: &Representation,
         ) -> i32 {
             let convert = transmute::<Pointer, Convert<Count>>(known.$field);
-            code_of(|code| convert(user, &mut datatype, &mut count, file, &mut position, &mut { known.state }, code))
+            code_of(|code| {
+                convert(user, &mut number(datatype), &mut count, file, &mut position, &mut { known.state }, code)
+            })
         }
     };
 }
 conversion!(read_conversion_fn, reader);
 conversion!(write_conversion_fn, writer);
 
-pub unsafe extern "C" fn dtype_file_extent_fn(mut datatype: Handle, extent: Pointer, known: &Representation) -> i32 {
-    code_of(|code| (known.extent)(&mut datatype, extent, &mut { known.state }, code))
+pub unsafe extern "C" fn dtype_file_extent_fn(datatype: Handle, extent: Pointer, known: &Representation) -> i32 {
+    code_of(|code| (known.extent)(&mut number(datatype), extent, &mut { known.state }, code))
 }

@@ -30,7 +30,7 @@ impl Described {
     }
 
     fn make(&mut self, constructor: impl FnOnce(Pointer) -> i32) -> Option<Handle> {
-        let mut made = c::DATATYPE_NULL;
+        let mut made = c::datatype::of(c::DATATYPE_NULL);
         (constructor(place(&mut made)) == 0).then(|| self.made.push(made))?;
         Some(made)
     }
@@ -42,7 +42,7 @@ impl Described {
         let bytes = self.count.checked_mul(extent).filter(|&bytes| bytes > 0 && bytes <= section.bytes() as i64)?;
         if section.run as i64 % extent != 0 {
             (lower == 0 && size == extent).then_some(())?;
-            (self.count, self.datatype, extent) = (bytes, c::BYTE, 1);
+            (self.count, self.datatype, extent) = (bytes, c::datatype::of(c::BYTE), 1);
         }
         // The count is a number whose digits say how many steps along each dimension it covers.
         let within_run = Dimension { len: section.run / extent as usize, stride: extent as isize };

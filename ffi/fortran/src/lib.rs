@@ -1,7 +1,7 @@
 //! A Fortran library. This source is built once for each ABI, with the `c` and `entries` that the table generates.
 //!
-//! It keeps no state: each entry point converts its arguments, and calls the C library. Fortran passes everything by
-//! reference. A handle has the bits of C's, a status has C's layout, and a `LOGICAL` is C's `int`.
+//! Each entry point converts its arguments, and calls the C library. Fortran passes everything by
+//! reference. A status has C's layout, and a `LOGICAL` is C's `int`.
 //!
 //! # Safety
 //! Every unsafe function here takes pointers that the program has passed, and trusts that they are what the standard
@@ -9,8 +9,28 @@
 
 #![allow(unsafe_op_in_unsafe_fn, reason = "each function passes the program's promise straight on")]
 
+/// Gives a function another name, for next to no time of the compiler's.
+macro_rules! synonym {
+    ($name:ident = $target:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!("jmp {}", sym $target);
+            #[cfg(target_arch = "riscv64")]
+            std::arch::naked_asm!("tail {}", sym $target);
+            #[cfg(not(any(target_arch = "x86_64", target_arch = "riscv64")))]
+            std::arch::naked_asm!("b {}", sym $target);
+        }
+    };
+}
+
+mod blocks;
 mod callbacks;
 mod described;
+#[cfg(not(abi = "standard"))]
+#[macro_use]
+mod gfortran;
 mod handles;
 mod peers;
 mod predefined;
@@ -30,14 +50,15 @@ type Pointer = *mut u8;
 
 /// What the generated entry points name.
 mod prelude {
-    pub(crate) use crate::c::Handle;
     pub(crate) use crate::described::Described;
+    #[cfg(abi = "mpich")]
+    pub(crate) use crate::gfortran::Converted;
     pub(crate) use crate::handles::Handles;
     pub(crate) use crate::section::Section;
     pub(crate) use crate::stand_in::{Access, StandIn};
     pub(crate) use crate::text::{Length, List, Text};
     pub(crate) use crate::{Pointer, c, count_from_one, read, report, update, write};
-    pub(crate) use crate::{callbacks, handles, peers, special, text};
+    pub(crate) use crate::{callbacks, peers, special, text};
 }
 
 #[inline(always)]

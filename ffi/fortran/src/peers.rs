@@ -1,10 +1,10 @@
 //! The lengths of arrays that follow from a communicator. Each is zero if the communicator is invalid.
 
-use crate::{Pointer, c, handles, place, read};
+use crate::{Pointer, c, place, read};
 
 /// How many processes a collective exchanges data with.
 pub unsafe fn all(comm: Pointer) -> i64 {
-    let (comm, mut inter, mut size) = (handles::one(comm), 0i32, 0i32);
+    let (comm, mut inter, mut size) = (c::comm::load(comm), 0i32, 0i32);
     if c::PMPI_Comm_test_inter(comm, place(&mut inter)) == 0 {
         (if inter == 0 { c::PMPI_Comm_size } else { c::PMPI_Comm_remote_size })(comm, place(&mut size));
     }
@@ -13,7 +13,7 @@ pub unsafe fn all(comm: Pointer) -> i64 {
 
 /// How many neighbors send to this process, and how many it sends to.
 pub unsafe fn neighbors(comm: Pointer) -> (i64, i64) {
-    let comm = handles::one(comm);
+    let comm = c::comm::load(comm);
     let [mut topology, mut rank, mut sources, mut destinations, mut weighted] = [0i32; 5];
     c::PMPI_Topo_test(comm, place(&mut topology));
     if topology == c::CART {
@@ -32,6 +32,6 @@ pub unsafe fn neighbors(comm: Pointer) -> (i64, i64) {
 /// `len` at the root. Elsewhere the array is insignificant, and must not be read.
 pub unsafe fn at_root(comm: Pointer, root: Pointer, len: i32) -> usize {
     let mut rank = -1;
-    c::PMPI_Comm_rank(handles::one(comm), place(&mut rank));
+    c::PMPI_Comm_rank(c::comm::load(comm), place(&mut rank));
     if rank == read::<i32>(root) { len.max(0) as usize } else { 0 }
 }

@@ -2,18 +2,20 @@
 
 use crate::{Pointer, c, read, write};
 
-/// Defines a procedure under each name that a compiler may give it, and lists their addresses.
+/// Defines a procedure under each name that a compiler or a peer's `mpi_f08` may give it, and lists their addresses.
 macro_rules! procedure {
     ($name:ident $params:tt $body:block) => {
         #[allow(dead_code, non_upper_case_globals, reason = "few are recognized by their address")]
-        const $name: [*const (); 3] = [
-            procedure!($name "" $params $body),
-            procedure!($name "_" $params $body),
-            procedure!($name "__" $params $body),
+        const $name: [*const (); 5] = [
+            procedure!("" $name "" $params $body),
+            procedure!("" $name "_" $params $body),
+            procedure!("" $name "__" $params $body),
+            procedure!("p" $name "_" $params $body),
+            procedure!("__mpi_f08_callbacks_MOD_" $name "" $params $body),
         ];
     };
-    ($name:ident $ending:literal $params:tt $body:block) => {{
-        #[unsafe(export_name = concat!(stringify!($name), $ending))]
+    ($module:literal $name:ident $ending:literal $params:tt $body:block) => {{
+        #[unsafe(export_name = concat!($module, stringify!($name), $ending))]
         unsafe extern "C" fn entry $params $body
         entry as *const ()
     }};
@@ -56,4 +58,4 @@ no_conversion!(mpi_conversion_fn_null, mpi_conversion_fn_null_c);
 procedure!(mpi_f_sync_reg(_: Pointer) {});
 
 #[unsafe(no_mangle)]
-extern "C" fn MPI_F_sync_reg_f08ts(_: Pointer) {}
+pub extern "C" fn MPI_F_sync_reg_f08ts(_: Pointer) {}

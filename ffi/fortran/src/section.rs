@@ -6,19 +6,19 @@ use crate::{Pointer, special, text};
 
 /// The start of a `CFI_cdesc_t`, as GCC and LLVM lay it out. One [`Bounds`] follows for each dimension.
 #[repr(C)]
-struct Descriptor {
-    first: Pointer,
-    element_bytes: usize,
-    _version: i32,
-    rank: u8,
+pub struct Descriptor {
+    pub first: Pointer,
+    pub element_bytes: usize,
+    pub _version: i32,
+    pub rank: u8,
 }
 
 #[repr(C)]
-struct Bounds {
-    _lower: isize,
+pub struct Bounds {
+    pub _lower: isize,
     /// -1 in the last dimension of an array of assumed size.
-    extent: isize,
-    stride: isize,
+    pub extent: isize,
+    pub stride: isize,
 }
 
 /// A dimension along which the runs of a section lie.

@@ -1,97 +1,66 @@
-//! The special addresses. Fortran has them as variables in COMMON blocks, which are recognized by where they lie.
-//!
-//! The blocks are MPICH's. A program's own definition of one takes the place of ours, so none is ever read here.
+//! The special addresses. Fortran has them as variables, which are recognized by where they lie.
 
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::{Pointer, c, read, write};
+pub use crate::blocks::usual;
+use crate::{Pointer, blocks, c, read, write};
 
-const STATUS_BYTES: usize = 4 * c::F_STATUS_SIZE as usize;
-
-/// The blocks are initialized data, which a linker prefers to the COMMON of an object that it links. Extension modules
-/// that are loaded apart from each other then still share them.
-macro_rules! blocks {
-    ($($name:ident, $bare:ident: $bytes:expr;)*) => {
-        blocks!(@define $($name: $bytes; $bare: $bytes;)*);
-
-        /// Moves an address in a block that is named without an underscore to the same place in the usual one.
-        pub fn usual(at: Pointer) -> Pointer {
-            $(if let Some(offset) = Some(at.addr().wrapping_sub((&raw const $bare).addr())).filter(|it| *it < $bytes) {
-                return member(&raw mut $name, offset);
-            })*
-            at
-        }
-    };
-    (@define $($name:ident: $bytes:expr;)*) => {$(
-        #[unsafe(no_mangle)]
-        #[unsafe(link_section = concat!(".data.", stringify!($name)))]
-        static mut $name: [u8; $bytes] = [0; $bytes];
-        // Linkers warn about a block that is aligned less than the program's, or whose size differs.
-        std::arch::global_asm!(concat!(".pushsection .data.", stringify!($name), ",\"aw\"\n.balign 64\n.popsection"));
-    )*};
-}
-
-blocks! {
-    mpipriv1_, mpipriv1: 8 + STATUS_BYTES; // MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE
-    mpipriv2_, mpipriv2: STATUS_BYTES + 4; // MPI_STATUSES_IGNORE, MPI_ERRCODES_IGNORE
-    mpiprivc_, mpiprivc: 2; // MPI_ARGVS_NULL, MPI_ARGV_NULL
-    mpifcmb5_, mpifcmb5: 4; // MPI_UNWEIGHTED
-    mpifcmb9_, mpifcmb9: 4; // MPI_WEIGHTS_EMPTY
-    mpifcmba_, mpifcmba: 4; // MPI_BUFFER_AUTOMATIC
+#[inline(always)]
+fn is(at: Pointer, places: impl AsRef<[Pointer]>) -> bool {
+    places.as_ref().contains(&at)
 }
 
 /// What [`usual`] does, at less cost, for a buffer.
 #[inline(always)]
 pub fn usual_buffer(at: Pointer) -> Pointer {
-    let is_special = at.addr().wrapping_sub((&raw const mpipriv1).addr()) < 8 || at == member(&raw mut mpifcmba, 0);
-    if is_special { usual(at) } else { at }
+    if is(at, blocks::unusual_buffers()) { usual(at) } else { at }
 }
 
-#[inline(always)]
-fn member<T>(block: *mut T, offset: usize) -> Pointer {
-    block.cast::<u8>().wrapping_add(offset)
-}
-
-#[inline(always)]
+#[inline]
 pub fn buffer(at: Pointer) -> Pointer {
-    if at == member(&raw mut mpipriv1_, 0) {
+    if is(at, blocks::bottom()) {
         c::BOTTOM as Pointer
-    } else if at == member(&raw mut mpipriv1_, 4) {
+    } else if is(at, blocks::in_place()) {
         c::IN_PLACE as Pointer
-    } else if at == member(&raw mut mpifcmba_, 0) {
+    } else if is(at, blocks::automatic()) {
+        AUTOMATIC.store(at, Relaxed);
         c::BUFFER_AUTOMATIC as Pointer
     } else {
         at
     }
 }
 
+/// Which of the variables for `MPI_BUFFER_AUTOMATIC` the program has passed last.
+static AUTOMATIC: AtomicPtr<u8> = AtomicPtr::new(null_mut());
+
 /// Gives Fortran's `MPI_BUFFER_AUTOMATIC` where C has returned its own.
 pub unsafe fn restore_automatic(result: Pointer) {
     if read::<isize>(result) == c::BUFFER_AUTOMATIC {
-        write(result, &raw mut mpifcmba_);
+        let last = AUTOMATIC.load(Relaxed);
+        write(result, if last.is_null() { blocks::automatic().as_ref()[0] } else { last });
     }
 }
 
-#[inline(always)]
 fn ignored_statuses() -> [Pointer; 2] {
-    [member(&raw mut mpipriv1_, 8), member(&raw mut mpipriv2_, 0)]
+    [blocks::status().as_ref()[0], blocks::statuses().as_ref()[0]]
 }
 
 /// Programs mix up the two names, and C has one value for both.
-#[inline(always)]
+#[inline]
 pub fn status(at: Pointer) -> Pointer {
-    let [one, many] = ignored_statuses();
-    if at == one || at == many { c::STATUS_IGNORE as Pointer } else { at }
+    if is(at, blocks::status()) || is(at, blocks::statuses()) { c::STATUS_IGNORE as Pointer } else { at }
 }
 
 pub fn error_codes(at: Pointer) -> Pointer {
-    if at == member(&raw mut mpipriv2_, STATUS_BYTES) { null_mut() } else { at }
+    if is(at, blocks::error_codes()) { null_mut() } else { at }
 }
 
 pub fn weights(at: Pointer) -> Pointer {
-    if at == member(&raw mut mpifcmb5_, 0) {
+    if is(at, blocks::unweighted()) {
         c::UNWEIGHTED as Pointer
-    } else if at == member(&raw mut mpifcmb9_, 0) {
+    } else if is(at, blocks::no_weights()) {
         c::WEIGHTS_EMPTY as Pointer
     } else {
         at
@@ -99,7 +68,7 @@ pub fn weights(at: Pointer) -> Pointer {
 }
 
 pub fn is_no_arguments(at: Pointer) -> bool {
-    [0, 1].map(|offset| member(&raw mut mpiprivc_, offset)).contains(&at)
+    is(at, blocks::no_arguments())
 }
 
 unsafe extern "C" {

@@ -1,7 +1,7 @@
 //! A contiguous copy that takes the place of an array section.
 
 use crate::section::Section;
-use crate::{Pointer, c, handles};
+use crate::{Pointer, c};
 
 /// What a call does to a buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,7 +64,7 @@ impl StandIn {
         extern "C" fn release(_: Box<StandIn>) {}
 
         if !self.copy.is_empty() {
-            let (request, this) = (handles::one(request), Box::into_raw(Box::new(self)).cast());
+            let (request, this) = (c::request::load(request), Box::into_raw(Box::new(self)).cast());
             c::RAILMPI_Request_stage(request, start as Pointer, finish as Pointer, release as Pointer, this);
         }
     }

@@ -20,3 +20,13 @@ unsafe extern "C" fn MPIR_Dup_fn(_: i32, _: i32, _: usize, value: usize, copy: *
     unsafe { (*copy, *flag) = (value, 1) };
     0
 }
+
+// What programs that were built with MPICH's `mpi_f08` pass for these. Only the addresses mean something.
+#[unsafe(no_mangle)]
+static mut MPIR_F08_MPI_BOTTOM: i32 = 0;
+#[unsafe(no_mangle)]
+static mut MPIR_F08_MPI_IN_PLACE: i32 = 0;
+#[unsafe(no_mangle)]
+static mut MPIR_F08_MPI_STATUS_IGNORE_OBJ: [i32; 5] = [0; 5];
+#[unsafe(no_mangle)]
+static mut MPIR_F08_MPI_STATUSES_IGNORE_OBJ: [i32; 5] = [0; 5];

@@ -15,7 +15,7 @@ use crate::abi::Abi;
 use crate::handler::{Errhandler, Failure, Holder, Subject, check_suits};
 use crate::kind::pointers::Text;
 use crate::state::shared;
-use crate::strings::{MAX_NAME, with_length};
+use crate::strings::with_length;
 
 #[inline(always)]
 pub fn size(comm: CommRef) -> Result<usize> {
@@ -47,8 +47,8 @@ pub fn compare(one: CommRef, other: CommRef) -> Result<Likeness> {
     Ok(one.compare(other))
 }
 
-pub fn name(comm: Option<CommRef>) -> Result<(String, usize)> {
-    with_length(comm.map_or("MPI_COMM_NULL".into(), |comm| comm.name()), MAX_NAME)
+pub fn name<A: Abi>(comm: Option<CommRef>) -> Result<(String, usize)> {
+    with_length(comm.map_or("MPI_COMM_NULL".into(), |comm| comm.name()), A::MAX_OBJECT_NAME)
 }
 
 pub fn set_name(comm: CommRef, name: Text) -> Result<()> {
@@ -98,15 +98,36 @@ pub fn split(comm: CommRef, color: Option<usize>, key: i32) -> Result<Option<New
     comm.maybe_child(comm.split(color.map(|color| color as u64), key))
 }
 
+/// Open MPI has a type of split for each kind of hardware.
+fn resource_of_split<A: Abi>(kind: i32) -> Option<&'static str> {
+    let splits = [
+        (A::COMM_TYPE_HWTHREAD, "hwthread"),
+        (A::COMM_TYPE_CORE, "core"),
+        (A::COMM_TYPE_L1CACHE, "l1cache"),
+        (A::COMM_TYPE_L2CACHE, "l2cache"),
+        (A::COMM_TYPE_L3CACHE, "l3cache"),
+        (A::COMM_TYPE_SOCKET, "socket"),
+        (A::COMM_TYPE_NUMA, "numa"),
+        (A::COMM_TYPE_BOARD, "host"),
+        (A::COMM_TYPE_HOST, "host"),
+        (A::COMM_TYPE_CU, "mpi://world"),
+        (A::COMM_TYPE_CLUSTER, "mpi://world"),
+    ];
+    splits.into_iter().find(|(known, _)| *known == Some(kind)).map(|(_, resource)| resource)
+}
+
 pub fn split_by_type<A: Abi>(comm: CommRef, kind: i32, key: i32, info: Option<InfoRef>) -> Result<Option<NewComm>> {
+    let mut hints = info.map(|info| info.0.lock().clone()).unwrap_or_default();
+    let resource = resource_of_split::<A>(kind).inspect(|resource| hints.set(RESOURCE_KEY, resource));
     let kind = match kind {
+        _ if resource.is_some() => Some(SplitType::Guided),
         _ if kind == A::UNDEFINED => None,
         _ if kind == A::COMM_TYPE_SHARED => Some(SplitType::Shared),
         _ if kind == A::COMM_TYPE_HW_UNGUIDED => Some(SplitType::Unguided),
         _ if kind == A::COMM_TYPE_HW_GUIDED || kind == A::COMM_TYPE_RESOURCE_GUIDED => Some(SplitType::Guided),
         _ => bail!(Arg, "{kind} is not a way to split"),
     };
-    let part = comm.split_by_type(kind, key, &info.map(|info| info.0.lock().clone()).unwrap_or_default())?;
+    let part = comm.split_by_type(kind, key, &hints)?;
     if let (Some(SplitType::Unguided), Some(info), Some(part)) = (kind, info, &part) {
         part.hints().get(RESOURCE_KEY).into_iter().for_each(|resource| info.0.lock().set(RESOURCE_KEY, resource));
     }

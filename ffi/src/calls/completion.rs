@@ -198,6 +198,12 @@ pub fn inspect(mut request: Handle, status: StatusRef) -> Outcome<bool> {
     one(Manner::Inspect, &mut request, status)
 }
 
+/// Whether a wait would return at once, be it with an error.
+pub fn is_complete<A: crate::abi::Abi>(request: Handle) -> i32 {
+    crate::kind::status::with_scratch::<A, _>(|status| Ok(inspect(request, status).unwrap_or(true)))
+        .map_or(1, i32::from)
+}
+
 pub fn test_all(requests: &mut [Handle], flag: &mut bool, statuses: StatusRef) -> Outcome {
     let outcome = all(Manner::Test, requests, statuses);
     *flag = !matches!(outcome, Ok(false));

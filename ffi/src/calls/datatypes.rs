@@ -13,7 +13,7 @@ use crate::abi::{Abi, Combiner};
 use crate::handle::{Object, Shortcut, tabled};
 use crate::handler::Holder;
 use crate::kind::pointers::{Address, Text};
-use crate::strings::{MAX_NAME, with_length};
+use crate::strings::with_length;
 
 pub type NewType = Arc<Object<Type>>;
 
@@ -86,6 +86,13 @@ impl Type {
         }
     }
 
+    fn named(layout: Datatype, name: &str, handle: u32) -> NewType {
+        let ty = Self::new(layout, Recipe::new(Combiner::Named));
+        *ty.name.lock() = name.into();
+        ty.commit();
+        Object::predefined(ty, handle)
+    }
+
     pub fn commit(&self) {
         let plain = self.layout.is_plain() && self.layout.size() < NOT_PLAIN as usize;
         self.readiness.store(if plain { self.layout.size() as u32 } else { NOT_PLAIN }, Relaxed);
@@ -129,7 +136,7 @@ impl From<TypeRef> for TypeResult {
     }
 }
 
-/// The predefined types that have been used, by the low byte of their handles. In both ABIs few share one.
+/// The predefined types that have been used, by the low byte of their handles. In each ABI few share one.
 static KNOWN: [Shortcut<Type>; 256] = [const { Shortcut::new() }; 256];
 
 #[inline(always)]
@@ -139,16 +146,29 @@ pub fn known(handle: u32) -> Option<TypeRef> {
 
 pub fn predefined<A: Abi>(basic: Basic) -> TypeRef {
     static TYPES: [OnceLock<Arc<Object<Type>>>; Basic::ALL.len()] = [const { OnceLock::new() }; Basic::ALL.len()];
-    let ty: TypeRef = TYPES[basic as usize].get_or_init(|| {
-        let ty = Type::new(Datatype::basic(basic).clone(), Recipe::new(Combiner::Named));
-        *ty.name.lock() = basic.name().into();
-        ty.commit();
-        Object::predefined(ty, A::encode_basic(basic))
-    });
+    let ty: TypeRef = TYPES[basic as usize]
+        .get_or_init(|| Type::named(Datatype::basic(basic).clone(), basic.name(), A::encode_basic(basic)));
     if known(ty.handle()).is_none() {
         KNOWN[usize::from(ty.handle() as u8)].set(Some(ty));
     }
     ty
+}
+
+/// A predefined datatype that only Open MPI has.
+pub fn peculiar<A: Abi>(handle: u32) -> Option<TypeRef> {
+    static TYPES: [OnceLock<NewType>; 5] = [const { OnceLock::new() }; 5];
+    let known = [
+        (A::TWO_COMPLEX, "MPI_2COMPLEX", 2, Basic::Complex),
+        (A::TWO_DOUBLE_COMPLEX, "MPI_2DOUBLE_COMPLEX", 2, Basic::DoubleComplex),
+        (A::C_SHORT_FLOAT_COMPLEX, "MPIX_C_SHORT_FLOAT_COMPLEX", 1, Basic::Complex4),
+        (A::CXX_SHORT_FLOAT_COMPLEX, "MPIX_CXX_SHORT_FLOAT_COMPLEX", 1, Basic::Complex4),
+        (A::LONG_DOUBLE_COMPLEX, "MPI_LONG_DOUBLE_COMPLEX", 1, Basic::CLongDoubleComplex),
+    ];
+    let (place, (_, name, count, basic)) = TYPES.iter().zip(known).find(|(_, (bits, ..))| *bits == Some(handle))?;
+    Some(place.get_or_init(|| {
+        let layout = Datatype::contiguous(count, Datatype::basic(basic)).expect("two elements fit");
+        Type::named(layout, name, handle)
+    }))
 }
 
 pub fn commit(ty: &mut TypeRef) -> Result<()> {
@@ -192,8 +212,8 @@ pub fn address<A: Abi>(of: Address) -> Result<i64> {
     Ok(of.as_given::<A>() as i64)
 }
 
-pub fn name(ty: Option<TypeRef>) -> Result<(String, usize)> {
-    with_length(ty.map_or("MPI_DATATYPE_NULL".into(), |ty| ty.name.lock().clone()), MAX_NAME)
+pub fn name<A: Abi>(ty: Option<TypeRef>) -> Result<(String, usize)> {
+    with_length(ty.map_or("MPI_DATATYPE_NULL".into(), |ty| ty.name.lock().clone()), A::MAX_OBJECT_NAME)
 }
 
 pub fn set_name(ty: TypeRef, name: Text) -> Result<()> {

@@ -6,21 +6,67 @@ use super::codes;
 use crate::abi::{Abi, Bits};
 use crate::handle::Object;
 use crate::handler::{Errhandler, Holder, Subject, UserHandler, check_suits};
-use crate::kind::pointers::Word;
+use crate::kind::pointers::{State, Word};
 
-fn caller<H: Bits>(function: Word) -> Result<Box<dyn Fn(u32, i32) -> i32 + Send + Sync>> {
-    let Some(function) = function.function::<extern "C" fn(*mut H, *mut i32, ...)>() else {
+/// A handler may throw a C++ exception. Where we unwind, it passes through us; where we do not, it skips our frames, and
+/// their references to the object and the handler are never given back.
+#[cfg(panic = "abort")]
+macro_rules! throwing {
+    ($($argument:tt)*) => { extern "C" fn($($argument)*) };
+}
+#[cfg(not(panic = "abort"))]
+macro_rules! throwing {
+    ($($argument:tt)*) => { extern "C-unwind" fn($($argument)*) };
+}
+
+/// A handler whose function gets its subject as `handle` makes it.
+pub(super) fn create_with<H: 'static>(
+    holder: Holder,
+    function: Word,
+    handle: impl Fn(u32) -> H + Send + Sync + 'static,
+) -> Result<Errhandler> {
+    let Some(function) = function.function::<throwing!(*mut H, *mut i32, ...)>() else {
         bail!(Arg, "the function is a null pointer")
     };
-    Ok(Box::new(move |handle, mut code| {
-        function(&mut H::from_bits(handle), &mut code, 0usize);
+    let call = Box::new(move |subject, mut code| {
+        function(&mut handle(subject), &mut code, 0usize);
         code
-    }))
+    });
+    Ok(Errhandler::User(Object::new(UserHandler { holder: Some(holder), call })))
 }
 
 pub fn create_handler<A: Abi>(holder: Holder, function: Word) -> Result<Errhandler> {
-    let call = if holder == Holder::File { caller::<usize>(function) } else { caller::<A::Handle>(function) }?;
-    Ok(Errhandler::User(Object::new(UserHandler { holder, call })))
+    match holder {
+        Holder::File => create_with(holder, function, A::File::from_bits),
+        _ => create_with(holder, function, A::Handle::from_bits),
+    }
+}
+
+fn stateful<H: Bits>(holder: Holder, function: Word, destructor: Word, state: Word) -> Result<Errhandler> {
+    let Some(function) = function.function::<throwing!(H, i32, usize)>() else {
+        bail!(Arg, "the function is a null pointer")
+    };
+    let state = State::new(state, destructor);
+    let call = Box::new(move |subject, code| {
+        function(H::from_bits(subject), code, state.get());
+        code
+    });
+    Ok(Errhandler::User(Object::new(UserHandler { holder: Some(holder), call })))
+}
+
+pub fn create_stateful<A: Abi>(holder: Holder, function: Word, destructor: Word, state: Word) -> Result<Errhandler> {
+    (if holder == Holder::File { stateful::<A::File> } else { stateful::<A::Handle> })(
+        holder, function, destructor, state,
+    )
+}
+
+pub fn create_universal(function: Word) -> Result<Errhandler> {
+    let Some(function) = function.function::<throwing!(i32)>() else { bail!(Arg, "the function is a null pointer") };
+    let call = Box::new(move |_, code| {
+        function(code);
+        code
+    });
+    Ok(Errhandler::User(Object::new(UserHandler { holder: None, call })))
 }
 
 pub fn set_handler(subject: impl Into<Subject>, handler: Errhandler) -> Result<()> {

@@ -6,11 +6,13 @@ use railmpi_mpi::{Result, bail};
 
 use super::attributes::{self, Key, Owner, Value};
 use super::codes::from_callback;
+use super::errors;
+use super::operations::{self, UserOp};
 use super::requests::Handle;
 use super::staged::Staged;
-use crate::abi::Abi;
+use crate::abi::{Abi, Width};
 use crate::handle::Object;
-use crate::handler::Holder;
+use crate::handler::{Errhandler, Holder};
 use crate::kind::pointers::{Address, Word};
 
 /// The type of an attribute in Fortran.
@@ -48,20 +50,47 @@ fn integer<I: Integer>(value: &Value) -> I {
     })
 }
 
-pub fn create_key<I: Integer>(holder: Holder, copy: Word, delete: Word, state: I) -> Result<i32> {
+fn handle<A: Abi>(holder: Holder, bits: u32) -> u32 {
+    let null = match holder {
+        Holder::Comm => A::COMM_NULL,
+        Holder::Datatype => A::DATATYPE_NULL,
+        Holder::File => A::FILE_NULL,
+        Holder::Session => A::SESSION_NULL,
+        Holder::Win => A::WIN_NULL,
+    };
+    A::to_fortran(null, bits)
+}
+
+pub fn create_op<A: Abi>(width: Width, function: Word, commutative: bool) -> Result<Arc<Object<UserOp>>> {
+    operations::create_with(width, function, commutative, |ty| handle::<A>(Holder::Datatype, ty))
+}
+
+pub fn create_handler<A: Abi>(holder: Holder, function: Word) -> Result<Errhandler> {
+    errors::create_with(holder, function, move |subject| handle::<A>(holder, subject))
+}
+
+pub fn create_key<A: Abi, I: Integer>(holder: Holder, copy: Word, delete: Word, state: I) -> Result<i32> {
     type Copy<I> = extern "C" fn(&mut u32, &mut i32, &mut I, &mut I, &mut I, &mut i32, &mut i32);
     type Delete<I> = extern "C" fn(&mut u32, &mut i32, &mut I, &mut I, &mut i32);
     let (Some(copy), Some(delete)) = (copy.function::<Copy<I>>(), delete.function::<Delete<I>>()) else {
         bail!(Arg, "a callback is a null pointer")
     };
-    let copy = Box::new(move |mut owner, mut key, value: &Value| {
+    let copy = Box::new(move |owner, mut key, value: &Value| {
         let (mut result, mut flag, mut code) = (I::default(), 0, 0);
-        copy(&mut owner, &mut key, &mut { state }, &mut integer(value), &mut result, &mut flag, &mut code);
+        copy(
+            &mut handle::<A>(holder, owner),
+            &mut key,
+            &mut { state },
+            &mut integer(value),
+            &mut result,
+            &mut flag,
+            &mut code,
+        );
         from_callback(code).map(|()| (flag != 0).then(|| result.kept()))
     });
-    let delete = Box::new(move |mut owner, mut key, value: &Value| {
+    let delete = Box::new(move |owner, mut key, value: &Value| {
         let mut code = 0;
-        delete(&mut owner, &mut key, &mut integer(value), &mut { state }, &mut code);
+        delete(&mut handle::<A>(holder, owner), &mut key, &mut integer(value), &mut { state }, &mut code);
         from_callback(code)
     });
     Ok(Object::new(Key { holder, copy, delete }).publish() as i32)

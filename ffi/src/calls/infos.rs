@@ -8,7 +8,7 @@ use railmpi_runtime::launcher::program_size;
 
 use crate::abi::{Abi, ThreadLevel};
 use crate::handle::{Object, tabled};
-use crate::kind::pointers::{Argv, Text};
+use crate::kind::pointers::{Address, Argv, Text};
 use crate::state;
 use crate::strings::{fitted, negotiate};
 
@@ -87,7 +87,11 @@ fn value_of<A: Abi>(info: InfoRef, key: &Text) -> Result<Option<String>> {
 }
 
 pub fn set<A: Abi>(info: InfoRef, key: Text, value: Text) -> Result<()> {
-    let (key, value) = (checked_key::<A>(&key)?, value.string());
+    set_string::<A>(info, &key, value.string())
+}
+
+fn set_string<A: Abi>(info: InfoRef, key: &Text, value: String) -> Result<()> {
+    let key = checked_key::<A>(key)?;
     ensure!(
         value.len() <= A::MAX_INFO_VAL as usize,
         InfoValue,
@@ -97,6 +101,16 @@ pub fn set<A: Abi>(info: InfoRef, key: Text, value: Text) -> Result<()> {
     );
     info.0.lock().set(&key, value);
     Ok(())
+}
+
+pub fn set_hex<A: Abi>(info: InfoRef, key: Text, value: Address, len: usize) -> Result<()> {
+    let digits: String = value.read::<u8>("value", len)?.iter().map(|byte| format!("{byte:02x}")).collect();
+    set_string::<A>(info, &key, digits)
+}
+
+/// Leaves out the library's hints whose keys a program of this ABI could neither list nor ask for.
+pub fn within_limits<A: Abi>(info: Info) -> Info {
+    info.iter().filter(|(key, _)| key.len() < A::MAX_INFO_KEY as usize).collect()
 }
 
 pub fn delete<A: Abi>(info: InfoRef, key: Text) -> Result<()> {
@@ -124,9 +138,9 @@ pub fn count(info: InfoRef) -> Result<usize> {
     Ok(info.0.lock().iter().len())
 }
 
-pub fn key(info: InfoRef, index: usize) -> Result<String> {
+pub fn key<A: Abi>(info: InfoRef, index: usize) -> Result<String> {
     let Some(key) = info.0.lock().iter().nth(index).map(|(key, _)| key.to_owned()) else {
         bail!(Arg, "the info object has no key number {index}")
     };
-    Ok(key)
+    Ok(fitted(key, A::MAX_INFO_KEY as usize))
 }

@@ -35,6 +35,7 @@ pub mod reductions;
 pub mod representations;
 mod request_callbacks;
 pub mod requests;
+pub mod runs;
 pub mod sessions;
 mod staged;
 pub mod statuses;

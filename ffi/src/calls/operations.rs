@@ -1,6 +1,8 @@
 //! The operations of reductions: the predefined ones, and those that the program writes.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use railmpi_datatype::{Basic, Op};
 use railmpi_mpi::{Class, Error, Reduction, Result, bail};
@@ -10,10 +12,10 @@ use super::collectives::check_apart;
 use super::datatypes::TypeRef;
 use crate::abi::{Abi, Bits, Width};
 use crate::handle::{Object, tabled};
-use crate::kind::pointers::{Address, Word};
+use crate::kind::pointers::{Address, State, Word};
 
-/// Takes the two operands, a count, and the datatype's handle.
-type Caller = Box<dyn Fn(*const u8, *mut u8, usize, u32) + Send + Sync>;
+/// Takes the two operands, a count, the datatype's handle, and the operation's fifth argument.
+type Caller = Box<dyn Fn(*const u8, *mut u8, usize, u32, usize) + Send + Sync>;
 
 /// An operation that the program has written.
 pub struct UserOp {
@@ -21,6 +23,7 @@ pub struct UserOp {
     /// The most elements of one call.
     most: usize,
     commutative: bool,
+    fifth: AtomicUsize,
 }
 tabled!(UserOp, 8);
 
@@ -60,6 +63,7 @@ fn user_reduction(user: Arc<Object<UserOp>>, ty: TypeRef) -> Reduction {
                 inout.wrapping_offset(offset),
                 user.most.min(count - first),
                 held.handle(),
+                user.fifth.load(Relaxed),
             );
         }
     };
@@ -71,22 +75,56 @@ pub fn reduce_local(input: Address, inout: Address, count: usize, ty: TypeRef, o
     bundle::apply(&op.on(ty)?, input, inout, count, ty)
 }
 
-fn caller<A: Abi, Count: TryFrom<usize> + Default + 'static>(function: Word) -> Result<Caller> {
-    type Function<Count, Handle> = extern "C" fn(*const u8, *mut u8, *mut Count, *mut Handle);
-    let Some(function) = function.function::<Function<Count, A::Handle>>() else {
-        bail!(Arg, "the function is a null pointer")
-    };
-    Ok(Box::new(move |input, inout, count, ty| {
-        function(input, inout, &mut count.try_into().unwrap_or_default(), &mut Bits::from_bits(ty))
+fn required<F: Copy>(function: Word) -> Result<F> {
+    function.function().ok_or_else(|| Error::new(Class::Arg, "the function is a null pointer"))
+}
+
+fn caller<Count: TryFrom<usize> + Default + 'static, H: 'static>(
+    function: Word,
+    handle: fn(u32) -> H,
+) -> Result<Caller> {
+    // A function of four arguments does not notice the fifth.
+    let function: extern "C" fn(*const u8, *mut u8, *mut Count, *mut H, usize) = required(function)?;
+    Ok(Box::new(move |input, inout, count, ty, fifth| {
+        function(input, inout, &mut count.try_into().unwrap_or_default(), &mut handle(ty), fifth)
     }))
 }
 
-pub fn create_op<A: Abi>(width: Width, function: Word, commutative: bool) -> Result<Arc<Object<UserOp>>> {
+/// An operation whose function gets datatypes as `handle` makes them.
+pub(super) fn create_with<H: 'static>(
+    width: Width,
+    function: Word,
+    commutative: bool,
+    handle: fn(u32) -> H,
+) -> Result<Arc<Object<UserOp>>> {
     let (call, most) = match width {
-        Width::Small => (caller::<A, i32>(function)?, i32::MAX as usize),
-        Width::Large => (caller::<A, i64>(function)?, i64::MAX as usize),
+        Width::Small => (caller::<i32, H>(function, handle)?, i32::MAX as usize),
+        Width::Large => (caller::<i64, H>(function, handle)?, i64::MAX as usize),
     };
-    Ok(Object::new(UserOp { call, most, commutative }))
+    Ok(Object::new(UserOp { call, most, commutative, fifth: AtomicUsize::new(0) }))
+}
+
+pub fn create_op<A: Abi>(width: Width, function: Word, commutative: bool) -> Result<Arc<Object<UserOp>>> {
+    create_with(width, function, commutative, A::Handle::from_bits)
+}
+
+pub fn create_stateful<A: Abi>(
+    function: Word,
+    destructor: Word,
+    commutative: bool,
+    state: Word,
+) -> Result<Arc<Object<UserOp>>> {
+    let function: extern "C" fn(*const u8, *mut u8, i64, A::Handle, usize) = required(function)?;
+    let state = State::new(state, destructor);
+    let call: Caller = Box::new(move |input, inout, count, ty, _| {
+        function(input, inout, count as i64, Bits::from_bits(ty), state.get())
+    });
+    Ok(Object::new(UserOp { call, most: i64::MAX as usize, commutative, fifth: AtomicUsize::new(0) }))
+}
+
+/// Open MPI's C++ bindings give all operations one function, which gets the program's as a fifth argument.
+pub fn set_fifth_argument(op: u32, function: usize) {
+    Object::<UserOp>::find(op).into_iter().for_each(|user| user.fifth.store(function, Relaxed));
 }
 
 pub fn free_op(op: Operation) -> Result<()> {

@@ -21,12 +21,13 @@ use crate::kind::pointers::Address;
 #[inline(always)]
 fn run<A: Abi>(at: *mut u8, count: i64, ty: A::Handle) -> Option<*mut [u8]> {
     const { assert!(A::IN_PLACE.unsigned_abs() < SPECIAL && A::BUFFER_AUTOMATIC.unsigned_abs() < SPECIAL) };
-    plain_run(at, count as usize, datatypes::known(ty.to_bits()).or_else(|| Object::find(ty.to_bits()))?)
+    let ty = ty.to_bits();
+    plain_run(at, count as usize, datatypes::known(ty).or_else(|| Object::find(ty))?)
 }
 
 #[inline(always)]
 fn communicator<A: Abi>(comm: A::Handle) -> Option<CommRef> {
-    if comm.to_bits() == A::COMM_WORLD { world::usable_world() } else { Object::find(comm.to_bits()) }
+    if comm == Bits::from_bits(A::COMM_WORLD) { world::usable_world() } else { Object::find(comm.to_bits()) }
 }
 
 #[inline(always)]

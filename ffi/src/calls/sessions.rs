@@ -53,6 +53,11 @@ pub fn hints(session: SessionRef) -> Result<Info> {
     Ok(session.hints.clone())
 }
 
+/// No hint of an open session can change, and the standard lets a library ignore any.
+pub fn set_hints(_: SessionRef, _: Info) -> Result<()> {
+    Ok(())
+}
+
 pub fn count_sets(_: SessionRef, _: Info) -> Result<usize> {
     Ok(SETS.len())
 }

@@ -18,7 +18,7 @@ use crate::handle::{Object, tabled};
 use crate::handler::{HandlerSlot, Holder, Raising};
 use crate::kind::pointers::{Address, Text};
 use crate::strings::checked_name;
-use crate::strings::{MAX_NAME, with_length};
+use crate::strings::with_length;
 
 pub struct Win {
     window: Window,
@@ -154,8 +154,8 @@ pub fn set_hints(win: WinRef, hints: Info) -> Result<()> {
     Ok(())
 }
 
-pub fn name(win: Option<WinRef>) -> Result<(String, usize)> {
-    with_length(win.map_or("MPI_WIN_NULL".into(), |win| win.name.lock().clone()), MAX_NAME)
+pub fn name<A: Abi>(win: Option<WinRef>) -> Result<(String, usize)> {
+    with_length(win.map_or("MPI_WIN_NULL".into(), |win| win.name.lock().clone()), A::MAX_OBJECT_NAME)
 }
 
 pub fn set_name(win: WinRef, name: Text) -> Result<()> {

@@ -61,7 +61,9 @@ kind!(comm: <A as Abi>::Handle {
 unsafe fn find_datatype<A: Abi>(bits: u32) -> Result<&'static Object<Type>> {
     match A::decode_basic(bits) {
         Some(basic) => Ok(datatypes::predefined::<A>(basic)),
-        None => find(bits, A::DATATYPE_NULL, Class::Type, "datatype"),
+        None => {
+            datatypes::peculiar::<A>(bits).map_or_else(|| find(bits, A::DATATYPE_NULL, Class::Type, "datatype"), Ok)
+        }
     }
 }
 
@@ -70,7 +72,8 @@ kind!(datatype: <A as Abi>::Handle {
         A::DATATYPE_NULL
     }
     pub unsafe fn load<A: Abi>(raw: A::Handle) -> Result<&'static Object<Type>> {
-        datatypes::known(raw.to_bits()).map_or_else(|| find_datatype::<A>(raw.to_bits()), Ok)
+        let bits = raw.to_bits();
+        datatypes::known(bits).map_or_else(|| find_datatype::<A>(bits), Ok)
     }
     pub unsafe fn store<A: Abi>(at: *mut A::Handle, value: impl Into<TypeResult>) -> Result<()> {
         put_handle(at, match value.into() {
@@ -115,7 +118,7 @@ kind!(info: <A as Abi>::Handle {
         }
     }
     pub unsafe fn store<A: Abi>(at: *mut A::Handle, value: impl Into<Option<Info>>) -> Result<()> {
-        put_handle(at, value.into().map_or(A::INFO_NULL, |info| Object::new(InfoObject(info.into())).publish()))
+        put_handle(at, value.into().map_or(A::INFO_NULL, |info| Object::new(InfoObject(infos::within_limits::<A>(info).into())).publish()))
     }
 });
 
@@ -158,9 +161,10 @@ kind!(op: <A as Abi>::Handle {
         A::OP_NULL
     }
     pub unsafe fn load<A: Abi>(raw: A::Handle) -> Result<Operation> {
-        match A::decode_op(raw.to_bits()) {
+        let bits = raw.to_bits();
+        match A::decode_op(bits) {
             Some(op) => Ok(Operation::Builtin(op)),
-            None => find(raw.to_bits(), A::OP_NULL, Class::Op, "operation").map(Operation::User),
+            None => find(bits, A::OP_NULL, Class::Op, "operation").map(Operation::User),
         }
     }
     pub unsafe fn store<A: Abi>(at: *mut A::Handle, value: Arc<Object<impl Tabled>>) -> Result<()> {
@@ -220,20 +224,20 @@ kind!(win: <A as Abi>::Handle {
     }
 });
 
-kind!(file: usize {
+kind!(file: <A as Abi>::File {
     pub fn null<A: Abi>() -> u32 {
         A::FILE_NULL
     }
-    pub unsafe fn load<A: Abi>(raw: usize) -> Result<&'static Object<OpenFile>> {
+    pub unsafe fn load<A: Abi>(raw: A::File) -> Result<&'static Object<OpenFile>> {
         find(raw.to_bits(), A::FILE_NULL, Class::File, "file")
     }
-    pub unsafe fn store<A: Abi>(at: *mut usize, value: Arc<Object<OpenFile>>) -> Result<()> {
+    pub unsafe fn store<A: Abi>(at: *mut A::File, value: Arc<Object<OpenFile>>) -> Result<()> {
         put_handle(at, value.publish())
     }
 });
 
-kind!(file_or_null: usize {
-    pub unsafe fn load<A: Abi>(raw: usize) -> Result<Subject> {
+kind!(file_or_null: <A as Abi>::File {
+    pub unsafe fn load<A: Abi>(raw: A::File) -> Result<Subject> {
         if raw.to_bits() == A::FILE_NULL { Ok(Subject::NoFile) } else { file::load::<A>(raw).map(Subject::from) }
     }
 });

@@ -93,6 +93,28 @@ impl Word {
     }
 }
 
+/// The state of a callback, with the program's function that ends it.
+pub struct State {
+    word: usize,
+    destructor: Option<extern "C" fn(usize)>,
+}
+
+impl State {
+    pub(crate) fn new(Word(word): Word, destructor: Word) -> Self {
+        Self { word, destructor: destructor.function() }
+    }
+
+    pub(crate) fn get(&self) -> usize {
+        self.word
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.destructor.into_iter().for_each(|destructor| destructor(self.word));
+    }
+}
+
 kind!(word: usize {
     pub unsafe fn load<A>(raw: usize) -> Result<Word> {
         Ok(Word(raw))

@@ -22,6 +22,7 @@ struct Format {
     /// The public fields follow each other from here.
     source: usize,
     private: usize,
+    cancelled: Option<usize>,
     any_tag: i32,
     rank: fn(Rank) -> i32,
     code: fn(&Error) -> i32,
@@ -50,6 +51,7 @@ pub unsafe fn plain<A: Abi>(raw: *mut i32) -> Option<StatusRef> {
             ints: A::F_STATUS_SIZE as usize,
             source: A::F_SOURCE as usize,
             private: A::STATUS_PRIVATE,
+            cancelled: A::STATUS_CANCELLED,
             any_tag: A::ANY_TAG,
             rank: rank::encode::<A>,
             code: codes::of::<A>,
@@ -60,9 +62,9 @@ pub unsafe fn plain<A: Abi>(raw: *mut i32) -> Option<StatusRef> {
 
 /// Lends a status of the library's own.
 pub fn with_scratch<A: Abi, T>(work: impl FnOnce(StatusRef) -> Result<T>) -> Result<T> {
-    let mut ints = [0; 8];
-    // SAFETY: that is room for a status of either ABI.
-    work(unsafe { load::<A>(ints.as_mut_ptr()) }?)
+    let mut words = [0u64; 4];
+    // SAFETY: that is room for a status of any ABI.
+    work(unsafe { load::<A>(words.as_mut_ptr().cast()) }?)
 }
 
 kind!(real: *mut i32 {
@@ -123,13 +125,23 @@ impl StatusRef {
     /// The length in bytes, and whether the operation was cancelled.
     pub fn outcome(self) -> (usize, bool) {
         let [low, high] = [0, 1].map(|word| self.read(self.format.private + word) as u32 as usize);
-        (high >> 1 << 32 | low, high & 1 != 0)
+        match self.format.cancelled {
+            Some(apart) => (high << 32 | low, self.read(apart) != 0),
+            None => (high >> 1 << 32 | low, high & 1 != 0),
+        }
     }
 
     #[inline(always)]
     pub fn set_outcome(self, len: usize, cancelled: bool) {
         self.write(self.format.private, len as i32);
-        self.write(self.format.private + 1, ((len >> 32) << 1 | usize::from(cancelled)) as i32);
+        let high = match self.format.cancelled {
+            Some(apart) => {
+                self.write(apart, cancelled.into());
+                len >> 32
+            }
+            None => (len >> 32) << 1 | usize::from(cancelled),
+        };
+        self.write(self.format.private + 1, high as i32);
     }
 
     pub fn set_error(self, error: Option<&Error>) {

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use crate::Abi;
+use crate::header::HANDLES;
 
 /// What `extern` variables hold. Programs read them, so any values do that no real address has.
 const EXTERN_BASE: i64 = 16;
@@ -11,7 +12,8 @@ const EXTERN_BASE: i64 = 16;
 pub struct Constant {
     /// Its name in C.
     pub name: &'static str,
-    values: [&'static str; 2],
+    c_type: &'static str,
+    values: [&'static str; 3],
     variant: Option<&'static str>,
 }
 
@@ -30,12 +32,35 @@ impl Constant {
         self.values[abi as usize]
     }
 
-    /// Its value, unless that is a symbol. A handle with its top bit set is negative.
+    /// Whether an ABI has it.
+    pub fn is_in(&self, abi: Abi) -> bool {
+        self.text(abi) != "-"
+    }
+
+    /// The object whose address it is in Open MPI's ABI.
+    pub(crate) fn object(&self) -> Option<&'static str> {
+        self.text(Abi::OpenMpi).split_once('=').map(|(symbol, _)| symbol)
+    }
+
+    /// Its value inside the library, unless that is a symbol. A handle with its top bit set is negative.
     pub fn number(&self, abi: Abi) -> Option<i64> {
-        let text = self.text(abi);
+        let is_object = abi == Abi::OpenMpi && self.object().is_some();
+        self.fortran_number(abi).map(|number| number + if is_object { first_id(self.c_type) } else { 0 })
+    }
+
+    /// Its value in Fortran.
+    pub(crate) fn fortran_number(&self, abi: Abi) -> Option<i64> {
+        let text = self.text(abi).rsplit('=').next()?;
         text.strip_prefix("0x")
             .map_or(text.parse().ok(), |hex| u32::from_str_radix(hex, 16).ok().map(|bits| (bits as i32).into()))
     }
+}
+
+/// Open MPI numbers each kind of handle from zero. The library tells them apart by sixteen ids for each kind, after 96
+/// for the datatypes.
+fn first_id(c_type: &str) -> i64 {
+    let mut others = HANDLES.iter().filter(|name| **name != "Datatype");
+    others.position(|name| c_type.strip_prefix("MPI_") == Some(name)).map_or(0, |place| 96 + 16 * place as i64)
 }
 
 impl Group {
@@ -58,8 +83,9 @@ pub fn groups() -> Vec<Group> {
             groups.push(Group { c_type, rust_enum, constants: Vec::new() });
         } else {
             let words: Vec<_> = line.split_whitespace().collect();
-            let constant = Constant { name: words[0], values: [words[1], words[2]], variant: words.get(3).copied() };
-            groups.last_mut().expect("a heading comes first").constants.push(constant);
+            let (group, values) = (groups.last_mut().expect("a heading comes first"), [words[1], words[2], words[3]]);
+            let constant = Constant { name: words[0], c_type: group.c_type, values, variant: words.get(4).copied() };
+            group.constants.push(constant);
         }
     }
     groups
@@ -67,7 +93,7 @@ pub fn groups() -> Vec<Group> {
 
 pub(crate) fn rust_trait() -> String {
     let mut declarations = String::new();
-    let mut values = [String::new(), String::new()];
+    let mut values = Abi::ALL.map(|_| String::new());
     for group in groups() {
         let ty = group.rust_type();
         let short = |constant: &Constant| constant.name.split_once('_').expect("names have a prefix").1;
@@ -76,7 +102,9 @@ pub(crate) fn rust_trait() -> String {
             short(constant).strip_prefix('2').map_or(short(constant).into(), |rest| format!("TWO_{rest}"))
         };
         for (index, constant) in group.constants.iter().enumerate() {
-            writeln!(declarations, "const {}: {ty};", short(constant)).unwrap();
+            let is_everywhere = Abi::ALL.iter().all(|abi| constant.is_in(*abi));
+            let declared = if is_everywhere { ty.into() } else { format!("Option<{ty}>") };
+            writeln!(declarations, "const {}: {declared};", short(constant)).unwrap();
             for abi in Abi::ALL {
                 let value = constant.number(abi).unwrap_or(if constant.text(abi) == "extern" {
                     EXTERN_BASE + index as i64
@@ -84,7 +112,12 @@ pub(crate) fn rust_trait() -> String {
                     1
                 });
                 let value = if ty == "u32" { i64::from(value as u32) } else { value };
-                writeln!(values[abi as usize], "const {}: {ty} = {value};", short(constant)).unwrap();
+                let value = if is_everywhere {
+                    value.to_string()
+                } else {
+                    format!("{:?}", constant.is_in(abi).then_some(value))
+                };
+                writeln!(values[abi as usize], "const {}: {declared} = {value};", short(constant)).unwrap();
             }
         }
         let Some(name) = group.rust_enum else { continue };
@@ -109,10 +142,11 @@ pub(crate) fn rust_trait() -> String {
             writeln!(text, "{encode} {{ match value {{ {encoding} {rest} }} }}").unwrap();
         }
     }
-    let [standard, mpich] = values;
+    let [standard, mpich, open_mpi] = values;
     format!(
         "/// The value of each constant, and conversions for those that stand for a Rust enum.\n\
          pub trait Constants {{\n{declarations}}}\n\
-         impl Constants for Standard {{\n{standard}}}\nimpl Constants for Mpich {{\n{mpich}}}\n"
+         impl Constants for Standard {{\n{standard}}}\nimpl Constants for Mpich {{\n{mpich}}}\n\
+         impl<H> Constants for OpenMpi<H> {{\n{open_mpi}}}\n"
     )
 }

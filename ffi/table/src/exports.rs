@@ -1,6 +1,7 @@
 //! The Rust source of the entry points: convert the arguments, call, store the results, raise the error.
 
-use crate::function::{Function, Mode, Param, functions};
+use crate::Abi;
+use crate::function::{Function, Mode, Param, functions_of};
 use crate::kind::snake_case;
 
 /// The kinds of argument whose error handler gets the errors of a call.
@@ -112,6 +113,10 @@ fn subject(function: &Function) -> String {
 
 fn body(function: &Function) -> String {
     let (params, large) = (&function.params, function.large);
+    if function.is("refused") {
+        let (name, target) = (&function.name, &function.target);
+        return format!("conclude::<A>(\"{name}\", Err({target}().into()), move || {})", subject(function));
+    }
     // Arrays come last, since their lengths may be any of the other arguments.
     let ordered =
         params.iter().filter(|param| param.array.is_none()).chain(params.iter().filter(|param| param.array.is_some()));
@@ -146,7 +151,7 @@ fn body(function: &Function) -> String {
     format!("conclude::<A>(\"{}\", (|| {{ {steps} }})(), move || {})", function.standard_name(), subject(function))
 }
 
-pub(crate) fn exports() -> String {
+pub(crate) fn exports(abi: Abi) -> String {
     let export = |function: &Function| {
         let (name, large) = (&function.name, function.large);
         let declared: Vec<_> =
@@ -170,17 +175,19 @@ pub(crate) fn exports() -> String {
                 subject(function),
             );
         }
-        format!(
-            "#[unsafe(no_mangle)] #[inline(never)] unsafe extern \"C\" fn P{name}{signature} {{ {body} }}\n\
-             #[unsafe(no_mangle)] unsafe extern \"C\" fn {name}{signature} {{ P{name}({passed}) }}\n"
-        )
+        let former = function.former_name(abi).into_iter().flat_map(|name| [format!("P{name}"), name]);
+        let twin =
+            |twin| format!("#[unsafe(no_mangle)] unsafe extern \"C\" fn {twin}{signature} {{ P{name}({passed}) }}\n");
+        let twins: String = former.chain([name.clone()]).map(twin).collect();
+        format!("#[unsafe(no_mangle)] #[inline(never)] unsafe extern \"C\" fn P{name}{signature} {{ {body} }}\n{twins}")
     };
     // A Fortran library fills these in when it is loaded.
     let variables = ["F_STATUS", "F_STATUSES", "F08_STATUS", "F08_STATUSES"]
         .map(|name| format!("#[unsafe(no_mangle)] static mut MPI_{name}_IGNORE: usize = 0;\n"));
-    let exports: String = functions().iter().map(export).chain(variables).collect();
+    let exports: String = functions_of(abi).iter().map(export).chain(variables).collect();
     format!(
         "use railmpi_ffi::prelude::*;\n\
+         #[used] #[unsafe(link_section = \".init_array\")] static ON_LOAD: extern \"C\" fn() = look_for_rivals::<A>;\n\
          #[allow(clippy::all, non_snake_case, unsafe_op_in_unsafe_fn, unused_parens, unused_variables)]\n\
          mod exports {{ use super::*;\n{exports}}}\n"
     )

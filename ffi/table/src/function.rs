@@ -29,7 +29,11 @@
 //! handler), `c` (Fortran does not have it), `fortran` (it is a private `RAILMPI_` export, which Fortran calls in place
 //! of the function of its name), `nullable` (its first handle may be null, and comes as an `Option`), `extension`
 //! (it is an `MPIX_` function), `quick` (the function of its name in `calls::quick` is tried first) and `variadic`.
+//!
+//! A row with the name of an ABI as a mark is in that ABI alone. A `refused` one is exported only so that programs load:
+//! no header has it, and the function gets none of its arguments. `qmpi` gives the prefix `QMPI_`.
 
+use crate::Abi;
 use crate::kind::Kind;
 
 const SOURCES: &[&str] = &[
@@ -39,6 +43,7 @@ const SOURCES: &[&str] = &[
     include_str!("../api/conversions.api"),
     include_str!("../api/datatypes.api"),
     include_str!("../api/environment.api"),
+    include_str!("../api/extensions.api"),
     include_str!("../api/files.api"),
     include_str!("../api/fortran.api"),
     include_str!("../api/p2p.api"),
@@ -99,14 +104,25 @@ impl Function {
         self.marks.iter().any(|known| known == mark)
     }
 
+    /// Whether the library of an ABI exports it.
+    pub fn is_in(&self, abi: Abi) -> bool {
+        self.is(abi.name()) || !Abi::ALL.iter().any(|other| self.is(other.name()))
+    }
+
+    /// The name that Open MPI 4.1 has for a persistent collective.
+    pub(crate) fn former_name(&self, abi: Abi) -> Option<String> {
+        let is_renamed = abi == Abi::OpenMpi && self.is("collective") && self.name.ends_with("_init");
+        is_renamed.then(|| self.name.replacen("MPI_", "MPIX_", 1))
+    }
+
     /// The name by which a program knows it.
     pub(crate) fn standard_name(&self) -> &str {
         self.name.trim_start_matches("RAIL")
     }
 
-    /// The export that does the work, and that no profiler replaces.
-    pub(crate) fn inner_symbol(&self) -> String {
-        format!("{}{}", if self.is("fortran") { "" } else { "P" }, self.name)
+    /// The export that Fortran calls. Under MPICH a profiler that is written in C sees such a call.
+    pub(crate) fn symbol_for_fortran(&self, abi: Abi) -> String {
+        format!("{}{}", if self.is("fortran") || abi == Abi::Mpich { "" } else { "P" }, self.name)
     }
 }
 
@@ -156,6 +172,7 @@ fn parse_row(row: &str) -> Function {
     let prefix = marks.iter().find_map(|mark| match mark.as_str() {
         "extension" => Some("MPIX"),
         "fortran" => Some("RAILMPI"),
+        "qmpi" => Some("QMPI"),
         _ => None,
     });
     Function {
@@ -208,4 +225,9 @@ pub fn functions() -> Vec<Function> {
         }
     }
     rows.iter().map(|row| parse_row(row)).flat_map(collective_forms).flat_map(count_forms).collect()
+}
+
+/// The entry points of one ABI.
+pub(crate) fn functions_of(abi: Abi) -> Vec<Function> {
+    functions().into_iter().filter(|function| function.is_in(abi)).collect()
 }

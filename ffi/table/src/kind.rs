@@ -127,6 +127,14 @@ static KINDS: &[Kind] = &[
     like("QueryFunction", "MPI_Grequest_query_function *", "word"),
     like("FreeFunction", "MPI_Grequest_free_function *", "word"),
     like("CancelFunction", "MPI_Grequest_cancel_function *", "word"),
+    // MPICH's extensions.
+    like("StatefulFunction", "MPIX_User_function_x *", "word"),
+    like("Destructor", "MPIX_Destructor_function *", "word"),
+    like("CommStatefulFunction", "MPIX_Comm_errhandler_function_x *", "word"),
+    like("FileStatefulFunction", "MPIX_File_errhandler_function_x *", "word"),
+    like("SessionStatefulFunction", "MPIX_Session_errhandler_function_x *", "word"),
+    like("WinStatefulFunction", "MPIX_Win_errhandler_function_x *", "word"),
+    like("Runs", "MPIX_Iov *", "address"),
     // The tool interface. `Room` is the length of a string, in and out, and may be null.
     like("Room", "int *", "ints"),
     like("Enum", "MPI_T_enum", "word"),

@@ -1,6 +1,6 @@
 //! How each argument gets from Fortran to C, and back. The text names the modules of `ffi/fortran/src`.
 
-use super::{Binding, Routine, handle_type, is_buffer, is_callback, is_input};
+use super::{Binding, Routine, converter, handle_type, is_buffer, is_callback, is_input};
 use crate::function::{Mode, Param};
 
 /// The Rust source that carries one argument.
@@ -38,6 +38,11 @@ pub(super) fn scalar(param: &Param, large: bool) -> &'static str {
 /// Whether Fortran passes a length for it after the other arguments.
 pub(super) fn has_length(param: &Param, routine: &Routine) -> bool {
     matches!(param.kind.name, "Text" | "RootText" | "OutText" | "Argument" | "Argv") && !routine.takes_descriptors()
+}
+
+/// Whether a program may pass a variable of a COMMON block for it.
+pub(super) fn may_be_special(param: &Param) -> bool {
+    is_buffer(param) || ["Status", "Weights", "ErrorCodes", "Argv"].iter().any(|kind| param.kind.name.contains(kind))
 }
 
 /// How `mpi_f08` hands over an array section whose elements are not adjacent.
@@ -93,7 +98,7 @@ fn buffer(routine: &Routine, place: usize) -> Passage {
         Some(Scattered::Described) => {
             let [count, datatype] = [1, 2].map(|later| &params[place + later].name);
             let wide = if routine.function.large { "i64" } else { "i32" };
-            refusing(format!("Described::new({name}, read::<{wide}>({count}).into(), handles::one({datatype}))"))
+            refusing(format!("Described::new({name}, read::<{wide}>({count}).into(), c::datatype::load({datatype}))"))
         }
     }
 }
@@ -113,8 +118,9 @@ fn handle_array(routine: &Routine, param: &Param) -> Passage {
         (None, "recvtypes") => "peers::all(comm)".into(),
         _ => panic!("Fortran needs the length of {name} in {}", routine.name()),
     };
-    let after = if is_input(param) { String::new() } else { format!("{name}_.store();") };
-    held(name, &format!("Handles::new({name}, {len})"), &after)
+    let kind = converter(param.kind.c_type(false));
+    let after = if is_input(param) { String::new() } else { format!("{name}_.store({kind}::number);") };
+    held(name, &format!("Handles::new({name}, {len}, {kind}::of)"), &after)
 }
 
 /// The value of an integer argument.
@@ -144,7 +150,7 @@ fn callback(routine: &Routine, param: &Param) -> Passage {
         "QueryFunction" | "FreeFunction" | "CancelFunction" | "ExtentFunction" => {
             format!("callbacks::{name} as Pointer")
         }
-        // Error handlers and operations take references in C too, and the C library itself calls those of attributes.
+        // The C library itself calls those of attributes, error handlers and operations.
         _ => name.clone(),
     })
 }
@@ -166,13 +172,16 @@ pub(super) fn passage(routine: &Routine, place: usize) -> Passage {
         _ if !routine.has(param) => plain("0 as _".into()),
         _ if is_buffer(param) => buffer(routine, place),
         _ if is_callback(param) => callback(routine, param),
-        _ if handle_type(param).is_some() => match (&param.array, param.mode) {
-            (Some(_), _) => handle_array(routine, param),
-            _ if is_input(param) => plain(format!("read::<u32>({name}) as _")),
-            (None, mode) => Passage {
-                before: format!("let mut {name}_ = read::<u32>({name}) as {};", scalar(param, large)),
+        _ if handle_type(param).is_some() => match (&param.array, param.mode, converter(param.kind.c_type(false))) {
+            (Some(_), ..) => handle_array(routine, param),
+            (.., kind) if is_input(param) => plain(format!("{kind}::load({name})")),
+            (None, mode, kind) => Passage {
+                before: format!("let mut {name}_ = {kind}::load({name});"),
                 value: format!("(&raw mut {name}_).cast()"),
-                after: format!("{}({name}, {name}_ as u32);", if mode == Mode::Out { "write" } else { "update" }),
+                after: format!(
+                    "{}({name}, {kind}::number({name}_));",
+                    if mode == Mode::Out { "write" } else { "update" }
+                ),
             },
         },
         "Word" => {

@@ -7,21 +7,31 @@ use crate::Abi;
 use crate::constant::groups;
 use crate::header::HANDLES;
 
-/// The special addresses. These are MPICH's blocks, which programs that were built for it define too.
-const BLOCKS: &str = "\
+const SPECIAL: &str = "\
 INTEGER MPI_BOTTOM, MPI_IN_PLACE, MPI_BUFFER_AUTOMATIC
 INTEGER MPI_ERRCODES_IGNORE(1)
 INTEGER MPI_UNWEIGHTED(1), MPI_WEIGHTS_EMPTY(1)
 CHARACTER MPI_ARGVS_NULL(1,1), MPI_ARGV_NULL(1)
-COMMON /MPIPRIV1/ MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE
-COMMON /MPIPRIV2/ MPI_STATUSES_IGNORE, MPI_ERRCODES_IGNORE
-COMMON /MPIPRIVC/ MPI_ARGVS_NULL, MPI_ARGV_NULL
-COMMON /MPIFCMB5/ MPI_UNWEIGHTED
-COMMON /MPIFCMB9/ MPI_WEIGHTS_EMPTY
-COMMON /MPIFCMBA/ MPI_BUFFER_AUTOMATIC
-SAVE /MPIPRIV1/, /MPIPRIV2/, /MPIPRIVC/
-SAVE /MPIFCMB5/, /MPIFCMB9/, /MPIFCMBA/
 ";
+
+/// Where the special addresses lie. Programs that were built for MPICH or Open MPI define the same blocks.
+fn blocks(abi: Abi) -> String {
+    let block = |name: &str, members: &str| format!("COMMON /{name}/ {members}\nSAVE /{name}/\n");
+    if abi == Abi::OpenMpi {
+        let names = "BOTTOM IN_PLACE BUFFER_AUTOMATIC STATUS_IGNORE STATUSES_IGNORE ERRCODES_IGNORE ARGV_NULL ARGVS_NULL \
+            UNWEIGHTED WEIGHTS_EMPTY";
+        return names.split(' ').map(|name| block(&format!("MPI_FORTRAN_{name}"), &format!("MPI_{name}"))).collect();
+    }
+    [
+        block("MPIPRIV1", "MPI_BOTTOM, MPI_IN_PLACE, MPI_STATUS_IGNORE"),
+        block("MPIPRIV2", "MPI_STATUSES_IGNORE, MPI_ERRCODES_IGNORE"),
+        block("MPIPRIVC", "MPI_ARGVS_NULL, MPI_ARGV_NULL"),
+        block("MPIFCMB5", "MPI_UNWEIGHTED"),
+        block("MPIFCMB9", "MPI_WEIGHTS_EMPTY"),
+        block("MPIFCMBA", "MPI_BUFFER_AUTOMATIC"),
+    ]
+    .concat()
+}
 
 /// Stops a build whose flags the libraries cannot serve. The compiler's message quotes the line.
 const GUARDS: &str = "\
@@ -44,16 +54,19 @@ fn numbers(abi: Abi) -> Vec<(&'static str, &'static str, i64)> {
     let mut numbers = ["MPI_ADDRESS_KIND", "MPI_OFFSET_KIND", "MPI_COUNT_KIND"].map(|name| (name, "int", 8)).to_vec();
     numbers.push(("MPI_INTEGER_KIND", "int", 4));
     // MPI-3.0 removed these. No call returns them, but older programs still name them.
-    numbers.extend([
-        ("MPI_COMBINER_HVECTOR_INTEGER", "int", 5),
-        ("MPI_COMBINER_HINDEXED_INTEGER", "int", 8),
-        ("MPI_COMBINER_STRUCT_INTEGER", "int", 11),
-    ]);
+    let removed = [
+        ("MPI_COMBINER_HVECTOR_INTEGER", 5),
+        ("MPI_COMBINER_HINDEXED_INTEGER", 8),
+        ("MPI_COMBINER_STRUCT_INTEGER", 11),
+    ];
+    numbers.extend(removed.map(|(name, value)| (name, "int", value - i64::from(abi == Abi::OpenMpi))));
     for group in groups().iter().filter(|group| !group.c_type.ends_with('*')) {
         for constant in &group.constants {
-            let Some(value) = constant.number(abi) else { continue };
+            let Some(value) = constant.fortran_number(abi) else { continue };
             let (name, value) = match constant.name {
-                name if name.starts_with("MPI_T_") || (abi == Abi::Mpich && name.starts_with("MPI_ABI_")) => continue,
+                name if name.starts_with("MPI_T_") || (abi != Abi::Standard && name.starts_with("MPI_ABI_")) => {
+                    continue;
+                }
                 "MPI_F_STATUS_SIZE" => ("MPI_STATUS_SIZE", value),
                 "MPI_F_SOURCE" => ("MPI_SOURCE", value + 1),
                 "MPI_F_TAG" => ("MPI_TAG", value + 1),
@@ -70,6 +83,10 @@ fn numbers(abi: Abi) -> Vec<(&'static str, &'static str, i64)> {
 
 fn is_handle(c_type: &str) -> bool {
     c_type.strip_prefix("MPI_").is_some_and(|name| HANDLES.contains(&name))
+}
+
+pub(super) fn handles(abi: Abi) -> Vec<(&'static str, &'static str, i64)> {
+    numbers(abi).into_iter().filter(|(_, c_type, _)| is_handle(c_type)).collect()
 }
 
 /// Statements that are valid in both source forms.
@@ -91,8 +108,8 @@ pub(super) fn shared(abi: Abi) -> String {
 ///
 /// `promoted` is an expression that is 1 where default reals have 8 bytes, and otherwise 0.
 pub(super) fn own(abi: Abi, binding: Binding, promoted: &str) -> String {
-    let (mut text, numbers) = (String::new(), numbers(abi));
-    for &(name, c_type, value) in numbers.iter().filter(|(_, c_type, _)| is_handle(c_type)) {
+    let (mut text, numbers) = (String::new(), handles(abi));
+    for &(name, c_type, value) in &numbers {
         let wider = numbers.iter().find(|(wider, ..)| PROMOTIONS.contains(&(name, wider)));
         let value = wider.map_or(value.to_string(), |(.., wider)| format!("{value}{:+}*{promoted}", wider - value));
         match binding {
@@ -110,7 +127,7 @@ pub(super) fn own(abi: Abi, binding: Binding, promoted: &str) -> String {
     for name in ["MPI_SUBARRAYS_SUPPORTED", "MPI_ASYNC_PROTECTS_NONBLOCKING"] {
         writeln!(text, "LOGICAL {name}\nPARAMETER ({name}=.{promised}.)").unwrap();
     }
-    writeln!(text, "{statuses}\n{BLOCKS}").unwrap();
+    writeln!(text, "{statuses}\n{SPECIAL}{}", blocks(abi)).unwrap();
     for group in groups().iter().filter(|group| group.c_type.contains("_function")) {
         let interface = group.c_type.trim_end_matches(" *");
         for name in group.constants.iter().map(|constant| constant.name) {

@@ -6,13 +6,15 @@
 mod arguments;
 mod constants;
 mod entries;
+mod foreign;
 mod modules;
 
 pub use constants::include_file;
 pub(crate) use entries::entries;
 pub use modules::modules;
 
-use crate::function::{Function, Mode, Param, functions};
+use crate::Abi;
+use crate::function::{Function, Mode, Param, functions_of};
 
 /// What the standard had deprecated or removed before `mpi_f08` was written.
 const BEFORE_F08: [&str; 15] = [
@@ -46,6 +48,7 @@ enum Binding {
 struct Routine {
     function: Function,
     binding: Binding,
+    abi: Abi,
 }
 
 fn is_buffer(param: &Param) -> bool {
@@ -66,6 +69,11 @@ fn handle_type(param: &Param) -> Option<&'static str> {
     crate::header::HANDLES.contains(&c_type.strip_prefix("MPI_")?).then_some(c_type)
 }
 
+/// The module of the Fortran library that converts a handle.
+fn converter(c_type: &str) -> String {
+    format!("c::{}", c_type.trim_start_matches("MPI_").to_ascii_lowercase())
+}
+
 impl Routine {
     /// Its name in the standard.
     fn name(&self) -> &str {
@@ -82,8 +90,13 @@ impl Routine {
         self.function.params.iter().filter(|param| self.has(param))
     }
 
+    /// What it returns, if it is a function. An `int` comes in place of the error code.
+    fn result(&self) -> Option<&Param> {
+        self.function.returns.as_ref().filter(|result| result.kind.name != "Int")
+    }
+
     fn has_ierror(&self) -> bool {
-        self.function.returns.is_none() && !self.function.is("variadic")
+        self.result().is_none() && !self.function.is("variadic")
     }
 
     /// Whether buffers and strings come as the descriptors of `ISO_Fortran_binding.h`.
@@ -118,8 +131,8 @@ fn is_distinct(large: &Function) -> bool {
     large.params.iter().any(widens)
 }
 
-fn routines(binding: Binding) -> Vec<Routine> {
-    let all = functions();
+fn routines(abi: Abi, binding: Binding) -> Vec<Routine> {
+    let all = functions_of(abi);
     let replaced = |function: &Function| {
         !function.is("fortran") && all.iter().any(|other| other.is("fortran") && other.standard_name() == function.name)
     };
@@ -128,5 +141,5 @@ fn routines(binding: Binding) -> Vec<Routine> {
         Binding::Classic => !function.large,
         Binding::F08 => !BEFORE_F08.contains(&function.standard_name()) && (!function.large || is_distinct(function)),
     };
-    all.iter().filter(offered).map(|function| Routine { function: function.clone(), binding }).collect()
+    all.iter().filter(offered).map(|function| Routine { function: function.clone(), binding, abi }).collect()
 }

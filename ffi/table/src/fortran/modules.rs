@@ -111,16 +111,16 @@ fn interface_body(routine: &Routine, name: &str) -> String {
         names.push("ierror");
         lines.push(format!("integer{} :: ierror", if routine.binding == Binding::F08 { ", optional" } else { "" }));
     }
-    lines.extend(routine.function.returns.iter().map(|result| format!("{} :: {name}", data_type(result, routine))));
-    let unit = if routine.function.returns.is_some() { "function" } else { "subroutine" };
+    lines.extend(routine.result().map(|result| format!("{} :: {name}", data_type(result, routine))));
+    let unit = if routine.result().is_some() { "function" } else { "subroutine" };
     let names: Vec<_> = names.chunks(4).map(|names| names.join(", ")).collect();
     let label = if routine.takes_descriptors() { format!(" &\n  bind(C, name=\"{name}\")") } else { String::new() };
     format!("{unit} {name}({}){label}\nimport\n{}\nend {unit}\n", names.join(", &\n  "), lines.join("\n"))
 }
 
-fn interfaces(binding: Binding) -> String {
+fn interfaces(abi: Abi, binding: Binding) -> String {
     let mut blocks: BTreeMap<String, String> = BTreeMap::new();
-    for routine in routines(binding) {
+    for routine in routines(abi, binding).into_iter().filter(|routine| !routine.function.is("refused")) {
         for prefix in ["", "P"] {
             let name = format!("{prefix}{}", routine.specific());
             let mut body = interface_body(&routine, &name);
@@ -168,9 +168,10 @@ fn size_interfaces() -> String {
 pub fn modules(abi: Abi) -> String {
     let status = match abi {
         Abi::Standard => "MPI_SOURCE, MPI_TAG, MPI_ERROR, MPI_internal(5)",
+        Abi::OpenMpi => "MPI_SOURCE, MPI_TAG, MPI_ERROR, MPI_internal(3)",
         Abi::Mpich => "MPI_internal(2), MPI_SOURCE, MPI_TAG, MPI_ERROR",
     };
-    let binding = |binding| constants::own(abi, binding, "RAILMPI_REAL8") + &interfaces(binding);
+    let binding = |binding| constants::own(abi, binding, "RAILMPI_REAL8") + &interfaces(abi, binding);
     include_str!("../../modules.F90.in")
         .replace("@CONSTANTS@\n", &constants::shared(abi))
         .replace("@HANDLES@\n", &handle_types())

@@ -45,14 +45,14 @@ subroutine with_module(rank)
   call check(total(1) == 3, 'MPI_IN_PLACE of the module mpi')
 end subroutine
 
-subroutine with_include_file(rank)
+subroutine with_include_file
   use callbacks, only: check
   implicit none
   include 'mpif.h'
-  integer :: rank, other, ierror
-  call MPI_Sendrecv(rank, 1, MPI_INTEGER, 1 - rank, 8, other, 1, MPI_INTEGER, 1 - rank, 8, MPI_COMM_WORLD, &
-    MPI_STATUS_IGNORE, ierror)
-  call check(other == 1 - rank .and. all(MPI_STATUS_IGNORE == 0), 'MPI_STATUS_IGNORE of mpif.h')
+  integer :: ierror
+  logical :: found
+  call MPI_Iprobe(MPI_PROC_NULL, 8, MPI_COMM_WORLD, found, MPI_STATUS_IGNORE, ierror)
+  call check(found .and. all(MPI_STATUS_IGNORE == 0), 'MPI_STATUS_IGNORE of mpif.h')
 end subroutine
 
 program peers
@@ -105,6 +105,6 @@ program peers
   call check(.not. flag, 'MPI_UNWEIGHTED')
 
   call with_module(rank)
-  call with_include_file(rank)
+  call with_include_file
   call MPI_Finalize()
 end program

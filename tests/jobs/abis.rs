@@ -87,7 +87,7 @@ fn a_symbol_that_another_library_has_is_not_missing() {
         ("b.c", "int MPIX_Own(void);\nint other(void) { return MPIX_Own(); }"),
         ("c.c", "int MPIX_Own(void) { return 0; }"),
     ];
-    let build = "cc -shared -fPIC c.c -o c.so && cc -shared -fPIC b.c ./c.so -o b.so && mpicc a.c ./b.so";
+    let build = "cc -shared -fPIC c.c -o c.so && cc -shared -fPIC b.c ./c.so -o b.so && mpicc a.c ./b.so -Wl,--allow-shlib-undefined";
     assert_eq!(among(&files, &format!("{build} && mpiexec -n 1 ./a.out")).clean(), "");
 }
 

@@ -23,4 +23,8 @@ fn the_name_and_the_abi_choose_the_libraries() {
     assert_eq!(output("/bin/mpif90", "--showme:libs"), "mpifort_abi_modules mpifort_abi mpi_abi");
     assert_eq!(output("mpifort", "--abi=mpich --showme:libs"), "mpifort_modules mpifort mpi");
     assert_eq!(output("mpicc", "--abi=mpich -showme:compile"), "-IP/include/mpich");
+    assert_eq!(
+        output("mpicxx", "--abi=openmpi -showme:link"),
+        "-LP/lib/openmpi -LP/lib -Wl,-rpath,P/lib -lmpi_cxx -lmpi"
+    );
 }

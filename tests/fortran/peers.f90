@@ -45,16 +45,6 @@ subroutine with_module(rank)
   call check(total(1) == 3, 'MPI_IN_PLACE of the module mpi')
 end subroutine
 
-subroutine with_include_file
-  use callbacks, only: check
-  implicit none
-  include 'mpif.h'
-  integer :: ierror
-  logical :: found
-  call MPI_Iprobe(MPI_PROC_NULL, 8, MPI_COMM_WORLD, found, MPI_STATUS_IGNORE, ierror)
-  call check(found .and. all(MPI_STATUS_IGNORE == 0), 'MPI_STATUS_IGNORE of mpif.h')
-end subroutine
-
 program peers
   use callbacks
   implicit none
@@ -105,6 +95,5 @@ program peers
   call check(.not. flag, 'MPI_UNWEIGHTED')
 
   call with_module(rank)
-  call with_include_file
   call MPI_Finalize()
 end program

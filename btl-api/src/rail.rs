@@ -146,6 +146,10 @@ pub trait Btl: Send {
     /// Forgets an endpoint. Nothing more arrives from it, and it no longer touches registered memory.
     fn close(&mut self, endpoint: Endpoint);
 
+    /// Hears that a process is dead, after its endpoint has been closed. A rail that shares state with its peers
+    /// frees what that one has left half done.
+    fn bury(&mut self, _process: Process) {}
+
     /// The rail's one-sided operations, if [`Caps::features`] names any.
     fn rdma(&mut self) -> Option<&mut dyn Rdma> {
         None

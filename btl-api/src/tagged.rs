@@ -43,7 +43,9 @@ pub struct Pattern {
 pub struct TagLimits {
     /// The width of a tag.
     pub bits: u32,
-    /// The most receives that may be posted at once.
+    /// How many of the lowest bits of a label's data arrive: at least 16.
+    pub data_bits: u32,
+    /// The most receives that may be posted at once. If that is one, its pattern need not be heeded.
     pub receives: usize,
     /// The longest message of [`Tagged::inject`].
     pub longest_injected: usize,
@@ -52,9 +54,9 @@ pub struct TagLimits {
 }
 
 impl TagLimits {
-    /// The limits, in the order of the fields.
+    /// The limits of a rail that carries all of a label's data.
     pub const fn new(bits: u32, receives: usize, longest_injected: usize, longest: usize) -> Self {
-        Self { bits, receives, longest_injected, longest }
+        Self { bits, data_bits: u32::BITS, receives, longest_injected, longest }
     }
 }
 

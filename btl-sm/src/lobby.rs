@@ -20,6 +20,8 @@ pub type Words = [u64; 7];
 pub struct Seat {
     taken: AtomicU32,
     wants_room: AtomicU32,
+    /// Its last [`Claim`](crate::ring::Claim) on the shared ring.
+    pub intent: AtomicU64,
     address: [AtomicU64; size_of::<Words>() / 8],
 }
 
@@ -31,6 +33,7 @@ impl Seat {
 
     pub fn vacate(&self) {
         self.wants_room.store(0, Relaxed);
+        self.intent.store(0, Relaxed);
         self.taken.store(0, Release);
     }
 
@@ -99,6 +102,11 @@ impl<S: AsRef<[Seat]>> Lobby<S> {
     /// The seats to ask for their wishes. Who asks for room after this is heard the next time.
     pub fn hear_wishes(&self) -> std::ops::Range<u16> {
         self.room_wanted.0.swap(0, Acquire);
+        self.seats_in_use()
+    }
+
+    /// Some of them may be vacant again.
+    pub fn seats_in_use(&self) -> std::ops::Range<u16> {
         0..(self.seats_used.load(Acquire) as usize).min(self.seats.as_ref().len()) as u16
     }
 

@@ -40,9 +40,10 @@ pub struct Outbox {
 
 /// It must be dropped with the segment, or before.
 #[allow(unsafe_code, reason = "an outbox owns both")]
-fn producer(segment: &Segment, ring: usize) -> Producer {
+fn producer(segment: &Segment, seat: u16, ring: usize) -> Producer {
+    let producers = if ring == 0 { Producers::Many } else { Producers::One };
     // SAFETY: see above.
-    Producer::new(unsafe { segment.ring(ring) }, if ring == 0 { Producers::Many } else { Producers::One })
+    unsafe { Producer::new(segment.ring(ring), producers).noting_claims_in(&segment.lobby.seat(seat).intent) }
 }
 
 fn mark(seat: u16, mark: u16, ring: usize) -> Label {
@@ -65,7 +66,7 @@ impl Outbox {
             Error::new(format!("the peer's shared memory already serves {MAX_SENDERS} processes, which is its limit"))
         })?;
         Ok(Self {
-            producer: producer(&segment, 0),
+            producer: producer(&segment, seat, 0),
             seat,
             segment,
             doorbell,
@@ -128,7 +129,7 @@ impl Outbox {
         }
         let Some(index) = self.segment.lobby.take_ring() else { return };
         if self.producer.push(mark(self.seat, SWITCH, index), |_| {}) {
-            (self.producer, self.ring) = (producer(&self.segment, index), index);
+            (self.producer, self.ring) = (producer(&self.segment, self.seat, index), index);
             self.forecast = Some(Forecast::new(&self.producer));
             self.segment.populate(index);
         } else {
@@ -143,7 +144,7 @@ impl Outbox {
 
     /// Goes back to the shared ring, unless a frame that is still in its own could then be overtaken.
     pub fn return_ring(&mut self) {
-        let mut shared = producer(&self.segment, 0);
+        let mut shared = producer(&self.segment, self.seat, 0);
         if self.ring != 0 && self.producer.is_empty() && shared.push(mark(self.seat, RETURN, self.ring), |_| {}) {
             (self.producer, self.ring, self.forecast) = (shared, 0, None);
         }

@@ -92,6 +92,10 @@ impl Peers {
         }
     }
 
+    pub fn fail_all(&mut self, error: &Error) {
+        Vec::from_iter(self.endpoints.values().copied()).into_iter().for_each(|it| self.fail(it, error.clone()));
+    }
+
     #[inline(always)]
     pub fn has_failure(&self) -> bool {
         !self.failures.is_empty()

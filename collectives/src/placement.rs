@@ -142,7 +142,7 @@ impl Placement {
     }
 
     /// A rank's place among those of this host, if it is here.
-    pub(crate) fn local_index(&self, rank: usize) -> Option<usize> {
+    pub fn local_index(&self, rank: usize) -> Option<usize> {
         match &self.hosts {
             Hosts::Blocks { .. } => self.local.contains(&rank).then(|| rank - self.local.start),
             Hosts::Listed(hosts) => hosts.sorted[self.local.clone()].binary_search(&(rank as u32)).ok(),

@@ -175,6 +175,7 @@ pub enum CommKey {
     Appnum,
     Lastusedcode,
     UniverseSize,
+    Ft,
 }
 
 /// The predefined attributes of a window.

@@ -88,7 +88,7 @@ extern "C" fn at_exit() {
 
 impl Use {
     fn end(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.ended, true) { Ok(()) } else { mpi()?.shut_down() }
+        if std::mem::replace(&mut self.ended, true) { Ok(()) } else { shared()?.shut_down() }
     }
 }
 

@@ -3,6 +3,7 @@
 #[allow(unsafe_code, reason = "it lends its copies to a collective that it awaits")]
 mod long_double;
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use railmpi_collectives::{self as coll, Area, Blocks, Channel, Operands, Reduction, ShortRound, inter};
@@ -180,17 +181,18 @@ impl Comm {
         call: &'static str,
         post: impl FnOnce(&CommChannel<'_>) -> Option<ShortRound>,
     ) -> Option<Result<()>> {
-        let (channel, area) = self.channel_in_area()?;
+        let (channel, area) = self.channel_in_area().filter(|_| self.is_healthy())?;
         let round = post(&channel)?;
         self.next_tag(Form::Blocking);
         self.mpi().end_burst();
         let outcome = round.try_finish(&channel);
-        Some(outcome.unwrap_or_else(|| self.await_round(call, area, round)).map_err(Error::from))
+        Some(outcome.map_or_else(|| self.await_round(call, area, round), |outcome| outcome.map_err(Error::from)))
     }
 
     #[inline(never)]
-    fn await_round(&self, call: &'static str, area: &Area, round: ShortRound) -> Result<(), coll::Error> {
-        self.mpi().wait_for(call, Rouser::Area(area), || round.poll(&self.channel_in_area()?.0))
+    fn await_round(&self, call: &'static str, area: &Area, round: ShortRound) -> Result<()> {
+        let ended = || Some(round.poll(&self.channel_in_area()?.0)?.map_err(Error::from));
+        self.mpi().wait_for(call, Rouser::Area(area), || ended().or_else(|| self.obstacle().map(Err)))
     }
 
     fn any_collective(&self, operation: &Collective) -> Result<()> {
@@ -207,7 +209,10 @@ impl Comm {
     fn start_tagged(self: &Arc<Self>, operation: Collective, tag: i32) -> Request {
         let comm = Arc::clone(self);
         let threads = if operation.calls_program() { self.mpi().threads_for_callbacks() } else { Threads::Any };
-        let steps = async move { Status::of(operation.run(&comm, &comm.channels(tag)).await.map(|()| 0)) };
+        let steps = async move {
+            let channels = comm.channels(tag);
+            Status::of(comm.guarded(pin!(operation.run(&comm, &channels))).await.map(|()| 0))
+        };
         Request::Task(self.mpi().driver.spawn(threads, steps))
     }
 

@@ -90,6 +90,9 @@ classes! {
     Session = "MPI_ERR_SESSION", "the session is invalid";
     Errhandler = "MPI_ERR_ERRHANDLER", "the error handler is invalid";
     Abi = "MPI_ERR_ABI", "the ABI information is invalid";
+    ProcFailed = "MPIX_ERR_PROC_FAILED", "a process has failed";
+    ProcFailedPending = "MPIX_ERR_PROC_FAILED_PENDING", "a process has failed, and the request is still pending";
+    Revoked = "MPIX_ERR_REVOKED", "the communicator has been revoked";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -63,6 +63,12 @@ impl Status {
         Self { error: self.error.map(|error| mpi.explain(error)), ..self }
     }
 
+    /// Whether it is that of a receive from any rank which a death has interrupted, and which is still under way.
+    #[inline]
+    pub fn is_pending(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.class() == Class::ProcFailedPending)
+    }
+
     /// The error, or else the status.
     #[inline]
     pub fn checked(mut self) -> Result<Self> {
@@ -78,6 +84,12 @@ fn error_of(done: &Completion) -> Option<Error> {
         Outcome::Failed => {
             Some(Error::new(Class::ProcAborted, "the peer has finalized or failed before the message was through"))
         }
+        Outcome::Dead => Some(Error::new(Class::ProcFailed, "a rank that the message depends on has died")),
+        Outcome::Revoked => Some(Error::new(Class::Revoked, "the communicator has been revoked")),
+        Outcome::Interrupted => Some(Error::new(
+            Class::ProcFailedPending,
+            "a rank that might have sent the message has died; acknowledge that to go on waiting",
+        )),
         Outcome::Truncated => Some(Error::new(
             Class::Truncate,
             format_args!("the message from rank {source} with tag {tag} is longer than the buffer of {len} bytes"),

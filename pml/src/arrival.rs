@@ -6,11 +6,12 @@ use railmpi_btl_api::Header;
 
 use crate::engine::State;
 use crate::lane::{LaneId, Op};
+use crate::matching::Queues;
 use crate::message::{Message, Occupant, Payload, Pool, Summary, TINY};
 use crate::request::Debt;
 use crate::request::{Due, Frames, Phase, Request};
 use crate::wire::{self, Kind, Malformed, Range, Rts};
-use crate::{ContextId, Outcome, RequestId, Selector};
+use crate::{ContextId, Outcome, Prospect, RECOVERY_SOURCE, RequestId, Selector};
 
 /// What a frame leaves to do with the rails.
 pub(crate) enum Verdict {
@@ -89,11 +90,14 @@ impl State {
                 self.cancel_tagged(lane, head.1);
                 return Ok(Verdict::Settle);
             }
-            Kind::Cancelled => {
+            kind @ (Kind::Cancelled | Kind::Refused) => {
                 if self.answered(lane, id).is_some_and(|request| request.phase == Phase::AwaitingCts) {
-                    self.end(id, Outcome::Cancelled);
+                    let refusal = if number == 1 { Outcome::Revoked } else { Outcome::Dead };
+                    self.end(id, if kind == Kind::Refused { refusal } else { Outcome::Cancelled });
                 }
             }
+            Kind::Alarm => self.on_alarm(lane, number, head.1),
+            Kind::Absent => self.on_absent(lane, head.1),
             Kind::Goodbye => return Ok(Verdict::Goodbye),
             Kind::Resume => return Ok(Verdict::Bond),
             Kind::Receipt | Kind::Lost => return Err(Malformed("a frame of a bond that it has not opened")),
@@ -118,8 +122,8 @@ impl State {
             && let Some(receive) = queues.posted.take(label)
         {
             addressee = Addressee::Receive(receive);
-            if queues.retired {
-                self.drop_context_if_idle(envelope.context);
+            if queues.is_special {
+                self.note_special_match(envelope.context, receive);
             }
         }
         (envelope.context, Summary::new(label, len), addressee)
@@ -186,7 +190,10 @@ impl State {
     #[inline(always)]
     pub(crate) fn keep(&mut self, message: Message) -> Option<&mut Message> {
         let (context, label) = (message.context, Selector { source: message.summary.source, tag: message.summary.tag });
-        if self.refusing || self.contexts.find(context).is_none_or(|queues| queues.retired) {
+        let is_closed = |queues: &mut Queues| {
+            queues.is_special && (queues.retired || matches!(queues.prospect(label), Prospect::Void(_)))
+        };
+        if self.refusing && label.source != RECOVERY_SOURCE || self.contexts.find(context).is_none_or(is_closed) {
             self.discard(message);
             return None;
         }

@@ -15,6 +15,7 @@ use crate::matching::Contexts;
 use crate::message::{Pool, Room};
 use crate::params::Config;
 use crate::poll::Rota;
+use crate::recovery::Recovery;
 use crate::rendezvous::{Chooser, Chunks, Takeover};
 use crate::request::Requests;
 use crate::route::Routes;
@@ -97,6 +98,7 @@ pub(crate) struct State {
     pub refusing: bool,
     pub config: Config,
     pub cm: Option<Box<Cm>>,
+    pub recovery: Recovery,
 }
 
 /// The point-to-point machinery of one process.
@@ -134,6 +136,7 @@ impl Engine {
             loans: Loans::new(config.budget / 4, config.allowance, identity.job_size as usize),
             config,
             cm: None,
+            recovery: Recovery::default(),
         };
         Self {
             rails: Vec::new(),
@@ -166,7 +169,7 @@ impl Engine {
         self.rails.clear();
     }
 
-    /// The first peer that was lost, if any. Receives that wait for it never complete.
+    /// The first peer that was lost and is not known to be dead, if any. Receives that wait for it never complete.
     #[inline]
     pub fn failure(&self) -> Option<&PeerLost> {
         self.failure.as_ref()
@@ -175,9 +178,12 @@ impl Engine {
     /// Wakes every thread of a peer that sleeps, whichever of its threads takes the frame.
     ///
     /// # Errors
-    /// The peer cannot be reached.
+    /// The peer cannot be reached, and the engine is not tolerant.
     pub fn rouse(&mut self, peer: PeerId) -> Result<(), Error> {
-        let lane = self.primary_lane(peer)?;
+        let lane = match self.primary_lane(peer) {
+            Err(cause) if self.state.recovery.suspect(peer, &cause) => return Ok(()),
+            lane => lane?,
+        };
         // Another frame would not do: it may be taken by a thread that is awake, and complete nothing.
         let last = self.state.lanes[lane].backlog.ops.back();
         if !matches!(last, Some(Op::Control { head, .. }) if Kind::of(*head) == Some(Kind::Wake)) {

@@ -29,6 +29,7 @@ mod pump;
 mod quiesce;
 #[allow(unsafe_code, reason = "it is where rails are given the memory of buffers")]
 mod rdma;
+mod recovery;
 mod recv;
 mod recv_now;
 mod rendezvous;
@@ -48,6 +49,7 @@ pub use modex::Modex;
 pub use one_sided::{Exposed, OneSided};
 pub use params::PARAMS;
 pub use poll::Effort;
+pub use recovery::{Alarm, Departure, Forecast, Notice, Obituaries, Prospect, RECOVERY_SOURCE};
 pub use recv_now::Received;
 pub use report::{Counters, Pending, RailUse, Tally, Traffic};
 pub use request::{Completion, Lookup, Outcome, PartialId, RequestId};

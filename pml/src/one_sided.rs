@@ -76,7 +76,10 @@ impl Engine {
     /// # Errors
     /// The peer cannot be reached.
     pub fn rdma_port(&mut self, peer: PeerId) -> Result<Option<usize>, Error> {
-        let lane = self.primary_lane(peer)?;
+        let lane = match self.primary_lane(peer) {
+            Err(_) if self.is_tolerant() => return Ok(None),
+            lane => lane?,
+        };
         let (features, rail) = (self.state.lanes[self.carrier_of(lane)].features, self.state.lanes[lane].rail);
         let port = match &mut self.state.lanes[lane].bond {
             None => Some(self.state.routes.known[&peer].remote_port),
@@ -145,7 +148,11 @@ impl Engine {
         old: Buffer,
         remote: Remote,
     ) -> Result<RequestId, Error> {
-        let (lane, len) = (self.lane_to_port(peer, port)?, old.len());
+        let (lane, len) = match self.lane_to_port(peer, port) {
+            Ok(lane) => (lane, old.len()),
+            Err(cause) if self.state.recovery.shuns(peer) => return self.start_in_vain(context, peer, cause),
+            Err(cause) => return Err(cause),
+        };
         let request = self.state.requests.start(Phase::OneSided, context.id(), old);
         (request.due, request.bulk.lane) = (Due::bytes(len as u64), self.state.lanes[lane].owner);
         let id = request.id;

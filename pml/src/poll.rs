@@ -94,15 +94,20 @@ impl Engine {
         if self.is_cm() {
             self.sweep_if_idle(Instant::now);
         }
-        let mut happened = false;
+        let mut happened = self.attend();
         for _ in 0..EXCHANGES {
-            happened |= (0..self.rails.len()).fold(false, |any, rail| self.poll_any(rail, Effort::BATCH) | any);
+            happened |= self.poll_all();
             if !(self.state.has_work() && self.pump()) {
                 break;
             }
             happened = true;
         }
         happened
+    }
+
+    #[inline(always)]
+    pub(crate) fn poll_all(&mut self) -> bool {
+        (0..self.rails.len()).fold(false, |any, rail| self.poll_any(rail, Effort::BATCH) | any)
     }
 
     /// Sends what nonblocking sends have left waiting for company.
@@ -131,6 +136,7 @@ impl Engine {
             if self.is_cm() {
                 self.sweep_if_idle(Instant::now);
             }
+            happened |= self.attend();
             self.rota.until_sweep = self.rails.get(self.rota.hot).map_or(0, |rail| rail.patience);
         }
         happened
@@ -187,17 +193,19 @@ impl Engine {
     pub fn arm(&mut self, now: Instant) -> Sleep {
         self.end_burst();
         self.sweep_all();
-        if self.pump() {
+        if self.attend() | self.pump() {
             return Sleep::Busy;
         }
         let own = self.state.takeover.watched.front().map_or(Sleep::Armed, |_| Sleep::Until(now + takeover::PATIENCE));
+        let own = sooner(own, self.state.recovery.deadline.map_or(Sleep::Armed, Sleep::Until));
         self.rails.iter_mut().fold(own, |sleep, rail| sooner(sleep, rail.btl.arm(now)))
     }
 
     /// The same for a thread that serves a process which computes. With no request under way and no task listening,
     /// only networks are armed, for the sake of their callers.
     pub fn arm_for_need(&mut self, now: Instant) -> Sleep {
-        let is_needed = self.state.has_work() || !self.state.watchers.is_empty();
+        let is_needed =
+            self.state.has_work() || !self.state.watchers.is_empty() || self.state.recovery.deadline.is_some();
         if is_needed || self.state.requests.in_progress().next().is_some() {
             return self.arm(now);
         }

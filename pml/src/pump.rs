@@ -169,6 +169,11 @@ impl State {
         if let Some(region) = request.bulk.region.take() {
             self.spent.push((self.lanes[request.bulk.lane].rail, region));
         }
+        if outcome == Outcome::Failed
+            && let Some(peer) = self.lanes.get_mut(request.bulk.lane).map(|lane| lane.peer)
+        {
+            return self.strand(id, peer);
+        }
         self.requests.complete(id);
     }
 

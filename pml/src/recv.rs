@@ -6,12 +6,12 @@ use railmpi_datatype::Buffer;
 
 use crate::engine::State;
 use crate::lane::{LaneId, Op};
-use crate::matching::ANY;
+use crate::matching::Queues;
 use crate::message::{Message, Occupant, Payload, Pool, Summary};
 use crate::request::Debt;
 use crate::request::{Due, Frames, Phase};
 use crate::wire::{Kind, Rts};
-use crate::{Context, ContextId, Engine, Outcome, PeerId, RequestId, Selector};
+use crate::{Context, ContextId, Engine, Outcome, PeerId, Prospect, RECOVERY_SOURCE, RequestId, Selector};
 
 impl Engine {
     /// Makes the queues of a context. Its id must not be in use.
@@ -26,8 +26,9 @@ impl Engine {
 
     /// Drops a context's unexpected messages, and all later ones that its posted receives do not take.
     pub fn retire_context(&mut self, context: Context) {
-        self.state.contexts.of(context).retired = true;
-        self.state.discard_unexpected(context.id());
+        let queues = self.state.contexts.of(context);
+        (queues.retired, queues.is_special) = (true, true);
+        self.state.discard_unexpected(context.id(), |_, _| true);
         self.state.watchers.remove(&context.id());
         self.state.drop_context_if_idle(context.id());
     }
@@ -36,7 +37,7 @@ impl Engine {
     pub fn refuse_messages(&mut self) {
         self.state.refusing = true;
         let ids: Vec<_> = self.state.contexts.iter().map(|queues| queues.id).collect();
-        ids.into_iter().for_each(|id| self.state.discard_unexpected(id));
+        ids.into_iter().for_each(|id| self.state.discard_unexpected(id, |_, label| label.source != RECOVERY_SOURCE));
         self.settle();
     }
 
@@ -57,7 +58,7 @@ impl Engine {
     ) -> RequestId {
         match self.take_unexpected(context, wanted) {
             Some(message) => self.recv_message(message, into()),
-            None if self.is_cm() => self.post_beside_rail(context, wanted, from(), into()),
+            None if self.state.contexts.of(context).is_special => self.post_specially(context, wanted, from(), into()),
             None => self.state.post(context, wanted, into),
         }
     }
@@ -65,12 +66,11 @@ impl Engine {
     /// The short way to start one, when no message waits in the context and nothing needs to grow.
     #[inline(always)]
     pub fn post(&mut self, context: Context, wanted: Selector, into: impl FnOnce() -> Buffer) -> Option<RequestId> {
-        if self.is_cm() {
-            return None;
-        }
         let queues = self.state.contexts.of(context);
-        let is_plain =
-            queues.unexpected.count() == 0 && queues.posted.has_plain_room() && self.state.requests.has_room();
+        let is_plain = !queues.is_special
+            && queues.unexpected.count() == 0
+            && queues.posted.has_plain_room()
+            && self.state.requests.has_room();
         is_plain.then(
             #[inline(always)]
             || self.state.post(context, wanted, into),
@@ -229,9 +229,10 @@ impl State {
         }
     }
 
-    fn discard_unexpected(&mut self, context: ContextId) {
-        let anything = Selector { source: ANY, tag: ANY };
-        while let Some(message) = self.contexts.find(context).and_then(|queues| queues.unexpected.take(anything)) {
+    pub(crate) fn discard_unexpected(&mut self, context: ContextId, is_meant: impl Fn(&Queues, Selector) -> bool) {
+        let Some(queues) = self.contexts.find(context) else { return };
+        let labels = Vec::from_iter(queues.unexpected.labels().filter(|label| is_meant(queues, *label)));
+        for message in Vec::from_iter(labels.into_iter().filter_map(|label| queues.unexpected.take(label))) {
             self.discard(message);
         }
     }
@@ -239,8 +240,13 @@ impl State {
     /// Throws a message away, and lets its sender go on.
     pub(crate) fn discard(&mut self, message: Message) {
         if let Some(send) = message.send() {
-            let answer = if message.sync.is_some() { Kind::Matched } else { Kind::Fin };
-            self.lanes.control(message.lane, answer, message.summary.len as u64, send);
+            let Summary { source, tag, len } = message.summary;
+            let prospect = self.contexts.find(message.context).map(|queues| queues.prospect(Selector { source, tag }));
+            let (answer, number) = match prospect {
+                Some(Prospect::Void(outcome)) => (Kind::Refused, (outcome == Outcome::Revoked).into()),
+                _ => (if message.sync.is_some() { Kind::Matched } else { Kind::Fin }, len as u64),
+            };
+            self.lanes.control(message.lane, answer, number, send);
         }
         self.free_message(message);
     }
@@ -263,6 +269,13 @@ impl State {
     pub(crate) fn withdraw_posted(&mut self, context: ContextId, id: RequestId) {
         let queues = self.contexts.find(context);
         queues.and_then(|queues| queues.posted.withdraw(id.0.into(), |posted| Some(posted.0.into())));
+        self.drop_context_if_idle(context);
+    }
+
+    /// Follows the match of a posted receive in a context that has no fast path.
+    #[inline(never)]
+    pub(crate) fn note_special_match(&mut self, context: ContextId, receive: RequestId) {
+        self.resume(receive);
         self.drop_context_if_idle(context);
     }
 

@@ -23,13 +23,21 @@ pub enum Received {
 
 impl Engine {
     /// Starts a receive, and polls for its message up to so many times. `into` makes its buffer, which then need not
-    /// pass through memory. It is not for `cm`.
+    /// pass through memory. With `None` the context has no fast path, and nothing has happened.
     #[inline(always)]
-    pub fn recv_now(&mut self, context: Context, wanted: Selector, into: impl Fn() -> Buffer, polls: u32) -> Received {
+    pub fn recv_now(
+        &mut self,
+        context: Context,
+        wanted: Selector,
+        into: impl Fn() -> Buffer,
+        polls: u32,
+    ) -> Option<Received> {
         self.end_burst();
         let queues = self.state.contexts.of(context);
-        if queues.unexpected.count() != 0 {
-            return self.recv_waiting(context, wanted, into());
+        if queues.is_special {
+            return None;
+        } else if queues.unexpected.count() != 0 {
+            return Some(self.recv_waiting(context, wanted, into()));
         }
         let is_next = queues.posted.count() == 0 && !self.state.has_work();
         if let Some(index) = self.rota.lone_turn().filter(|_| is_next)
@@ -50,7 +58,7 @@ impl Engine {
                     if self.state.has_work() {
                         self.pump();
                     }
-                    return Received::Done(Summary::new(label, len));
+                    return Some(Received::Done(Summary::new(label, len)));
                 }
                 if event.is_some() {
                     let id = self.state.post_aside(context, wanted, into());
@@ -60,12 +68,12 @@ impl Engine {
                     if self.state.has_work() {
                         self.pump();
                     }
-                    return Received::Pending(id);
+                    return Some(Received::Pending(id));
                 }
                 processor::relax();
             }
         }
-        Received::Pending(self.state.post_aside(context, wanted, into()))
+        Some(Received::Pending(self.state.post_aside(context, wanted, into())))
     }
 
     /// The same where messages wait already.

@@ -122,7 +122,13 @@ impl Engine {
         Counters {
             posted: self.state.contexts.iter().map(|queues| queues.posted.count()).sum::<usize>()
                 + self.offloaded().count(),
-            unexpected: self.state.contexts.iter().map(|queues| queues.unexpected.count()).sum(),
+            unexpected: self
+                .state
+                .contexts
+                .iter()
+                .map(|queues| queues.unexpected.count())
+                .chain(self.state.lanes.iter().filter_map(|(_, lane)| Some(lane.link.as_ref()?.unexpected())))
+                .sum(),
             buffered_bytes: self.state.buffered,
             requests: self.state.requests.live(),
         }

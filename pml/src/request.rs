@@ -64,6 +64,12 @@ pub enum Outcome {
     Cancelled,
     /// Its peer cannot be reached; [`Engine::failure`] says why.
     Failed,
+    /// A peer that it needs has died.
+    Dead,
+    /// Its context has been revoked.
+    Revoked,
+    /// It has not ended: it is a receive that a dead peer might have answered. [`Engine::collect`] ends it as `Dead`.
+    Interrupted,
 }
 
 /// What a request reports. For a send only the context and the outcome mean anything.
@@ -88,7 +94,6 @@ impl Completion {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
-    Free,
     /// A receive that no message has matched.
     Posted,
     /// One that a rail matches.
@@ -101,7 +106,10 @@ pub(crate) enum Phase {
     Sending,
     /// An operation on a window.
     OneSided,
+    /// Its peer is suspected. Nothing but an obituary concerns it any more.
+    Stranded,
     Complete,
+    Free,
 }
 
 /// What a request that has more than one step waits for.
@@ -270,7 +278,8 @@ impl Requests {
     #[inline]
     pub fn unfinished(&mut self, id: RequestId) -> Option<&mut Request> {
         let request = self.slots.get_mut(id.index())?;
-        (request.id == id && !matches!(request.phase, Phase::Free | Phase::Complete)).then_some(request)
+        (request.id == id && !matches!(request.phase, Phase::Free | Phase::Complete | Phase::Stranded))
+            .then_some(request)
     }
 
     #[inline(always)]
@@ -303,8 +312,12 @@ impl Requests {
         }
     }
 
+    pub fn is_detached(&mut self, id: RequestId) -> bool {
+        matches!(self.get(id).listener, Listener::Nobody)
+    }
+
     pub fn in_progress(&self) -> impl Iterator<Item = &Request> {
-        self.slots.iter().filter(|request| !matches!(request.phase, Phase::Free | Phase::Complete))
+        self.slots.iter().filter(|request| !matches!(request.phase, Phase::Free | Phase::Complete | Phase::Stranded))
     }
 
     pub fn live(&self) -> usize {
@@ -337,7 +350,12 @@ impl Engine {
     /// The same, and the end of a complete request.
     #[inline(always)]
     pub fn collect(&mut self, id: RequestId) -> Option<Completion> {
-        self.peek(id).inspect(|_| self.state.requests.release(id))
+        let mut report = self.peek(id)?;
+        if report.outcome == Outcome::Interrupted {
+            report.outcome = self.state.give_up(id);
+        }
+        self.state.requests.release(id);
+        Some(report)
     }
 
     /// The same for a part of an id, if the request has gone well.
@@ -366,9 +384,19 @@ impl Engine {
 
     /// Lets a request finish by itself.
     pub fn detach(&mut self, id: RequestId) {
+        self.state.resume(id);
         if self.collect(id).is_none() {
             self.state.requests.get(id).listener = Listener::Nobody;
         }
+    }
+
+    /// Lets go of a request that will not touch its buffer any more, and says whether it was one.
+    pub fn discard_if_still(&mut self, id: RequestId) -> bool {
+        let is_still = self.state.requests.unfinished(id).is_none();
+        if is_still {
+            self.detach(id);
+        }
+        is_still
     }
 
     /// Whether a request has completed, a message has been queued or a backlog has begun since the last call.

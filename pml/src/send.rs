@@ -166,7 +166,8 @@ impl Engine {
     #[inline(never)]
     fn await_drain(&mut self, context: Context, lane: LaneId) -> RequestId {
         let request = self.state.requests.start(Phase::Sending, context.id(), Buffer::EMPTY);
-        (request.report.len, request.bulk.lane, request.due) = (0, lane, Due::ONE_FRAME);
+        (request.report.source, request.report.len) = (0, 0);
+        (request.bulk.lane, request.due) = (lane, Due::ONE_FRAME);
         self.state.lanes[lane].backlog.held.push(Debt::frame(request.id));
         request.id
     }
@@ -183,7 +184,10 @@ impl Engine {
         data: Buffer,
         mode: Mode,
     ) -> Result<Started, Error> {
-        let lane = self.primary_lane(to)?;
+        let lane = match self.primary_lane(to) {
+            Ok(lane) => lane,
+            Err(cause) => return self.start_in_vain(context, to, cause).map(Started::Pending),
+        };
         let emit = |lane: &mut Lane, btl: &mut dyn Btl, head, pace| lane.send_payload(btl, head, &data, pace);
         if !mode.synchronous
             && !self.is_tagged(lane, envelope)
@@ -288,6 +292,7 @@ impl Engine {
 
     /// Tries to take back a request that has not been matched. Either way it completes, and reports which it was.
     pub fn cancel(&mut self, id: RequestId) {
+        self.state.resume(id);
         let Some(request) = self.state.requests.unfinished(id) else { return };
         let (context, lane, token) = (request.report.context, request.bulk.lane, request.bulk.token);
         match request.phase {

@@ -90,12 +90,18 @@ pub(crate) enum Kind {
     DetachedEager,
     DetachedSync,
     DetachedRts,
+    /// The envelope was dropped because a peer has died, or with the number 1 because its context is revoked.
+    Refused,
+    /// An alarm for the context in the number's low half: above that 1 for a revocation. The id is the sender's context.
+    Alarm,
+    /// The context of an `Alarm` is gone. The id is that frame's.
+    Absent,
 }
 
 impl Kind {
     pub fn of(head: Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 29] = [
+        const ALL: [Kind; 32] = [
             Eager,
             EagerSync,
             Rts,
@@ -125,6 +131,9 @@ impl Kind {
             DetachedEager,
             DetachedSync,
             DetachedRts,
+            Refused,
+            Alarm,
+            Absent,
         ];
         ALL.get(usize::from(head.0 as u8)).copied()
     }

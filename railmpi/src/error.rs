@@ -23,6 +23,10 @@ pub enum ErrorKind {
     NotFound,
     /// Another failure of a file.
     Io,
+    /// A rank that the call needs has died. See [`Comm::revoke`](crate::Comm::revoke) for what to do.
+    ProcessFailed,
+    /// Some rank has revoked the communicator.
+    Revoked,
     /// Anything else. A later version may give some of these a kind of their own.
     Other,
 }
@@ -48,6 +52,8 @@ impl Error {
             Truncate => ErrorKind::Truncated,
             NoSuchFile => ErrorKind::NotFound,
             Access | BadFile | FileExists | FileInUse | Io | NoSpace | Quota | ReadOnly => ErrorKind::Io,
+            ProcFailed | ProcFailedPending => ErrorKind::ProcessFailed,
+            Revoked => ErrorKind::Revoked,
             _ => ErrorKind::Other,
         }
     }

@@ -40,6 +40,7 @@ mod p2p;
 mod partitioned;
 #[allow(unsafe_code, reason = "it lends a vector that it keeps")]
 mod persistent;
+mod recovery;
 #[allow(unsafe_code, reason = "it lends a vector that it keeps")]
 mod request;
 #[allow(unsafe_code, reason = "it lends slices until a scope ends")]
@@ -64,6 +65,7 @@ pub use partitioned::{Partition, Partitioned};
 pub use persistent::Persistent;
 pub use railmpi_btl_api::Plugin;
 pub use railmpi_derive::Element;
+pub use recovery::{Agreement, Recovering};
 pub use request::Request;
 pub use scope::{Pending, Scope};
 pub use topology::{Axis, Grid};

@@ -81,8 +81,18 @@ extern "C" fn report(signal: c_int) {
     }
 }
 
+pub(crate) fn ignore_unless_handled(signal: c_int) {
+    // SAFETY: all zeros is a valid action, and ignoring a signal runs no code.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        if libc::sigaction(signal, null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_DFL {
+            libc::signal(signal, libc::SIG_IGN);
+        }
+    }
+}
+
 /// Ends the process without the exit handlers, which might call MPI.
-pub(crate) fn exit_at_once(status: u8) -> ! {
+pub fn exit_at_once(status: u8) -> ! {
     // SAFETY: the call has no preconditions.
     unsafe { libc::_exit(status.into()) }
 }

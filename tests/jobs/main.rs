@@ -3,6 +3,7 @@
 mod abis;
 mod cases;
 mod clusters;
+mod deaths;
 mod failover;
 mod failures;
 mod hardship;
@@ -11,3 +12,4 @@ mod launching;
 mod libraries;
 mod quiesce;
 mod resources;
+mod tagged;

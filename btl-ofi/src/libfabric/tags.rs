@@ -1,6 +1,9 @@
 //! A port's tagged sends and receives, which use the caller's memory and no slot.
 //!
 //! Tags travel mixed with the receiver's token, so that a stranger's message matches no receive of the program.
+//!
+//! In libfabric 1.17 and 1.18, `shm` forgets a receive's wildcards when it searches the messages that have come before.
+//! There a port is *blind*: all messages have one tag, their labels travel as data, and only the sweep receives.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
@@ -8,7 +11,7 @@ use std::ptr::null_mut;
 use railmpi_btl_api::{Endpoint, Error, Label, Pattern, TagLimits, TagOutcome, Token};
 use railmpi_libfabric_sys as sys;
 
-use super::library::failure;
+use super::library::{failure, library};
 use super::port::taken;
 use super::{Description, Port, Taken};
 use crate::peers::Route;
@@ -17,6 +20,8 @@ use crate::peers::Route;
 const MOST_RECEIVES: usize = 128;
 const MOST_SENDS: usize = 512;
 const LONGEST: usize = 1 << 20;
+/// What a blind port gives a tag of its 64 bits of data.
+const BLIND_BITS: u32 = 48;
 
 /// An operation that the provider has.
 #[derive(Clone, Copy)]
@@ -28,6 +33,7 @@ pub struct Operation {
 
 pub struct Tags {
     limits: TagLimits,
+    is_blind: bool,
     mask: u64,
     secret: u64,
     contexts: Box<[sys::fi_context2]>,
@@ -44,9 +50,17 @@ impl Tags {
         // SAFETY: a description has its attributes.
         let (transmit, receive) = unsafe { (&*(*description.info.raw()).tx_attr, &*(*description.info.raw()).rx_attr) };
         let (receives, longest) = (MOST_RECEIVES.min(receive.size / 4), facts.longest_message.min(LONGEST));
-        let count = receives + MOST_SENDS;
+        // SAFETY: the call has no preconditions.
+        let version = library().map_or(0, |library| unsafe { library.fi_version() });
+        let is_blind = facts.provider == "shm" && (1 << 16 | 17..=1 << 16 | 18).contains(&version);
+        let (count, mut limits) =
+            (receives + MOST_SENDS, TagLimits::new(bits, receives, transmit.inject_size, longest));
+        if is_blind {
+            (limits.bits, limits.data_bits, limits.receives) = (BLIND_BITS, u64::BITS - BLIND_BITS, 1);
+        }
         (bits != 0).then(|| Self {
-            limits: TagLimits::new(bits, receives, transmit.inject_size, longest),
+            limits,
+            is_blind,
             mask: u64::MAX >> (64 - bits),
             secret: 0,
             contexts: vec![Default::default(); count].into(),
@@ -75,6 +89,22 @@ impl Tags {
         self.operations.iter().flatten().filter_map(|operation| operation.to).take(self.sends)
     }
 
+    /// The tag and the data of a message.
+    #[inline]
+    fn encode(&self, label: Label, to: Route) -> (u64, u64) {
+        let (secret, data) = (to.token & self.mask, u64::from(label.data));
+        if self.is_blind { (secret, label.tag | data << BLIND_BITS) } else { (label.tag ^ secret, data) }
+    }
+
+    #[inline]
+    fn decode(&self, entry: &sys::fi_cq_tagged_entry) -> Label {
+        if self.is_blind {
+            Label { tag: entry.data & ((1 << BLIND_BITS) - 1), data: (entry.data >> BLIND_BITS) as u32 }
+        } else {
+            Label { tag: (entry.tag ^ self.secret) & self.mask, data: entry.data as u32 }
+        }
+    }
+
     #[inline]
     fn start(&mut self, operation: Operation, post: impl FnOnce(*mut c_void) -> isize) -> Result<Taken, Error> {
         let Some(&place) = self.free.last() else { return Ok(Taken::NotNow) };
@@ -99,7 +129,7 @@ impl Tags {
         let operation = self.operations.get_mut(place)?.take()?;
         self.free.push(place);
         self.sends -= usize::from(operation.to.is_some());
-        let label = Label { tag: (entry.tag ^ self.secret) & self.mask, data: entry.data as u32 };
+        let label = self.decode(entry);
         let outcome = match code {
             _ if code != 0 && code != sys::FI_ETRUNC as i32 && code != libc::ECANCELED => None,
             libc::ECANCELED => operation.to.is_none().then_some(TagOutcome::Cancelled),
@@ -120,10 +150,10 @@ impl Port {
     #[inline]
     pub fn inject_tagged(&mut self, to: Route, label: Label, bytes: &[u8]) -> Result<Taken, Error> {
         let (endpoint, tags) = self.tagging();
-        let (base, tag) = (bytes.as_ptr().cast(), label.tag ^ to.token & tags.mask);
+        let (base, (tag, data)) = (bytes.as_ptr().cast(), tags.encode(label, to));
         // SAFETY: the bytes are valid during the call.
         taken("send", unsafe {
-            call!(endpoint, tagged.injectdata(endpoint, base, bytes.len(), label.data.into(), to.destination.0, tag))
+            call!(endpoint, tagged.injectdata(endpoint, base, bytes.len(), data, to.destination.0, tag))
         })
     }
 
@@ -140,7 +170,7 @@ impl Port {
         if tags.sends == MOST_SENDS {
             return Ok(Taken::NotNow);
         }
-        let (base, len, data, tag) = (bytes.cast(), bytes.len(), label.data.into(), label.tag ^ to.token & tags.mask);
+        let (base, len, (tag, data)) = (bytes.cast(), bytes.len(), tags.encode(label, to));
         // SAFETY: the caller vouches for the bytes, and the context is left alone until the completion.
         tags.start(operation, |context| unsafe {
             call!(endpoint, tagged.senddata(endpoint, base, len, null_mut(), data, to.destination.0, tag, context))
@@ -152,6 +182,7 @@ impl Port {
     #[inline]
     pub unsafe fn recv_tagged(&mut self, token: Token, pattern: Pattern, room: *mut [u8]) -> Result<Taken, Error> {
         let (endpoint, tags) = self.tagging();
+        let pattern = if tags.is_blind { Pattern { tag: 0, ignored: 0 } } else { pattern };
         let rest = tags.overflow.as_mut().map_or(&mut [][..], |all| all.get_mut(room.len()..).unwrap_or_default());
         let parts = [room, rest].map(|part| sys::iovec { iov_base: part.cast(), iov_len: part.len() });
         let parts = &parts[usize::from(room.is_empty() && parts[1].iov_len != 0)..][..];

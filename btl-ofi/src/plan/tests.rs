@@ -48,3 +48,16 @@ fn a_usnic_on_another_subnet_is_opened_on_demand() {
 fn omni_path_takes_its_first_provider_alone() {
     assert_eq!(rails("omni-path", Seat::new(0, 1, None)), [("OPX-100 hfi1".into(), Role::Open)]);
 }
+
+#[test]
+fn tags_are_matched_unasked_only_by_a_lone_adapter() {
+    let providers = ["cxi", "efa", "opx", "psm2", "usnic", "tcp;ofi_rxm"].map(Some);
+    assert_eq!(providers.map(|it| asks_for_tags(Matching::IfNative, it)), [true, true, true, true, false, false]);
+    let has_matcher = |name, matching| {
+        let (host, listed) = survey(name);
+        matcher(choose(&host, &listed, &Settings::default(), Seat::new(0, 2, None), Scope::Network).unwrap(), matching)
+            .is_some()
+    };
+    assert!(has_matcher("omni-path", Matching::IfNative));
+    assert_eq!([Matching::IfNative, Matching::Wanted].map(|matching| has_matcher("usnic", matching)), [false, true]);
+}

@@ -1,5 +1,6 @@
 //! The rail: polling this process's rings, and sleeping until a peer rings.
 
+mod burial;
 mod senders;
 mod single_copy;
 
@@ -77,6 +78,8 @@ pub struct SharedMemoryRail {
     /// on its way while the program decides how.
     answer_slot: usize,
     senders: Vec<Sender>,
+    /// The seats of dead senders whose last claim may still be open.
+    unsettled: Vec<u16>,
     peers: Peers,
     /// Events other than frames and failures.
     events: VecDeque<Event<'static>>,
@@ -128,6 +131,7 @@ impl SharedMemoryRail {
             cooled: 0,
             answer_slot: 0,
             senders: Vec::new(),
+            unsettled: Vec::new(),
             events: VecDeque::new(),
             doorbell: watch([pipe.as_fd(), peers.socket()]).map_err(|cause| Error::os("create an epoll set", cause))?,
             caps: Self::describe(setup),
@@ -198,6 +202,7 @@ impl SharedMemoryRail {
         if self.polls.is_multiple_of(HANDOVER_INTERVAL) {
             self.exchange_descriptors();
             self.review_rings();
+            self.settle_claims();
         }
         loop {
             if self.inboxes[self.current].consumer.holds_much_room() {
@@ -334,6 +339,7 @@ impl Btl for SharedMemoryRail {
 
     fn arm(&mut self, now: Instant) -> Sleep {
         while rustix::io::read(&self.pipe, &mut [0; 64]) == Ok(64) {}
+        self.settle_claims();
         let was_asking = self.peers.is_asking();
         self.exchange_descriptors();
         let is_news = self.segment.lobby.fall_asleep();
@@ -345,7 +351,7 @@ impl Btl for SharedMemoryRail {
         let got_room = self.peers.outboxes().fold(false, |room, outbox| outbox.got_room() | room);
         if got_room || self.find_frame().is_some() || !self.events.is_empty() || self.peers.has_failure() {
             Sleep::Busy
-        } else if was_asking {
+        } else if was_asking || !self.unsettled.is_empty() {
             Sleep::Until(now + RETRY)
         } else if now < self.flagged_at + SECOND_LOOK {
             Sleep::Until(self.flagged_at + SECOND_LOOK)
@@ -363,6 +369,10 @@ impl Btl for SharedMemoryRail {
         for sender in self.senders.iter_mut().filter(|sender| **sender == Sender::Known(endpoint)) {
             *sender = Sender::Shunned;
         }
+    }
+
+    fn bury(&mut self, process: Process) {
+        self.bury_sender(process);
     }
 
     fn rdma(&mut self) -> Option<&mut dyn Rdma> {

@@ -75,7 +75,7 @@ impl SharedMemoryRail {
         }
     }
 
-    fn free_ring(&mut self, place: usize) {
+    pub(super) fn free_ring(&mut self, place: usize) {
         self.release_current();
         self.segment.lobby.return_ring(self.inboxes.swap_remove(place).index);
         self.current = 0;

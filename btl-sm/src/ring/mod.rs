@@ -148,6 +148,25 @@ unsafe fn copy_short(bytes: &[u8], to: *mut u8) {
     }
 }
 
+/// A slot that one of many producers is about to claim, and the length of its frame. The producer notes that first, so
+/// that the consumer can step over the frame if it dies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Claim {
+    pub slot: u32,
+    len: u16,
+}
+
+impl Claim {
+    fn to_word(self) -> u64 {
+        1 << 63 | u64::from(self.len) << 32 | u64::from(self.slot)
+    }
+
+    pub fn noted_in(intent: &AtomicU64) -> Option<Self> {
+        let word = intent.load(Acquire);
+        (word != 0).then_some(Self { slot: word as u32, len: (word >> 32) as u16 })
+    }
+}
+
 /// Whether others write to the same ring.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Producers {
@@ -155,7 +174,13 @@ pub enum Producers {
     Many,
 }
 
+struct Intent(NonNull<AtomicU64>);
+
+// SAFETY: as for `Ring`.
+unsafe impl Send for Intent {}
+
 pub struct Producer {
+    intent: Option<Intent>,
     ring: Ring,
     producers: Producers,
     next: Position,
@@ -167,7 +192,7 @@ impl Producer {
     /// A single producer continues where the consumer stands, so the ring must be empty.
     pub fn new(ring: Ring, producers: Producers) -> Self {
         let released = ring.released();
-        Self { ring, producers, next: released, released }
+        Self { intent: None, ring, producers, next: released, released }
     }
 
     pub fn producers(&self) -> Producers {
@@ -193,6 +218,19 @@ impl Producer {
             Producers::Many => Position::from_word(self.ring.cursors().claimed.0.load(Relaxed)),
         };
         self.ring.fits(self.ring.after(next, len), released)
+    }
+
+    /// Has one of many producers note each [`Claim`] in this word.
+    ///
+    /// # Safety
+    /// The word must outlive the producer.
+    pub unsafe fn noting_claims_in(self, intent: &AtomicU64) -> Self {
+        Self { intent: Some(Intent(intent.into())), ..self }
+    }
+
+    fn note(&self, word: u64) {
+        // SAFETY: by the contract of `noting_claims_in`.
+        self.intent.iter().for_each(|intent| unsafe { intent.0.as_ref() }.store(word, Release));
     }
 
     /// Adds a frame whose body `fill` writes, unless the ring is full.
@@ -252,9 +290,11 @@ impl Producer {
             let at = claimed.load(Relaxed);
             let end = self.ring.after(Position::from_word(at), len);
             if !self.ring.fits(end, released) {
+                self.note(0);
                 return None;
             }
-            if claimed.compare_exchange(at, end.to_word(), Relaxed, Relaxed).is_ok() {
+            self.note(Claim { slot: at as u32, len: len as u16 }.to_word());
+            if claimed.compare_exchange(at, end.to_word(), Release, Relaxed).is_ok() {
                 return Some(end);
             }
         }
@@ -311,6 +351,21 @@ impl Consumer {
             self.ring.run_before(self.next, len).cast_const()
         };
         std::ptr::slice_from_raw_parts(body, len)
+    }
+
+    /// Whether somebody has made this claim, and has not filled its slot.
+    pub fn awaits(&self, claim: Claim) -> bool {
+        let claimed = Position::from_word(self.ring.cursors().claimed.0.load(Acquire));
+        claim.slot.wrapping_sub(self.next.slot) < claimed.slot.wrapping_sub(self.next.slot)
+            && self.ring.slot(claim.slot).stamp.load(Acquire) != claim.slot.wrapping_add(1)
+    }
+
+    /// Fills such a slot in the name of a producer that has died.
+    pub fn fill(&mut self, claim: Claim, sender: u16) {
+        let slot = self.ring.slot(claim.slot);
+        // SAFETY: the slot was that producer's alone.
+        slot.content.with_mut(|content| unsafe { (*content).label = Label { len: claim.len, sender, head: [0; 2] } });
+        slot.stamp.store(claim.slot.wrapping_add(1), Release);
     }
 
     /// How many frames have been taken. It wraps around.

@@ -135,6 +135,7 @@ fn for_hydra(command: &mut Command, options: &Options, programs: &[Program]) -> 
     option(command, "-bind-to", width.or(policy.bind_to.map(|unit| name(unit).into())));
     option(command, "-map-by", policy.map_by.filter(|unit| *unit != Unit::Host && policy.width.is_none()).map(name));
     option(command, "-usize", options.universe);
+    command.args(options.tolerates_faults.then_some("-disable-auto-cleanup"));
     let prefix = options.style.prefix.replace("%j", "1").replace("<%s>:", "");
     option(command, "-prepend-pattern", Some(prefix).filter(|prefix| !prefix.is_empty()));
     if let Some(shell) = &options.remote_shell {

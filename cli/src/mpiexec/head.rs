@@ -40,6 +40,7 @@ impl Head {
             tree: Tree { fan_out: NonZeroU32::new(options.fan_out).unwrap_or(NonZeroU32::MAX) },
             host_timeout: options.host_timeout,
             ports: options.ports,
+            tolerates_faults: options.tolerates_faults,
             wants_shapes: programs.iter().any(|program| program.app.binding.per_unit.is_some()),
         };
         let agent = Agent::new(AgentId::HEAD, &charter)?;

@@ -12,7 +12,7 @@ use super::hosts::placement::Map;
 use super::tree::starter::Method;
 use super::tree::{Contact, Tree};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The bytes of output that an agent may send before the first of them have been written.
 pub const OUTPUT_WINDOW: u64 = 256 << 10;
 
@@ -61,6 +61,8 @@ pub struct Charter {
     pub ports: (u16, u16),
     /// Whether placement depends on the hosts' processors.
     pub wants_shapes: bool,
+    /// Whether the other agents are to outlive one that dies.
+    pub tolerates_faults: bool,
 }
 
 /// How to run one program of a job.
@@ -129,6 +131,13 @@ pub enum Order {
     Kill(JobId),
     /// The job has ended on all hosts.
     Forget(JobId),
+    /// These ranks have died, or else have finalized. It goes to the ranks of all jobs.
+    Gone {
+        job: JobId,
+        name: String,
+        ranks: Vec<u32>,
+        are_dead: bool,
+    },
     /// Read the boards twice for the hang report of this number.
     ReadBoards(u32),
     /// More for standard input. Nothing is its end.
@@ -220,12 +229,15 @@ pub enum Report {
     Started(JobId, Result<(), Refusal>),
     /// The first rank of the host has called `MPI_Init`.
     Joined(JobId),
-    /// So many ranks have entered the fence, after putting these values.
+    /// A rank has asked to hear of deaths.
+    Tolerant,
+    /// All ranks of the subtree that are left have entered the fence, after putting these values.
     Fence {
         job: JobId,
-        ranks: u32,
         values: Values,
     },
+    /// No rank of the subtree will enter a fence again.
+    Vacant(JobId),
     Get {
         job: JobId,
         key: String,

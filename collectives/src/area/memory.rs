@@ -168,6 +168,12 @@ impl Area {
         unsafe { Buffer::bytes(self.base.add(offset), len) }
     }
 
+    /// Whether another rank of the host has yet to post the round that this one has.
+    pub fn is_ahead_of(&self, rank: usize) -> bool {
+        let round = self.round.load(Relaxed);
+        !self.has_posted(rank, round, round)
+    }
+
     /// Whether `rank` has posted `round` with at least this stamp. If so, its payload and note are visible.
     #[inline]
     pub(super) fn has_posted(&self, rank: usize, round: u64, stamp: u64) -> bool {

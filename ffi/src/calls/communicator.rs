@@ -85,9 +85,10 @@ impl Owner for Communicator {
 
 /// The address of a predefined attribute's int, if it has a value.
 fn attribute<A: Abi>(mpi: &Mpi, key: CommKey) -> Option<usize> {
-    static VALUES: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
+    static VALUES: [AtomicI32; 8] = [const { AtomicI32::new(0) }; 8];
     let value = match key {
         CommKey::TagUb => mpi.highest_tag(),
+        CommKey::Ft => mpi.tolerates_faults().into(),
         CommKey::Io => A::ANY_SOURCE,
         CommKey::Host => A::PROC_NULL,
         CommKey::WtimeIsGlobal => 0,

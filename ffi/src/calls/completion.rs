@@ -190,7 +190,7 @@ fn one(manner: Manner, request: &mut Handle, status: StatusRef) -> Outcome<bool>
 
 pub fn test(request: &mut Handle, flag: &mut bool, status: StatusRef) -> Outcome {
     let outcome = one(Manner::Test, request, status);
-    *flag = !matches!(outcome, Ok(false));
+    *flag = outcome.as_ref().map_or_else(|failure| failure.error().class() != Class::ProcFailedPending, |flag| *flag);
     outcome.map(drop)
 }
 

@@ -60,6 +60,10 @@ pub fn is_main_thread() -> Result<bool> {
     MAIN_THREAD.get().map(|main| *main == std::thread::current().id()).ok_or_else(world::no_world)
 }
 
-pub fn abort(_: Result<CommRef>, code: i32) -> Result<()> {
+pub fn abort(comm: Result<CommRef>, code: i32) -> Result<()> {
+    if comm.is_ok_and(|comm| comm.mpi().tolerates_faults() && comm.size() == 1 && !comm.is_inter()) {
+        crate::system::flush_streams();
+        railmpi_runtime::crash::exit_at_once(railmpi_runtime::launcher::exit_status(code));
+    }
     crate::raise::end_job(code, &format!("the program has called MPI_Abort with code {code}"))
 }

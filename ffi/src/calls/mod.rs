@@ -16,6 +16,7 @@ pub mod constructors;
 pub mod datatypes;
 pub mod environment;
 pub mod errors;
+pub mod faults;
 pub mod files;
 pub mod fortran;
 pub mod generalized;

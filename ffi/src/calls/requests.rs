@@ -263,8 +263,11 @@ impl Found {
     pub fn finish(self, mpi: &Mpi, call: &'static str, handle: &mut Handle, status: StatusRef) -> Result<(), Failure> {
         match self {
             Self::Plain(id, _) => {
-                *handle = Handle::NULL;
-                status.report(mpi.wait_message(call, id)).map_err(|error| self.blame(error))
+                let done = mpi.wait_messages(call, |messages| messages.collect_unless_pending(id));
+                if !done.is_pending() {
+                    *handle = Handle::NULL;
+                }
+                status.report(done).map_err(|error| self.blame(error))
             }
             Self::Complete(Handle::SENT) => {
                 *handle = Handle::NULL;
@@ -286,6 +289,9 @@ impl Found {
             && let Nature::Operation(request, _) = &pending.nature
         {
             let done = request.finish(mpi, call).unwrap_or(Status::EMPTY);
+            if done.is_pending() {
+                return status.report(done).map_err(|error| pending.blame(error));
+            }
             pending.each_staged(Staged::finish);
             let outcome = status.report(done).map_err(|error| pending.blame(error));
             if !request.is_persistent() {

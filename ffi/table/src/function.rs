@@ -46,6 +46,7 @@ const SOURCES: &[&str] = &[
     include_str!("../api/extensions.api"),
     include_str!("../api/files.api"),
     include_str!("../api/fortran.api"),
+    include_str!("../api/ft.api"),
     include_str!("../api/p2p.api"),
     include_str!("../api/processes.api"),
     include_str!("../api/tools.api"),
@@ -171,6 +172,7 @@ fn parse_row(row: &str) -> Function {
     let marks: Vec<String> = marks.split_whitespace().map(String::from).collect();
     let prefix = marks.iter().find_map(|mark| match mark.as_str() {
         "extension" => Some("MPIX"),
+        "fortran" if marks.iter().any(|mark| mark == "extension") => Some("RAILMPIX"),
         "fortran" => Some("RAILMPI"),
         "qmpi" => Some("QMPI"),
         _ => None,

@@ -78,6 +78,9 @@ static KINDS: &[Kind] = &[
     // Arrays that are filled even when the call fails.
     like("ErrorCodes", "int *", "ints"),
     like("Indices", "int *", "ints"),
+    // Results that are stored when a request completes.
+    like("LateInt", "int *", "word"),
+    like("LateComm", "MPI_Comm *", "word"),
     same("Comm", "MPI_Comm"),
     same("Datatype", "MPI_Datatype"),
     // A datatype in an array, which is insignificant where its count is zero.

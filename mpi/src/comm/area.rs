@@ -76,16 +76,29 @@ impl Comm {
             (channels.local.placement, channels.local.area) =
                 (&agreed.placement, agreed.area.as_ref().map(|(area, _)| area));
         }
-        let outcome =
-            self.mpi().block_on(call, channels.local.area.map_or(Rouser::Engine, Rouser::Area), run(&channels));
+        let outcome = self.run_steps(call, channels.local.area.map_or(Rouser::Engine, Rouser::Area), run(&channels));
         channels.local.area.and_then(Area::end_collective).into_iter().for_each(|bytes| self.account_for_area(bytes));
         outcome
     }
 
     #[cold]
     fn account_for_area(&self, bytes: usize) {
+        // A rank that died while it gave pages back would keep the others out.
+        if self.mpi().tolerates_faults() {
+            return;
+        }
         let agreed = self.area.agreed.get().expect("it has an area");
         self.mpi().areas.lock().admit(&(Arc::clone(agreed) as _), bytes, agreed.has_retired.swap(false, Relaxed));
+    }
+
+    /// Whether a dead rank of this host has not come as far in the area as this one.
+    pub(super) fn area_misses_the_dead(&self) -> bool {
+        let Some(Agreed { placement, area: Some((area, _)), .. }) = self.area.agreed.get().map(|it| &**it) else {
+            return false;
+        };
+        let engine = self.mpi().engine();
+        let mut dead = engine.dead().iter().filter_map(|peer| placement.local_index(self.group().rank_of(*peer)?));
+        dead.any(|place| area.is_ahead_of(place))
     }
 
     /// The channel of a blocking collective that sends no message, once there is an area.
@@ -101,7 +114,7 @@ impl Comm {
             return Ok(None);
         }
         let (mpi, channel) = (self.mpi(), self.channels(self.next_tag(Form::Blocking)).local);
-        let agreed = mpi.block_on(call, Rouser::Engine, async {
+        let agreed = self.run_steps(call, Rouser::Engine, async {
             let local_ranks = channel.placement().local_ranks().len();
             let role = (channel.placement().local_rank() == 0, mpi.shares_memory() || local_ranks == 1);
             let spread = async |ticket| channel.first_on_host(ticket).await;

@@ -11,7 +11,7 @@ use railmpi_pml::Modex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::create::Gathering;
+use super::gathering::Gathering;
 use super::registry::{CommId, Reservation};
 use super::{Comm, CommChannel, Form, Side, TrafficClass};
 use crate::driver::Rouser;
@@ -44,28 +44,59 @@ impl Drop for Neighbours {
 /// How the leader trades bytes with the other leader. Other ranks never call it.
 pub(crate) type Trade<'a> = dyn FnMut(Vec<u8>) -> Result<Vec<u8>> + 'a;
 
+/// Whose channel a group uses.
+#[derive(Clone, Copy)]
+enum Basis<'a> {
+    Comm(&'a Comm),
+    Gathering(&'a Gathering),
+}
+
 struct Bridge<'a, 'b> {
     call: &'static str,
+    basis: Basis<'a>,
+    /// Whether the other leader expects another trade.
+    is_trading: bool,
     channel: CommChannel<'a>,
     leader: usize,
     trade: &'a mut Trade<'b>,
 }
 
 impl Bridge<'_, '_> {
-    fn run<F: Future>(&self, future: F) -> F::Output {
-        self.channel.mpi.block_on(self.call, Rouser::Engine, future)
+    fn run<T>(&self, steps: impl Future<Output = Result<T>>) -> Result<T> {
+        match self.basis {
+            Basis::Comm(comm) => comm.run_steps(self.call, Rouser::Engine, steps),
+            Basis::Gathering(gathering) => gathering.run_steps(self.call, steps),
+        }
     }
 
-    /// Gives all ranks what the other group has for `ours`, or the leader's error.
+    /// Gives all ranks what the other group has for `ours`, or the leader's error. A trade of nothing tells of a death.
     fn swap<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T> {
         let theirs = (self.channel.rank() == self.leader).then(|| {
+            let is_trading = std::mem::take(&mut self.is_trading);
             let bytes = (self.trade)(postcard::to_allocvec(ours).expect("a vector takes any length"))?;
+            ensure!(!bytes.is_empty(), ProcFailed, "a rank of the other group has died");
+            self.is_trading = is_trading;
             postcard::from_bytes(&bytes).map_err(|_| Error::new(Class::Other, "the other leader is in some other call"))
         });
         self.run(self.channel.announce::<Result<T>>(theirs.as_ref(), self.leader))?
     }
 
     fn build(&mut self, mpi: &Arc<Mpi>) -> Result<Arc<Comm>> {
+        let built = self.exchange(mpi);
+        let is_bereaved =
+            built.as_ref().is_err_and(|error| matches!(error.class(), Class::ProcFailed | Class::Revoked));
+        if is_bereaved && self.is_trading && self.channel.rank() == self.leader {
+            _ = (self.trade)(Vec::new());
+        }
+        built
+    }
+
+    fn last_swap(&mut self) -> Result<()> {
+        self.is_trading = false;
+        self.swap(&true).map(drop)
+    }
+
+    fn exchange(&mut self, mpi: &Arc<Mpi>) -> Result<Arc<Comm>> {
         let (own, me) = (Reservation::new(mpi), mpi.job.me);
         let myself = Member { job: me.job, host: host::identity(), rank: me.rank, id: own.id };
         let near = self.run(self.channel.gather_all(myself))?;
@@ -95,11 +126,16 @@ impl Bridge<'_, '_> {
                 mpi.note_long_double(peer, format);
             }
             // Nobody may send before the other side can answer.
-            self.run(railmpi_collectives::barrier(&self.channel))?;
-            self.swap(&())?;
+            self.run(async { Ok(railmpi_collectives::barrier(&self.channel).await?) })?;
+            self.last_swap()?;
             let count = far.iter().filter(|member| member.job != me.job && member.host == myself.host).count() as i32;
             mpi.count_neighbours(count);
             neighbours = Some(Arc::new(Neighbours(Arc::clone(mpi), count)));
+        } else if mpi.tolerates_faults() {
+            // So that a leader whose group fails always has a trade left to say so.
+            self.last_swap()?;
+        } else {
+            self.is_trading = false;
         }
         let side = |group, members: &[Member]| {
             Side::with_ids(group, &members.iter().map(|member| member.id).collect::<Vec<_>>())
@@ -124,7 +160,8 @@ impl Comm {
     /// Joins this group to the one with whose leader `leader` can trade.
     pub(crate) fn bridge(&self, call: &'static str, leader: usize, trade: &mut Trade<'_>) -> Result<Arc<Self>> {
         self.require_intra()?;
-        Bridge { call, channel: self.channels(self.next_tag(Form::Blocking)).local, leader, trade }.build(self.mpi())
+        let channel = self.channels(self.next_tag(Form::Blocking)).local;
+        Bridge { call, basis: Basis::Comm(self), is_trading: true, channel, leader, trade }.build(self.mpi())
     }
 
     /// Joins this group to another. Only the leader looks at `through`, a communicator with the other leader's rank.
@@ -136,6 +173,7 @@ impl Comm {
             ensure!(tag >= 0, Tag, "tag {tag} is negative");
             let Some(other) = peers.checked(other)? else { bail!(Rank, "the remote leader is MPI_PROC_NULL") };
             ensure!(peers.peers.group.peer(other) != self.mpi().me(), Rank, "the two leaders are the same process");
+            peers.refuse_if_revoked()?;
             self.mpi().block_on(CALL, Rouser::Engine, peers.channel(TrafficClass::BRIDGE, tag).trade(other, bytes))
         })
     }
@@ -158,8 +196,9 @@ impl Comm {
             ensure!(leaders[0] != leaders[1], Rank, "the two leaders are the same process");
             leaders.sort_by_key(|&leader| mpi.engine().process(leader));
             let pair = Gathering::new(mpi, leaders.into_iter().collect(), (label, CALL));
-            mpi.block_on(CALL, Rouser::Engine, pair.channel().trade(1 - pair.channel().rank(), bytes))
+            pair.run_steps(CALL, pair.channel().trade(1 - pair.channel().rank(), bytes))
         };
-        Bridge { call: CALL, channel: gathering.channel(), leader: local.1.0 as usize, trade }.build(mpi)
+        let (basis, channel, leader) = (Basis::Gathering(&gathering), gathering.channel(), local.1.0 as usize);
+        Bridge { call: CALL, basis, is_trading: true, channel, leader, trade }.build(mpi)
     }
 }

@@ -37,7 +37,7 @@ impl TrafficClass {
     /// Collectives among the ranks that the communicator's ranks refer to.
     pub const PEERS: Self = Self(0);
     /// Collectives within the local group of an intercommunicator.
-    const NEAR: Self = Self(1 << 29);
+    pub const NEAR: Self = Self(1 << 29);
     /// A quiesce's own, which must cause no frame in return, and so are never tagged messages.
     pub const QUIESCE: Self = Self(1 << 28);
     /// Between the leaders that make an intercommunicator.
@@ -45,6 +45,15 @@ impl TrafficClass {
     /// The plans of partitioned sends, and their pieces.
     pub const PLANS: Self = Self(6 << 28);
     pub const PIECES: Self = Self(7 << 28);
+
+    /// The class and the rank in a source field.
+    pub fn of(source: i32) -> (Self, usize) {
+        (Self(source & 7 << 28), (source & !(15 << 28)) as usize)
+    }
+
+    pub fn is_collective(self) -> bool {
+        [Self::PEERS, Self::NEAR, Self::QUIESCE].contains(&self)
+    }
 }
 
 impl From<coll::Error> for Error {

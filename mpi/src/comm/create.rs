@@ -1,15 +1,13 @@
 //! The constructors whose members are all in one communicator or group.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::pin::pin;
 use std::sync::Arc;
 
-use railmpi_collectives::Placement;
-use railmpi_pml::Caller;
-
+use super::gathering::Gathering;
 use super::ids::Ids;
-use super::registry::{BOOTSTRAP, CommId, Reservation};
-use super::{Channels, Comm, CommChannel, Form, Owner, Side, TrafficClass};
-use crate::driver::Rouser;
+use super::registry::{CommId, Reservation};
+use super::{Channels, Comm, Form, Side};
 use crate::{Group, Mpi, Request, Result, Status, ensure};
 
 impl Side {
@@ -52,7 +50,7 @@ impl Comm {
 
     /// A communicator of the same processes and topology.
     pub fn duplicate(&self) -> Result<Arc<Self>> {
-        self.collectively("MPI_Comm_dup", async |channels| {
+        let twin = self.collectively("MPI_Comm_dup", async |channels| {
             if self.is_inter() {
                 let twin = self.twin(Reservation::new(self.mpi()));
                 return twin.learn_ids(channels).await.map(|()| twin);
@@ -60,17 +58,22 @@ impl Comm {
             let (own, ids) = channels.local.pick_ids(self.mpi(), true).await?;
             let twin = self.twin(own.expect("it has joined"));
             twin.peers.learn(&ids, self.group()).map(|()| twin)
-        })
+        });
+        // An alarm that has come before the ids has yet to be passed on.
+        twin.inspect(|twin| twin.review())
     }
 
     /// The same, to be used once the request is complete.
     pub fn start_duplicate(self: &Arc<Self>) -> (Arc<Self>, Request) {
         let twin = self.twin(Reservation::new(self.mpi()));
         let (parent, tag) = (Arc::clone(self), self.next_tag(Form::Nonblocking));
-        (
-            Arc::clone(&twin),
-            self.mpi().request(async move { Status::of(twin.learn_ids(&parent.channels(tag)).await.map(|()| 0)) }),
-        )
+        let early = Arc::clone(&twin);
+        let steps = async move {
+            let channels = parent.channels(tag);
+            let learnt = parent.guarded(pin!(twin.learn_ids(&channels))).await;
+            Status::of(learnt.map(|()| twin.review()).map(|()| 0))
+        };
+        (early, self.mpi().request(steps))
     }
 
     /// The communicator of a group within the local one. Different ranks may give groups that do not overlap.
@@ -95,6 +98,7 @@ impl Comm {
     /// The communicator of a group, for which its members alone call.
     pub fn create_for_group(&self, group: &Group, tag: i32) -> Result<Option<Arc<Self>>> {
         self.require_intra()?;
+        self.refuse_if_revoked()?;
         ensure!(tag >= 0, Tag, "tag {tag} is negative");
         group.ranks_within(self.group())?;
         // The ids of one member tell this parent from all others of which it is a member.
@@ -114,7 +118,7 @@ impl Comm {
         }
         mpi.await_members(call, group)?;
         let (gathering, side) = (Gathering::new(mpi, group.clone(), key), Side::new(group.clone()));
-        let (own, ids) = mpi.block_on(call, Rouser::Engine, gathering.channel().pick_ids(mpi, true))?;
+        let (own, ids) = gathering.run_steps(call, gathering.channel().pick_ids(mpi, true))?;
         side.learn(&ids, group)?;
         Ok(own.map(|own| Self::assemble(own, side, None, None)))
     }
@@ -129,48 +133,5 @@ impl Comm {
         let ids: Vec<CommId> = sides.iter().flat_map(|(_, words)| words).map(|[id, _]| CommId(*id)).collect();
         let group = sides.iter().flat_map(|(group, _)| group.peers()).collect();
         Ok(Self::assemble(own, Side::with_ids(group, &ids)?, None, self.neighbours.clone()))
-    }
-}
-
-/// Processes that have no communicator yet. They talk on a reserved context, under a tag made of a key and themselves.
-pub(super) struct Gathering {
-    own: Reservation,
-    side: Side,
-    rank: usize,
-    placement: Placement,
-    tag: i32,
-}
-
-impl Gathering {
-    /// This process must be in `group`.
-    pub fn new(mpi: &Arc<Mpi>, group: Group, key: impl Hash) -> Self {
-        let members = match group.range().filter(|_| mpi.is_of_one_job(&group)) {
-            Some(ranks) => hash_of((mpi.job.me.job, ranks)),
-            None => group.peers().fold(0, |hash, peer| hash_of((hash, mpi.engine().process(peer)))),
-        };
-        let rank = mpi.rank_in(&group).expect("the caller is a member");
-        Self {
-            own: Reservation::predefined(mpi, BOOTSTRAP),
-            placement: mpi.placement_of(&group, rank),
-            side: Side::with_predefined_id(group, BOOTSTRAP),
-            tag: hash_of((key, members)) as i32 & i32::MAX,
-            rank,
-        }
-    }
-
-    pub fn channel(&self) -> CommChannel<'_> {
-        let Self { own, side, placement, .. } = self;
-        let context = own.contexts[Owner::Library as usize];
-        CommChannel {
-            mpi: &own.mpi,
-            side,
-            rank: self.rank,
-            class: TrafficClass::BRIDGE,
-            context,
-            tag: self.tag,
-            placement,
-            area: None,
-            caller: Caller::WaitsSoon,
-        }
     }
 }

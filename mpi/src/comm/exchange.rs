@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Channels, CommChannel};
-use crate::{Class, Error, Result};
+use crate::{Class, Error, Request, Result};
 
 /// The bytes of some plain values.
 ///
@@ -129,20 +129,25 @@ impl CommChannel<'_> {
         parts.iter().map(|part| decode(part)).collect()
     }
 
-    /// Trades bytes with one rank.
+    /// Trades bytes with one rank. Only the death of that one fails it.
     pub async fn trade(&self, partner: usize, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
         let (mut len, mut their_len) = ([bytes.len() as u64], [0u64]);
         // SAFETY: see above.
-        let sends = unsafe { [self.send(partner, view(&mut len)), self.send(partner, view(&mut bytes))] };
+        let sends =
+            unsafe { [view(&mut len), view(&mut bytes)] }.map(|data| Request::from(self.start_send(partner, data)));
+        let receive = |into| Request::Message(self.start_recv(partner, into)).completion(self.mpi);
         // SAFETY: see above.
-        self.recv(partner, unsafe { view(&mut their_len) }).await?;
-        let mut theirs = vec![0; their_len[0] as usize];
-        // SAFETY: see above.
-        self.recv(partner, unsafe { view(&mut theirs) }).await?;
-        for send in sends {
-            send.await?;
+        let mut error = receive(unsafe { view(&mut their_len) }).await.error;
+        let mut theirs = Vec::new();
+        if error.is_none() {
+            theirs.resize(their_len[0] as usize, 0);
+            // SAFETY: see above.
+            error = receive(unsafe { view(&mut theirs) }).await.error;
         }
-        Ok(theirs)
+        for send in sends {
+            error = error.or(send.completion(self.mpi).await.error);
+        }
+        error.map_or(Ok(theirs), Err)
     }
 
     /// Succeeds on all ranks, or gives all of them the error of the lowest that has one.

@@ -1,5 +1,6 @@
 //! Communicators: one or two groups, and the context id that each member has picked.
 
+mod agreement;
 #[allow(unsafe_code, reason = "it places an area in the mapping that it keeps")]
 mod area;
 mod bridge;
@@ -7,12 +8,16 @@ mod channel;
 mod create;
 #[allow(unsafe_code, reason = "it lends its own values to transfers that it awaits")]
 mod exchange;
+mod gathering;
+mod guard;
+mod health;
 mod ids;
 mod processors;
 mod quiesce;
 mod registry;
 pub(crate) mod residents;
 mod sharing;
+mod shrink;
 mod split;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -80,6 +85,10 @@ impl Side {
         Ok(())
     }
 
+    fn has_ids(&self) -> bool {
+        self.common_id.load(Relaxed) != Self::DIFFERENT || self.ids.get().is_some()
+    }
+
     #[inline(always)]
     fn id_of(&self, rank: usize) -> CommId {
         match self.common_id.load(Relaxed) {
@@ -118,6 +127,10 @@ pub struct Comm {
     near: Option<Side>,
     rank: usize,
     highest_tag: AtomicI32,
+    /// The tags below this may take the fast path of a send. None does once it is revoked.
+    fast_tags: AtomicU32,
+    health: health::Health,
+    agreements: AtomicU32,
     /// How many collectives there have been of each form.
     sequence: [AtomicU32; 3],
     placement: OnceLock<Placement>,
@@ -136,8 +149,12 @@ impl Comm {
             Some(remote) => (remote, Some(local)),
             None => (local, None),
         };
+        let highest_tag = own.mpi.highest_tag();
         let comm = Arc::new(Self {
-            highest_tag: own.mpi.highest_tag().into(),
+            highest_tag: highest_tag.into(),
+            fast_tags: AtomicU32::new(highest_tag as u32 + 1),
+            health: health::Health::default(),
+            agreements: AtomicU32::new(0),
             own,
             peers,
             near,
@@ -151,6 +168,7 @@ impl Comm {
             neighbours,
         });
         comm.own.register(&comm);
+        comm.review();
         comm
     }
 
@@ -272,7 +290,16 @@ impl Comm {
 
     /// A duplicate for the library alone. It takes tags above `MPI_TAG_UB`, and no receive on it may take any tag.
     pub(crate) fn private_duplicate(&self) -> Result<Arc<Self>> {
-        self.duplicate().inspect(|comm| comm.highest_tag.store(i32::MAX, Relaxed))
+        let comm = self.duplicate()?;
+        comm.highest_tag.store(i32::MAX, Relaxed);
+        comm.fast_tags.store(1 << 31, Relaxed);
+        comm.make_private();
+        Ok(comm)
+    }
+
+    #[inline(always)]
+    pub(crate) fn takes_fast(&self, tag: Tag) -> bool {
+        (tag.0 as u32) < self.fast_tags.load(Relaxed)
     }
 
     /// Where a message of the program goes.

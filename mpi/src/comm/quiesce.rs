@@ -41,6 +41,6 @@ impl Comm {
     fn anywhere(&self, flag: bool) -> Result<bool> {
         let channel =
             CommChannel { class: TrafficClass::QUIESCE, ..self.channels(self.next_tag(Form::Blocking)).local };
-        self.mpi().block_on(CALL, Rouser::Engine, channel.is_anywhere(flag))
+        self.run_steps(CALL, Rouser::Engine, channel.is_anywhere(flag))
     }
 }

@@ -124,6 +124,10 @@ impl Drop for Reservation {
 }
 
 impl Mpi {
+    pub(crate) fn all_comms(&self) -> Vec<Arc<Comm>> {
+        self.comms.lock().live.values().filter_map(Weak::upgrade).collect()
+    }
+
     /// The communicator that a context belongs to, unless it has been freed.
     pub(crate) fn comm_of(&self, context: ContextId) -> Option<(Arc<Comm>, Owner)> {
         let (id, owner) = CommId::of(context);

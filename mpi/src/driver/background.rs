@@ -93,6 +93,13 @@ impl Driver {
         self.background.doorbells.ring();
     }
 
+    /// Has the engine attend to an obituary that a thread which never locks it has posted.
+    pub fn alert(&self) {
+        super::sync::fence(SeqCst);
+        self.sleepers.wake_all();
+        self.background.doorbells.ring();
+    }
+
     /// Makes [`Driver::serve`] return.
     pub fn stop_serving(&self) {
         self.background.stopping.store(true, SeqCst);

@@ -6,7 +6,7 @@ use std::task::{Context as TaskContext, Poll};
 use railmpi_btl_api::Error;
 use railmpi_datatype::Buffer;
 use railmpi_pml::{Caller, Completion, Context, ContextId, Engine, Envelope, Lookup, Message, Mode, PartialId};
-use railmpi_pml::{PeerId, Received, RequestId, Selector, Started};
+use railmpi_pml::{Outcome, PeerId, Received, RequestId, Selector, Started};
 
 use super::{Driver, EngineGuard, NO_WAKER, TIGHT_POLLS};
 use crate::Status;
@@ -37,6 +37,11 @@ impl Messages<'_> {
     #[inline(always)]
     pub fn collect(&mut self, id: RequestId) -> Option<Status> {
         self.0.collect(id).map(Status::from)
+    }
+
+    /// The same, except that one whose status [is pending](Status::is_pending) goes on.
+    pub fn collect_unless_pending(&mut self, id: RequestId) -> Option<Status> {
+        if self.0.peek(id)?.outcome == Outcome::Interrupted { self.peek(id) } else { self.collect(id) }
     }
 
     /// The status and the end of one that has gone well.
@@ -103,9 +108,9 @@ impl Driver {
     pub fn recv_now(&self, context: Context, wanted: Selector, into: impl Fn() -> Buffer) -> Option<Received> {
         let mut engine = self.lock.lock_as_owner()?;
         self.background.polled.store(true, Relaxed);
-        let is_undisturbed = self.tasks.is_idle() && engine.failure().is_none() && !engine.is_cm();
+        let is_undisturbed = self.tasks.is_idle() && engine.failure().is_none();
         let polls = if self.is_oversubscribed() { 1 } else { 2 * TIGHT_POLLS };
-        if is_undisturbed { Some(engine.recv_now(context, wanted, into, polls)) } else { None }
+        if is_undisturbed { engine.recv_now(context, wanted, into, polls) } else { None }
     }
 
     /// Starts any receive. `from` gives its peer unless that is a wildcard, and `into` makes its buffer.

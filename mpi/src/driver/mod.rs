@@ -263,7 +263,7 @@ impl Driver {
             let happened = if is_wait { engine.advance(effort) } else { engine.progress() };
             if happened {
                 reached = goal.ask_engine(&mut engine);
-            } else if !engine.take_over(Instant::now) {
+            } else if !engine.take_over(Instant::now) && !engine.attend() {
                 polls_in_vain = effort.polls;
             }
         }

@@ -30,13 +30,18 @@ impl Comm {
         let mut stream = (root == self.rank()).then(meet);
         self.bridge(call, root, &mut |bytes| {
             let stream = stream.as_mut().expect("only the root trades").as_mut().map_err(|error| error.clone())?;
-            stream.trade(self.mpi(), call, &bytes)
+            // With fault tolerance, the likely reason for the end of the stream is one that the program is ready for.
+            let blame =
+                |error| if self.mpi().tolerates_faults() { Error::new(Class::ProcFailed, error) } else { error };
+            stream.trade(self.mpi(), call, &bytes).map_err(blame)
         })
     }
 
     /// Waits for a group to connect to a port, which only the root looks at.
     pub fn accept(&self, port: &dyn Fn() -> Result<String>, _hints: &Info, root: Rank) -> Result<Arc<Self>> {
-        self.bridge_over("MPI_Comm_accept", root, || self.mpi().ports.accept(self.mpi(), "MPI_Comm_accept", &port()?))
+        self.bridge_over("MPI_Comm_accept", root, || {
+            self.mpi().ports.accept(self.mpi(), "MPI_Comm_accept", &port()?, None)
+        })
     }
 
     /// Connects to a port, which only the root looks at.
@@ -63,10 +68,12 @@ impl Comm {
             let names_host = commands.iter().flat_map(|command| &command.info).any(|(key, _)| key == "host");
             let may_leave = mpi.job.hosts.count() > 1 || names_host || mpi.launcher.lock().may_spawn_elsewhere();
             let port = mpi.ports.open(mpi, if may_leave { Reach::Network } else { Reach::Host })?;
-            let started = mpi.launcher.lock().spawn(&commands, &port, &mpi.mpiexec);
+            let mut launcher = mpi.launcher.lock();
+            let started = launcher.spawn(&commands, &port, &mpi.mpiexec).map(|()| launcher.last_spawned());
+            drop(launcher);
             let stream = started
                 .map_err(|cause| Error::new(Class::Spawn, cause))
-                .and_then(|()| mpi.ports.accept(mpi, CALL, &port));
+                .and_then(|job| mpi.ports.accept(mpi, CALL, &port, job));
             mpi.close_port(&port).and(stream)
         })?;
         mpi.ports.children.lock().push(Arc::downgrade(&children));
@@ -81,8 +88,16 @@ impl Comm {
             .parent_port
             .clone()
             .map(|port| self.connect(&|| Ok(port.clone()), &Info::default(), Rank(0)))
-            .transpose()?;
-        Ok(parent.inspect(|parent| parent.set_name("MPI_COMM_PARENT")))
+            .transpose();
+        if let (Err(error), true) = (&parent, self.mpi().tolerates_faults()) {
+            // An error would abort the parents too, who may well go on.
+            railmpi_runtime::tell(format_args!(
+                "{} ends, since it cannot join its parents: {error}",
+                self.mpi().label()
+            ));
+            railmpi_runtime::crash::exit_at_once(1);
+        }
+        Ok(parent?.inspect(|parent| parent.set_name("MPI_COMM_PARENT")))
     }
 
     /// Waits until neither side needs the other any more.

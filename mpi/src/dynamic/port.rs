@@ -108,8 +108,14 @@ impl Ports {
         self.open.lock().clear();
     }
 
-    pub(super) fn accept(&self, mpi: &Mpi, call: &'static str, name: &str) -> Result<Stream> {
+    /// It fails if a rank of the `expected` job dies.
+    pub(super) fn accept(&self, mpi: &Mpi, call: &'static str, name: &str, expected: Option<u64>) -> Result<Stream> {
+        let is_in_vain = || {
+            let engine = mpi.engine();
+            engine.dead().iter().any(|peer| Some(engine.process(*peer).job) == expected)
+        };
         let mut caller = mpi.wait_for(call, Rouser::Clock, || match self.open.lock().get_mut(name) {
+            _ if is_in_vain() => Some(Err(Error::new(Class::ProcFailed, "a process that was spawned has died"))),
             Some(port) => port.try_accept().map(Ok),
             None => Some(Err(Error::new(Class::Port, format_args!("this process has no open port \"{name}\"")))),
         })?;

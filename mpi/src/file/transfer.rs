@@ -1,5 +1,6 @@
 //! Reads and writes: where in the view they are, and the pointers that they move.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use railmpi_datatype::{Basic, Buffer, Datatype};
@@ -227,9 +228,9 @@ impl File {
         if sharing == Sharing::Together && view.representation.is_native() && !self.is_atomic() {
             let tag = self.comm.next_tag(Form::Nonblocking);
             return Ok(mpi.request(async move {
-                Status::of(
-                    file.transfer_together(&file.comm.channels(tag).local, &view, direction, position, &memory).await,
-                )
+                let channel = file.comm.channels(tag).local;
+                let steps = pin!(file.transfer_together(&channel, &view, direction, position, &memory));
+                Status::of(file.comm.guarded(steps).await)
             }));
         }
         let ty = ty.clone();

@@ -5,8 +5,10 @@ mod modex;
 mod params;
 mod progress_thread;
 mod shutdown;
+mod tolerance;
 #[allow(unsafe_code, reason = "it asks the kernel for the namespace of a socket")]
 mod transports;
+mod vigil;
 mod waiting;
 
 use std::path::PathBuf;
@@ -28,9 +30,10 @@ pub use params::all_params;
 pub use transports::{Transport, survey};
 
 use self::modex::Modexes;
+use self::tolerance::Tolerance;
 use crate::comm::Registry;
 use crate::comm::residents::Residents;
-use crate::driver::{Driver, EngineGuard, Rouser, Worker};
+use crate::driver::{Driver, EngineGuard, InFlight, Rouser, Worker};
 use crate::dynamic::Ports;
 use crate::{Class, Error, Group, Result};
 
@@ -90,6 +93,9 @@ pub struct Mpi {
     pub(crate) hang_report_after: Option<Duration>,
     pub(crate) tuning: Tuning,
     pub(crate) comms: Mutex<Registry>,
+    pub(crate) tolerance: Tolerance,
+    /// Those that other ranks may still need this one for.
+    pub(crate) agreements: InFlight,
     pub(crate) job: Job,
     pub(crate) host: String,
     /// The processes of connected jobs on this host, and of this job.
@@ -160,6 +166,8 @@ impl Mpi {
             driver: Arc::new(Driver::new(engine, patience, Box::new(move |peer| directory.prefetch(peer.0)))?),
             launched_oversubscribed: host::cores_at_launch().is_some_and(|cores| ranks_here > cores),
             worker: Worker::default(),
+            tolerance: Tolerance { is_on: settings.switch(&params::FT_ENABLE), ..Tolerance::default() },
+            agreements: InFlight::default(),
             areas: Mutex::default(),
             calls_back_anywhere: AtomicBool::new(false),
             hang_report_after: hang_report_after.map(Duration::from_secs),
@@ -185,6 +193,7 @@ impl Mpi {
     fn join_job(self: &Arc<Self>) -> Result<()> {
         let Job { me, size, hosts, .. } = &self.job;
         self.count_neighbours(hosts.ranks_on(hosts.host_of(me.rank)) as i32);
+        self.listen_for_deaths()?;
         self.open_rails(match (size, hosts.count()) {
             (1, _) => Scope::Process,
             (_, 1) if !self.has_network_of_its_own() => Scope::Host,
@@ -195,7 +204,7 @@ impl Mpi {
             let modex = self.engine().modex().to_bytes();
             self.modexes.publish(&modex)?;
         }
-        Ok(())
+        self.tolerance.vigil.lock().clone().map_or(Ok(()), |vigil| vigil.start_watching(self)).map_err(Error::from)
     }
 
     /// The launcher's barrier.

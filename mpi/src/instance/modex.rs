@@ -82,9 +82,14 @@ impl Modexes {
     }
 
     fn fetch(&self, rank: u32) -> Result<Vec<u8>, Error> {
+        self.fetch_value(rank, &self.key())
+    }
+
+    /// What a rank has published no later than its entry.
+    pub fn fetch_value(&self, rank: u32, key: &str) -> Result<Vec<u8>, Error> {
         // A peer that is through the barrier may be heard from before this rank is.
         self.sleep_until_known(Some(rank))?;
-        self.launcher.lock().lookup(rank, &self.key())
+        self.launcher.lock().lookup(rank, key)
     }
 
     /// Whether all ranks of the job are known to have x87.

@@ -54,9 +54,34 @@ pub(super) static SHOW_TRAFFIC: Param = Param::new(
     "Whether MPI_Finalize lists the rails used for each peer, with the messages and bytes of each protocol.",
 );
 
+pub(super) static FT_ENABLE: Param = Param::new(
+    "mpi_ft_enable",
+    Kind::Switch,
+    "false",
+    "Whether the job goes on when a rank dies, and calls that need that rank return MPIX_ERR_PROC_FAILED. `mpiexec \
+     --with-ft ulfm` sets it.",
+);
+
+pub(super) static FT_PATIENCE: Param = Param::new(
+    "mpi_ft_patience_seconds",
+    Kind::Number(1, 1 << 30),
+    "90",
+    "With mpi_ft_enable, how long a peer may be out of reach without being declared dead. After that the job ends.",
+);
+
 /// Every parameter of a build with these plugins.
 pub fn all_params(plugins: &[Plugin]) -> Vec<&'static Param> {
-    let own = [&BTL, &YIELD, &SLEEP_AFTER, &PROGRESS_THREAD, &HANG_REPORT, &SHOW_UNMATCHED, &SHOW_TRAFFIC];
+    let own = [
+        &BTL,
+        &YIELD,
+        &SLEEP_AFTER,
+        &PROGRESS_THREAD,
+        &HANG_REPORT,
+        &SHOW_UNMATCHED,
+        &SHOW_TRAFFIC,
+        &FT_ENABLE,
+        &FT_PATIENCE,
+    ];
     let layers = [railmpi_pml::PARAMS, railmpi_collectives::PARAMS, railmpi_btl_api::registration::PARAMS].into_iter();
     own.into_iter().chain(layers.chain(plugins.iter().map(|plugin| plugin.params)).flatten().copied()).collect()
 }

@@ -4,7 +4,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 
 use railmpi_btl_api::{Caps, Error, Matching, Plugin, Process, Rails, Scope, Seat, Settings, Setup, loopback};
-use railmpi_pml::Engine;
 use railmpi_runtime::params::Selection;
 
 use super::params::BTL;
@@ -55,7 +54,7 @@ impl Mpi {
         }
         let selection = Selection::parse(&self.settings.text(&BTL))?;
         // The PML is chosen once, so rails that come later match nothing.
-        let matching = if opened.is_none() { Engine::matching_for(&self.settings) } else { Matching::Unwanted };
+        let matching = if opened.is_none() { self.engine().matching_for(&self.settings) } else { Matching::Unwanted };
         if opened.is_none() {
             self.check_names(&selection)?;
             self.open_plugin(&loopback::PLUGIN, &selection, Scope::Process, matching)?;
@@ -87,9 +86,8 @@ impl Mpi {
     pub(super) fn choose_pml(&self) {
         let outcome = self.engine().choose_pml(&self.settings);
         if let Err(cause) = outcome {
-            Setup::new(self.job.me, &self.settings, Scope::Host).warn_for_host(&format!(
-                "the PML is ob1 and not cm: {cause}; cm needs a libfabric provider with tags (see btl_ofi_provider)"
-            ));
+            Setup::new(self.job.me, &self.settings, Scope::Host)
+                .warn_for_host(&format!("the PML is ob1 and not cm: {cause}"));
         }
     }
 

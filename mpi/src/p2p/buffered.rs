@@ -71,6 +71,7 @@ impl SendBuffer {
         if comm.destination(to, tag)?.is_none() {
             return Ok(());
         }
+        comm.refuse_if_revoked()?;
         let (buffer, len) = (Arc::clone(self), data.len());
         let serial = self.reserve(len).or_else(|_| {
             comm.mpi().progress();

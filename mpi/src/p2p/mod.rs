@@ -7,7 +7,9 @@ mod partitioned;
 use std::sync::Arc;
 
 use railmpi_datatype::Buffer;
-use railmpi_pml::{ANY, Caller, ContextId, Engine, Mode, Received, RequestId, Selector, Started};
+use railmpi_pml::{
+    ANY, Caller, Context, ContextId, Engine, Mode, Outcome, Prospect, Received, RequestId, Selector, Started,
+};
 
 pub use buffered::SendBuffer;
 pub use partitioned::Partitioned;
@@ -71,7 +73,7 @@ impl Comm {
     /// The fast path of a standard eager send of one run of bytes. With `None` nothing has happened.
     #[inline(always)]
     fn try_run(&self, bytes: &[u8], to: Rank, tag: Tag, caller: Caller) -> Option<Started> {
-        let to = Some(to.0 as u32 as usize).filter(|&to| to < self.peer_count() && tag.0 >= 0)?;
+        let to = Some(to.0 as u32 as usize).filter(|&to| to < self.peer_count() && self.takes_fast(tag))?;
         self.mpi().driver.send_run(self.context(Owner::Program), self.address(to, tag.0), bytes, caller)
     }
 
@@ -113,6 +115,9 @@ impl Comm {
     fn begin_send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode, caller: Caller) -> Result<Started> {
         let mode = Mode { synchronous: mode == SendMode::Synchronous, caller };
         let Some(to) = self.destination(to, tag)? else { return Ok(Started::Done) };
+        if self.is_revoked() {
+            return Ok(Started::Pending(self.mpi().engine().doomed(self.context(Owner::Program), Outcome::Revoked)));
+        }
         Ok(self.mpi().driver.send(self.context(Owner::Program), self.address(to, tag.0), data, mode)?)
     }
 
@@ -237,16 +242,33 @@ impl Comm {
 
     /// Looks for a message, and waits for one if `call` names the wait.
     #[inline(always)]
+    fn search<T>(
+        &self,
+        wanted: Selector,
+        call: Option<&'static str>,
+        look: impl Fn(&mut Engine, Context) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let context = self.context(Owner::Program);
+        let is_futile = |engine: &mut Engine| !self.is_healthy() && engine.prospect(context, wanted) != Prospect::Fine;
+        let goal = InEngine::<_>(|engine: &mut Engine| {
+            look(engine, context).map(Some).or_else(|| is_futile(engine).then_some(None))
+        });
+        match self.mpi().drive(self.mpi().persistence(call), goal) {
+            Some(None) => Err(self.ailment()),
+            found => Ok(found.flatten()),
+        }
+    }
+
+    #[inline(always)]
     fn find(&self, from: Rank, tag: Tag, call: Option<&'static str>) -> Result<Option<Status>> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Some(Status::NULL)) };
-        let goal = InEngine::<_>(|engine: &mut Engine| engine.probe(self.context(Owner::Program), wanted));
-        Ok(self.mpi().drive(self.mpi().persistence(call), goal).map(Status::from))
+        Ok(self.search(wanted, call, |engine, context| engine.probe(context, wanted))?.map(Status::from))
     }
 
     fn take(&self, from: Rank, tag: Tag, call: Option<&'static str>) -> Result<Option<Message>> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(Some(Message::NULL)) };
-        let goal = InEngine::<_>(|engine: &mut Engine| engine.claim(self.context(Owner::Program), wanted));
-        Ok(self.mpi().drive(self.mpi().persistence(call), goal).map(|message| Message(Some(message), self.packing())))
+        let found = self.search(wanted, call, |engine, context| engine.claim(context, wanted))?;
+        Ok(found.map(|message| Message(Some(message), self.packing())))
     }
 
     /// Waits for a message that a receive would get.

@@ -152,9 +152,10 @@ impl Partitioned {
         let this = Arc::clone(self);
         self.comm.mpi().request(async move {
             let plan = this.plan.until(|plan| *plan).await;
+            let refusal = this.comm.refuse_if_revoked().err();
             this.round.update(|round| this.begin_round(plan, round));
             this.round.until(|round| (round.unstarted == 0).then_some(())).await;
-            let mut whole = Status { source: Rank::or_null(this.peer), tag: this.tag, ..Status::EMPTY };
+            let mut whole = Status { source: Rank::or_null(this.peer), tag: this.tag, error: refusal, ..Status::EMPTY };
             for piece in 0..plan.pieces() {
                 let done = poll_fn(|task| {
                     this.round.update(|round| {
@@ -183,13 +184,16 @@ impl Partitioned {
     pub fn has_arrived(&self, partition: i32) -> Result<bool> {
         let (partition, len) = (self.checked(partition, Role::Receiver)?, self.buffer.len() / self.partitions);
         let Some(plan) = self.plan.read(|plan| *plan) else { return Ok(false) };
-        let is_done = |message: &mut Option<Request>| {
-            message.as_mut().is_some_and(|message| message.status(self.comm.mpi()).is_some())
-        };
-        Ok(self.round.update(|round| {
-            let messages = round.messages.get_mut(plan.holding(partition * len..(partition + 1) * len));
-            messages.is_some_and(|messages| messages.iter_mut().all(is_done))
-        }))
+        self.round.update(|round| {
+            let Some(messages) = round.messages.get_mut(plan.holding(partition * len..(partition + 1) * len)) else {
+                return Ok(false);
+            };
+            for message in messages {
+                let Some(status) = message.as_mut().and_then(|it| it.status(self.comm.mpi())) else { return Ok(false) };
+                status.error.clone().map_or(Ok(()), Err)?;
+            }
+            Ok(true)
+        })
     }
 
     /// Says that partitions of a send may be read.

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use railmpi_collectives::Error;
-use railmpi_pml::{Outcome, RequestId, Started};
+use railmpi_pml::{Alarm, ContextId, Outcome, RequestId, Started};
 
 use crate::Mpi;
 use crate::driver::without_unwinding;
@@ -13,11 +13,20 @@ use crate::driver::without_unwinding;
 pub(crate) struct Awaited<'a> {
     mpi: &'a Mpi,
     request: Option<RequestId>,
+    /// Whether it has met a death or a revocation. It then never completes, and its collective is dropped.
+    is_stuck: bool,
 }
 
 impl<'a> Awaited<'a> {
     pub fn new(mpi: &'a Mpi, started: Started) -> Self {
-        Self { mpi, request: if let Started::Pending(id) = started { Some(id) } else { None } }
+        Self { mpi, request: if let Started::Pending(id) = started { Some(id) } else { None }, is_stuck: false }
+    }
+
+    #[cold]
+    fn stick(&mut self, context: ContextId, outcome: Outcome) {
+        self.is_stuck = true;
+        let alarm = if outcome == Outcome::Revoked { Alarm::Revoked } else { Alarm::Broken };
+        self.mpi.comm_of(context).into_iter().for_each(|(comm, _)| comm.raise(alarm));
     }
 
     #[cold]
@@ -27,7 +36,9 @@ impl<'a> Awaited<'a> {
             assert!(!std::thread::panicking(), "a collective has panicked while its messages are under way")
         });
         self.mpi.driver.cancel(id);
-        self.mpi.wait_message("a collective that has failed", id);
+        if !self.mpi.engine().discard_if_still(id) {
+            self.mpi.wait_message("a collective that has failed", id);
+        }
     }
 }
 
@@ -36,13 +47,24 @@ impl Future for Awaited<'_> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
-        let Some(id) = self.request else { return Poll::Ready(Ok(0)) };
+        let Some(id) = self.request else {
+            if !self.is_stuck {
+                return Poll::Ready(Ok(0));
+            }
+            // The word that lets its collective go may be yet to come.
+            task.waker().wake_by_ref();
+            return Poll::Pending;
+        };
         let done = ready!(self.mpi.driver.poll_request(id, task));
         self.request = None;
         Poll::Ready(match done.outcome {
             Outcome::Done => Ok(done.len),
             Outcome::Truncated => Err(Error::Truncated),
             Outcome::Cancelled | Outcome::Failed => Err(Error::Unreachable),
+            Outcome::Dead | Outcome::Revoked | Outcome::Interrupted => {
+                self.stick(done.context, done.outcome);
+                return self.poll(task);
+            }
         })
     }
 }

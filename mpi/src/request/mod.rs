@@ -54,7 +54,14 @@ impl Request {
         self.status(mpi)
     }
 
-    /// The same, and otherwise has the waker woken on completion. Somebody must still make progress.
+    /// The status of a receive that [is pending](Status::is_pending), which [`Request::status`] would end.
+    #[inline]
+    fn interruption(&self, mpi: &Mpi) -> Option<Status> {
+        let (Self::Message(id), true) = (self, mpi.tolerates_faults()) else { return None };
+        mpi.messages(|messages| messages.peek(*id)).filter(Status::is_pending)
+    }
+
+    /// The same as [`Request::status`], and otherwise has the waker woken on completion. Somebody must still make progress.
     pub fn poll(&mut self, mpi: &Mpi, context: &mut Context<'_>) -> Poll<Status> {
         self.poll_last(mpi, context).map(|status| {
             *self = Self::Complete(status.clone());

@@ -59,15 +59,20 @@ impl Restartable {
 
     /// `None` while it is under way, and otherwise its status if it is active. This makes no progress.
     pub fn status(&self, mpi: &Mpi) -> Option<Option<Status>> {
-        self.active.lock().as_mut().map_or(Some(None), |request| request.status(mpi).cloned().map(Some))
+        let mut active = self.active.lock();
+        let Some(request) = &mut *active else { return Some(None) };
+        request.interruption(mpi).or_else(|| request.status(mpi).cloned()).map(Some)
     }
 
-    /// Waits for its operation, if it is active, and leaves it inactive.
+    /// Waits for its operation, if it is active, and leaves it inactive unless its status [is pending](Status::is_pending).
     pub fn finish(&self, mpi: &Mpi, call: &'static str) -> Option<Status> {
         // Another thread may cancel it meanwhile, so it stays in its place.
         let take = || {
             let mut active = self.active.lock();
             let Some(request) = &mut *active else { return Some(None) };
+            if let Some(status) = request.interruption(mpi) {
+                return Some(Some(status));
+            }
             request.status(mpi)?;
             Some(active.take().map(Request::into_status))
         };

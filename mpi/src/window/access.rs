@@ -6,7 +6,7 @@ use super::active_message::{Action, malformed};
 use super::control::Control;
 use super::memory::{check_range, combine};
 use super::{Ticket, Window};
-use crate::{Flavor, Rank, Result, bail, ensure};
+use crate::{Comm, Flavor, Rank, Result, bail, ensure};
 
 /// The elements of a target that an operation is on.
 #[derive(Clone, Copy)]
@@ -43,6 +43,28 @@ pub enum Operation {
 
 /// Those of this processor, or those for packed bytes in binary128.
 pub(super) type Kernels = fn(Op, Basic) -> Option<Kernel>;
+
+/// What excludes the other accumulates on a target, and the ranks that may hold it.
+#[derive(Clone, Copy)]
+pub(super) struct Guard<'a>(pub &'a Control, pub &'a Comm);
+
+impl Guard<'_> {
+    /// An accumulate that is given up fails the call that would complete it.
+    #[inline(always)]
+    fn atomically(self, change: impl FnOnce()) {
+        self.0.atomically(|| has_lost_a_rank(self.1), change);
+    }
+}
+
+/// It runs no task, since its caller may be one.
+#[cold]
+fn has_lost_a_rank(comm: &Comm) -> bool {
+    if comm.mpi().tolerates_faults() {
+        comm.mpi().engine().attend();
+        comm.review();
+    }
+    !comm.is_healthy()
+}
 
 /// The largest element that can be compared and swapped.
 const WIDEST: usize = 16;
@@ -97,7 +119,7 @@ impl Operation {
         data: &[u8],
         target: &Buffer,
         (uniform, kernels): (Option<Basic>, Kernels),
-        control: &Control,
+        guard: Guard<'_>,
     ) -> Result<Vec<u8>> {
         let (mut before, half) = (vec![0; if action.is_answered() { target.len() } else { 0 }], data.len() / 2);
         // SAFETY: the operation ends within this call, and only reads the data.
@@ -113,17 +135,17 @@ impl Operation {
             }
             Action::Put | Action::Get => Self::Put(data),
         };
-        operation.apply(target, operation.check(target.len(), uniform)?, kernels, control);
+        operation.apply(target, operation.check(target.len(), uniform)?, kernels, guard);
         Ok(before)
     }
 
     /// Does it, after [`Operation::check`].
     #[inline(always)]
-    pub(super) fn apply(&self, target: &Buffer, basic: Basic, kernels: Kernels, control: &Control) {
+    pub(super) fn apply(&self, target: &Buffer, basic: Basic, kernels: Kernels, guard: Guard<'_>) {
         match self {
             Self::Put(data) => target.copy_from(data),
             Self::Get(into) => into.copy_from(target),
-            Self::Accumulate(op, data, old) => control.atomically(|| {
+            Self::Accumulate(op, data, old) => guard.atomically(|| {
                 old.iter().for_each(|old| old.copy_from(target));
                 if *op != Op::NoOp {
                     combine(target, data, kernels(*op, basic).expect("it has been checked"), basic);
@@ -132,7 +154,7 @@ impl Operation {
             Self::CompareSwap { new, expected, old } => {
                 // The old value may go where one of the others is.
                 let (new, expected) = (word_of(new), word_of(expected));
-                control.atomically(|| {
+                guard.atomically(|| {
                     old.copy_from(target);
                     if word_of(target) == expected {
                         target.unpack(0, &new[..target.len()]);
@@ -173,7 +195,7 @@ impl Window {
             .mapped_run(rank, displacement, size)
             .filter(|_| ty.is_plain() && operand != old && !self.has_adapter_atomics)?;
         // SAFETY: all three are one element.
-        self.core.targets.listed(rank.0 as usize)?.mapped?.1.atomically(|| unsafe {
+        Guard(self.core.targets.listed(rank.0 as usize)?.mapped?.1, &self.core.comm).atomically(|| unsafe {
             if size == 8 {
                 old.copy_from(word, 8)
             } else {
@@ -213,10 +235,11 @@ impl Window {
             return self.core.start_remote(rank, operation, offset, count, ty);
         };
         let elements = if dynamic { self.core.memory.view(offset, count, ty)? } else { span.view(offset, count, ty)? };
+        let guard = Guard(control, &self.core.comm);
         if ty.has_long_double() {
-            self.apply_to_long_doubles(operation, (rank, elements), basic, control);
+            self.apply_to_long_doubles(operation, (rank, elements), basic, guard);
         } else {
-            operation.apply(&elements, basic, kernel, control);
+            operation.apply(&elements, basic, kernel, guard);
         }
         Ok(None)
     }
@@ -228,12 +251,12 @@ impl Window {
 
     /// Under emulation even a target that is mapped here may be of the other kind.
     #[cold]
-    fn apply_to_long_doubles(&self, operation: Operation, target: (usize, Buffer), basic: Basic, control: &Control) {
+    fn apply_to_long_doubles(&self, operation: Operation, target: (usize, Buffer), basic: Basic, guard: Guard<'_>) {
         let (stored, elements) = (self.core.long_double_of(target.0), target.1);
         if stored == LongDouble::NATIVE && !self.core.comm.converts() {
-            return operation.with_buffers(Buffer::verbatim).apply(&elements.verbatim(), basic, kernel, control);
+            return operation.with_buffers(Buffer::verbatim).apply(&elements.verbatim(), basic, kernel, guard);
         }
         let operation = operation.with_buffers(|buffer| buffer.in_quad(LongDouble::NATIVE));
-        operation.apply(&elements.in_quad(stored), basic, common_kernel, control);
+        operation.apply(&elements.in_quad(stored), basic, common_kernel, guard);
     }
 }

@@ -1,6 +1,7 @@
 //! The synchronisation in which targets take part: fences, and post, start, complete and wait.
 
 use railmpi_datatype::Buffer;
+use railmpi_pml::Alarm;
 
 use super::active_message::{COMPLETED, POSTED};
 use super::epoch::{Epoch, TargetEpoch};
@@ -14,8 +15,13 @@ impl Window {
             self.epochs.window.set(Epoch::Fenced);
         }
         self.epochs.check_closed()?;
-        let flushed = self.core.flush_all("MPI_Win_fence");
+        let flushed = self.core.flush_all("MPI_Win_fence").and(self.core.comm.require_health());
         self.epochs.window.set(if assertions.contains(Assertions::NO_SUCCEED) { Epoch::Closed } else { Epoch::Fenced });
+        // The others must not take an epoch for complete in which an access may have been given up.
+        if flushed.as_ref().is_err_and(|error| error.class() == Class::ProcFailed) {
+            self.core.comm.raise(Alarm::Broken);
+            return flushed;
+        }
         self.core.comm.barrier().and(flushed)
     }
 
@@ -54,6 +60,10 @@ impl Window {
             (self.core.flush_all("MPI_Win_complete"), std::mem::take(&mut *self.epochs.opened.lock()));
         ranks.iter().filter_map(|&rank| self.core.targets.known(rank)).for_each(|it| it.epoch.set(TargetEpoch::Closed));
         self.epochs.window.set(Epoch::Closed);
+        self.core.comm.require_health()?;
+        if flushed.as_ref().is_err_and(|error| error.class() == Class::ProcFailed) {
+            return flushed;
+        }
         self.signal(ranks, COMPLETED).and(flushed)
     }
 
@@ -63,8 +73,14 @@ impl Window {
         let Some(awaited) = exposure.as_mut() else {
             return Some(Err(Error::new(Class::RmaSync, "MPI_Win_post has not been called")));
         };
-        while awaited.pop_if(|request| request.status(self.core.comm.mpi()).is_some()).is_some() {}
-        exposure.take_if(|awaited| awaited.is_empty()).map(|_| Ok(()))
+        while let Some(request) = awaited.last_mut() {
+            if let Some(error) = request.status(self.core.comm.mpi())?.error.clone() {
+                exposure.take().into_iter().flatten().for_each(|request| request.release(self.core.comm.mpi()));
+                return Some(Err(error));
+            }
+            awaited.pop();
+        }
+        exposure.take().map(|_| Ok(()))
     }
 
     /// Waits until all origins of the exposure have completed.

@@ -27,12 +27,16 @@ pub(super) struct Control {
 }
 
 impl Control {
+    /// It changes nothing if the guard is long in coming and `is_futile` says that its holder may have died.
     #[inline(always)]
-    pub fn atomically(&self, change: impl FnOnce()) {
+    pub fn atomically(&self, is_futile: impl Fn() -> bool, change: impl FnOnce()) {
         for attempt in 0u32.. {
             if !self.guard.load(Relaxed) && self.guard.compare_exchange(false, true, Acquire, Relaxed).is_ok() {
                 break;
             } else if attempt > 100 {
+                if is_futile() {
+                    return;
+                }
                 yield_now();
             } else {
                 spin_loop();

@@ -40,10 +40,12 @@ use self::remote::Origin;
 use self::server::Server;
 use self::storage::{Part, Storage};
 use self::targets::{Description, Target, Targets};
+use crate::comm::Owner;
 use crate::driver::Task;
 use crate::{Comm, Info, Rank, Result, bail, ensure};
 
 const CALL: &str = "MPI_Win_create";
+const FREE: &str = "MPI_Win_free";
 const HINTS: [(&str, &str); 8] = [
     ("no_locks", "false"),
     ("accumulate_ordering", "rar,raw,war,waw"),
@@ -159,8 +161,19 @@ impl Window {
 
     /// Ends the window, once no rank uses it any more.
     pub fn free(&self) -> Result<()> {
-        self.epochs.check_closed()?;
-        self.core.comm.barrier()?;
+        let comm = &self.core.comm;
+        if comm.is_healthy() {
+            self.epochs.check_closed()?;
+        }
+        if comm.mpi().tolerates_faults() {
+            // The memory must not go while a survivor's access is under way, whoever has died.
+            _ = self.core.flush_locally(FREE, &self.core.busy_targets());
+            comm.meet_survivors(FREE);
+            let is_busy = || comm.mpi().engine().has_transfers(comm.context(Owner::Program).id(), |_| true);
+            comm.mpi().wait(FREE, || (!is_busy()).then_some(()));
+        } else {
+            comm.barrier()?;
+        }
         drop(self.server.lock().take());
         self.core.comm.mpi().engine().conceal(std::mem::take(&mut self.exposed.lock()));
         // The server lets go of the memory when it next runs.

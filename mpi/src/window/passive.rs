@@ -18,13 +18,15 @@ const FLUSHES_PER_POLL: u32 = 16;
 impl Window {
     fn acquire(&self, rank: usize, claim: Claim) -> Result<()> {
         const CALL: &str = "MPI_Win_lock";
+        self.core.comm.require_health()?;
         let (target, kind) =
             (&self.core.targets[rank], if let Claim::Alone(kind) = claim { kind } else { LockKind::Shared });
         match target.mapped.filter(|_| self.all_mapped) {
             Some((_, control)) => {
                 let ticket = control.take_ticket(kind);
-                let may_enter = || control.may_enter(ticket, kind).then_some(());
-                may_enter().unwrap_or_else(|| self.core.comm.mpi().wait_for(CALL, Rouser::Clock, may_enter));
+                let has_ended = || (control.may_enter(ticket, kind) || !self.core.comm.is_healthy()).then_some(());
+                has_ended().unwrap_or_else(|| self.core.comm.mpi().wait_for(CALL, Rouser::Clock, has_ended));
+                self.core.comm.require_health()?;
             }
             // Active messages wait at their target for the lock, but nothing else does.
             None => self.core.lock(
@@ -53,7 +55,7 @@ impl Window {
             epoch.set(TargetEpoch::Closed);
         }
         self.synchronize();
-        outcome
+        self.core.comm.require_health().and(outcome)
     }
 
     /// Prepares the first access to a target in an epoch that is open to all.
@@ -85,7 +87,7 @@ impl Window {
             epoch.set(TargetEpoch::Unchecked);
             return Ok(());
         }
-        self.acquire(rank, Claim::Alone(kind))
+        self.acquire(rank, Claim::Alone(kind)).inspect_err(|_| _ = self.epochs.locks.fetch_sub(1, Relaxed))
     }
 
     /// Completes the operations on a target, and ends that epoch.
@@ -144,32 +146,36 @@ impl Window {
     pub fn flush(&self, rank: Rank) -> Result<()> {
         let Some(rank) = self.locked_remote(rank)?.filter(|&rank| self.core.is_busy(rank)) else {
             self.synchronize();
-            return Ok(());
+            return self.core.comm.require_health();
         };
         // Its wait makes the progress that a polling program needs.
         let flushed = self.core.flush("MPI_Win_flush", &[rank], |_| false);
         fence(SeqCst);
-        flushed
+        self.core.comm.require_health().and(flushed)
     }
 
     /// The same for all locked targets.
     pub fn flush_all(&self) -> Result<()> {
         self.require_passive()?;
-        self.core.flush_all("MPI_Win_flush_all").inspect(|()| self.synchronize())
+        self.core.flush_all("MPI_Win_flush_all").inspect(|()| self.synchronize()).and(self.core.comm.require_health())
     }
 
     /// Completes the operations on a target as far as the buffers here are concerned.
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
         self.synchronize();
         let remote = self.locked_remote(rank)?;
-        remote.map_or(Ok(()), |rank| self.core.flush_locally("MPI_Win_flush_local", &[rank]))
+        remote
+            .map_or(Ok(()), |rank| self.core.flush_locally("MPI_Win_flush_local", &[rank]))
+            .and(self.core.comm.require_health())
     }
 
     /// The same for all locked targets.
     pub fn flush_local_all(&self) -> Result<()> {
         self.require_passive()?;
         self.synchronize();
-        self.core.flush_locally("MPI_Win_flush_local_all", &self.core.busy_targets())
+        self.core
+            .flush_locally("MPI_Win_flush_local_all", &self.core.busy_targets())
+            .and(self.core.comm.require_health())
     }
 
     /// Orders this process's loads and stores, and makes progress for a program that polls.

@@ -14,7 +14,7 @@ use std::task::{Poll, Waker};
 use railmpi_datatype::{Basic, Buffer, common_kernel, kernel};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::access::Kernels;
+use super::access::{Guard, Kernels};
 use super::active_message::{
     Action, ActiveMessage, Claim, DATA, DESCRIPTION, Elements, GRANT, HEADER, MOST_INLINE, REPLY,
 };
@@ -230,9 +230,9 @@ impl Core {
                     .into_iter()
                     .for_each(|sending| sending.release(self.comm.mpi()));
             }
-            (target, _) => {
-                target.and_then(|(target, kind)| Operation::serve(action, data, &target, kind, control).ok())
-            }
+            (target, _) => target.and_then(|(target, kind)| {
+                Operation::serve(action, data, &target, kind, Guard(control, &self.comm)).ok()
+            }),
         };
         if old.is_none() {
             self.refuse(origin);

@@ -57,8 +57,11 @@ impl Targets {
     pub fn scope(comm: &Comm, flavor: Flavor, wants_atomics: bool) -> Result<Option<(Arc<Comm>, usize)>> {
         let (placement, is_large) = (comm.placement(), comm.size() > FEW && comm.mpi().is_of_one_job(comm.group()));
         let has_parts = is_large && flavor != Flavor::Shared && placement.hosts() > 1 && placement.is_consecutive();
-        // An adapter's atomics are tried on every target.
-        if !has_parts || comm.collectively(CALL, async |channels| channels.local.is_anywhere(wants_atomics).await)? {
+        // An adapter's atomics are tried on every target, and a host's ranks would not hear of a death elsewhere.
+        if !has_parts
+            || comm.mpi().tolerates_faults()
+            || comm.collectively(CALL, async |channels| channels.local.is_anywhere(wants_atomics).await)?
+        {
             return Ok(None);
         }
         let first = comm.rank() - placement.local_rank();

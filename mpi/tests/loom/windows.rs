@@ -20,7 +20,7 @@ fn after(parts: &[fn(&Control, &Payload)]) -> u64 {
 }
 
 fn accumulate(control: &Control, memory: &Payload) {
-    control.atomically(|| memory.0.set(memory.0.get() + 1));
+    control.atomically(|| false, || memory.0.set(memory.0.get() + 1));
 }
 
 fn locked(control: &Control, kind: LockKind, access: impl FnOnce()) {

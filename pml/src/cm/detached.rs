@@ -35,11 +35,11 @@ impl Engine {
     pub(crate) fn attempt_stub(&mut self, id: LaneId, send: RequestId, envelope: Envelope) -> Attempt {
         let (cm, lane) = (self.state.cm.as_deref().expect("a lane has a link"), &mut self.state.lanes[id]);
         let (link, me) = (lane.link.as_mut().expect("it has a stub"), PeerId(self.identity.me.rank));
-        let (rail, label) = (cm.matcher(&mut self.rails), cm.layout.stub(envelope, me, link.tickets_sent));
+        let (rail, label) = (cm.matcher(&mut self.rails), cm.layout.stub(envelope, me, link.sent, link.tickets_sent));
         if rail.is_none_or(|rail| rail.inject(lane.endpoint, label, &[]) != Posted::Started) {
             return Attempt::Stalled(Op::Stub { send, envelope });
         }
-        (link.sent, link.tickets_sent) = (link.sent + 1, link.tickets_sent.wrapping_add(1));
+        (link.sent, link.tickets_sent) = (link.sent + 1, cm.layout.ticket_after(link.tickets_sent));
         self.state.pay(Debt::frame(send));
         Attempt::Finished
     }
@@ -47,9 +47,10 @@ impl Engine {
 
 impl State {
     pub(crate) fn on_detached(&mut self, lane: LaneId, kind: Kind, head: Header, body: &[u8]) -> Result<(), Malformed> {
-        let link = self.lanes[lane].link.as_mut().ok_or(Malformed("a frame of the PML cm"))?;
+        let (link, cm) =
+            self.lanes[lane].link.as_mut().zip(self.cm.as_ref()).ok_or(Malformed("a frame of the PML cm"))?;
         let ticket = link.tickets_received;
-        link.tickets_received = ticket.wrapping_add(1);
+        link.tickets_received = cm.layout.ticket_after(ticket);
         let (Envelope { context, source, tag }, credit) = wire::envelope(head);
         self.take_credit(lane, credit);
         let (sync, body) = if kind == Kind::DetachedSync { wire::synchronous(body)? } else { (None, body) };

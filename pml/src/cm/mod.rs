@@ -4,7 +4,7 @@
 //! every envelope that fits a tag travels as a tagged message. All else travels as under `ob1`.
 //!
 //! A receive is *offloaded* to the rail if only one such rank can answer it. Any other stays in the engine's queue. If
-//! a tagged message could match it, it is *held*, and so is every later one of its context. A [sweep](sweep) then brings
+//! a tagged message could match it, it is *held*, and so is every later one of its context. A [`sweep`] then brings
 //! the rail's unexpected messages to the engine. So each receive waits in one place, and none is ever matched twice.
 
 mod detached;
@@ -53,11 +53,20 @@ impl Limits {
 pub(crate) struct Link {
     pub sent: u64,
     received: u64,
+    /// How many the peer is known to have sent.
+    seen: u64,
     /// How many detached frames have gone each way.
     tickets_sent: u32,
     tickets_received: u32,
     /// Whether the peer had another lane first, by which its envelopes may come.
     is_doubtful: bool,
+}
+
+impl Link {
+    /// How many messages are known to wait in the rail.
+    pub fn unexpected(&self) -> usize {
+        self.seen.saturating_sub(self.received) as usize
+    }
 }
 
 /// What the rail has a token for.
@@ -109,6 +118,13 @@ impl Cm {
             _ => None,
         })
     }
+
+    pub fn receives_in(&self, context: ContextId) -> impl Iterator<Item = (Selector, RequestId)> {
+        self.operations.iter().filter_map(move |(_, operation)| match operation {
+            Operation::Recv(it) if it.context == context => Some((it.wanted, it.id)),
+            _ => None,
+        })
+    }
 }
 
 impl State {
@@ -120,8 +136,9 @@ impl State {
 
 impl Engine {
     /// What the parameter `pml` asks of the plugins.
-    pub fn matching_for(settings: &Settings) -> Matching {
+    pub fn matching_for(&self, settings: &Settings) -> Matching {
         match settings.text(&PML).as_str() {
+            _ if self.is_tolerant() => Matching::Unwanted,
             "cm" if cfg!(feature = "cm") => Matching::Wanted,
             "auto" if cfg!(feature = "cm") => Matching::IfNative,
             _ => Matching::Unwanted,
@@ -136,7 +153,11 @@ impl Engine {
         let is_asked_for = settings.text(&PML) == "cm";
         let matcher = self.rails.iter_mut().enumerate().find_map(|(rail, it)| Some((rail, it.btl.tagged()?.limits())));
         let Some((rail, limits)) = matcher else {
-            let reason = if cfg!(feature = "cm") { "no transport matches tags" } else { "this build lacks it" };
+            let reason = match self.matching_for(settings) {
+                _ if self.is_tolerant() => "fault tolerance needs ob1",
+                Matching::Unwanted => "this build lacks it",
+                _ => "no libfabric provider with tags serves this job (see btl and btl_ofi_provider)",
+            };
             return if is_asked_for { Err(Error::new(reason)) } else { Ok(()) };
         };
         let priority = self.rails[rail].btl.caps().priority;
@@ -146,7 +167,11 @@ impl Engine {
         }
         self.state.cm = Some(Box::new(Cm {
             rail,
-            layout: Layout::new(limits.bits.min(settings.number(&TAG_BITS) as u32), self.identity.job_size)?,
+            layout: Layout::new(
+                limits.bits.min(settings.number(&TAG_BITS) as u32),
+                limits.data_bits,
+                self.identity.job_size,
+            )?,
             limits,
             operations: Slab::new(),
             sends: 0,
@@ -157,6 +182,7 @@ impl Engine {
             markers: Vec::new(),
             sweeper: Sweeper::new(limits.longest),
         }));
+        self.state.contexts.make_all_special();
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use railmpi_btl_api::{Posted, TagOutcome, Token};
 use railmpi_datatype::Buffer;
 
 use super::detached::Half;
+use super::layout::Layout;
 use super::memory::{self, Staging};
 use super::{OVERHEAD, Operation};
 use crate::engine::State;
@@ -22,7 +23,7 @@ pub(super) struct Held {
 }
 
 pub(super) struct Offloaded {
-    id: RequestId,
+    pub id: RequestId,
     lane: LaneId,
     pub context: ContextId,
     pub wanted: Selector,
@@ -60,12 +61,18 @@ impl State {
         self.cm().offloaded -= 1;
         self.requests.get(id).bulk.token = None;
         let TagOutcome::Received(label, len) = outcome else {
-            return self.end(id, if outcome == TagOutcome::Cancelled { Outcome::Cancelled } else { Outcome::Failed });
+            // A forecast that withdraws a receive leaves its reason in the report.
+            let reason = Some(self.requests.get(id).report.outcome).filter(|reason| *reason != Outcome::Done);
+            let reason = reason.unwrap_or(Outcome::Cancelled);
+            return self.end(id, if outcome == TagOutcome::Cancelled { reason } else { Outcome::Failed });
         };
-        self.count_arrival(lane);
+        if let Some(link) = &mut self.lanes[lane].link {
+            link.seen = link.seen.max(Layout::count_in(label, link.seen.max(link.received)));
+            link.received += 1;
+        }
         let fields = self.cm().layout.read(label);
         if fields.is_stub {
-            return self.join(lane, label.data, Half::Stub(Some(id)));
+            return self.join(lane, fields.number, Half::Stub(Some(id)));
         }
         let fits = self.record_match(id, Summary { source: wanted.source, tag: fields.tag, len });
         staging.iter().for_each(|staging| self.requests.get(id).buffer.unpack(0, staging.received(fits)));
@@ -119,7 +126,7 @@ impl Engine {
         let len = request.buffer.len().min(cm.limits.longest);
         let mut staging = request.buffer.contiguous().is_none().then(|| Staging::new(len));
         let into = staging.as_mut().map_or_else(|| request.buffer.slice(0, len), Staging::buffer);
-        if memory::recv(rail, cm.layout.from_peer(context, lanes[lane].peer, wanted.tag), &into, token)
+        if memory::recv(rail, cm.layout.pattern_for(context, lanes[lane].peer, wanted.tag), &into, token)
             != Posted::Started
         {
             return false;

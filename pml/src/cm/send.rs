@@ -15,6 +15,10 @@ fn cost(len: usize) -> usize {
 }
 
 impl Lane {
+    fn tagged_so_far(&self) -> u64 {
+        self.link.as_ref().map_or(0, |link| link.sent)
+    }
+
     fn count_tagged(&mut self, len: usize) {
         self.credit.pay(cost(len));
         self.traffic.tagged.add(len);
@@ -40,7 +44,7 @@ impl Engine {
         if !is_short || !lane.backlog.is_empty() || !lane.credit.has(cost(bytes.len())) {
             return None;
         }
-        let label = cm.layout.label(envelope, PeerId(self.identity.me.rank));
+        let label = cm.layout.label(envelope, PeerId(self.identity.me.rank), lane.tagged_so_far());
         (cm.matcher(&mut self.rails)?.inject(lane.endpoint, label, bytes) == Posted::Started).then(|| {
             self.state.lanes[id].count_tagged(bytes.len());
             self.note_use(self.state.lanes[id].rail);
@@ -58,7 +62,7 @@ impl Engine {
         if mode.synchronous || !is_whole || !lane.credit.has(cost(data.len())) {
             return self.attempt_detached(id, send, envelope, mode);
         }
-        let label = cm.layout.label(envelope, PeerId(self.identity.me.rank));
+        let label = cm.layout.label(envelope, PeerId(self.identity.me.rank), lane.tagged_so_far());
         let rail = cm.matcher(&mut self.rails).expect("the lane is up");
         let (posted, operation) = match data.as_bytes().filter(|bytes| bytes.len() <= cm.limits.longest_injected) {
             Some(bytes) => (rail.inject(lane.endpoint, label, bytes), None),

@@ -125,7 +125,7 @@ impl Engine {
             }
             Some(_) => {}
             None => {
-                let (pattern, token) = (cm.layout.from_anybody(needed), Token(cm.operations.vacant_key() as u64));
+                let (pattern, token) = (cm.layout.catch_all(needed), Token(cm.operations.vacant_key() as u64));
                 if memory::recv(rail, pattern, &cm.sweeper.room.buffer(), token) == Posted::Started {
                     cm.operations.insert(Operation::Sweep);
                     cm.sweeper.sweep = Some((needed, Some(token)));
@@ -153,10 +153,10 @@ impl Engine {
         self.state.count_arrival(lane);
         if fields.is_stub {
             self.state.cm().sweeper.sweep = sweep.map(|(reach, _)| (reach, None));
-            return self.state.join(lane, label.data, Half::Stub(None));
+            return self.state.join(lane, fields.number, Half::Stub(None));
         }
         let room = std::mem::replace(&mut self.state.cm().sweeper.room, Staging::new(0));
-        let envelope = Envelope { context: fields.context, source: label.data as i32, tag: fields.tag };
+        let envelope = Envelope { context: fields.context, source: fields.number as i32, tag: fields.tag };
         self.state.on_eager(lane, Kind::Eager.envelope(envelope, 0), room.received(len), None);
         self.state.return_credit(lane, OVERHEAD);
         self.state.cm().sweeper.room = room;

@@ -14,7 +14,7 @@ use slab::Slab;
 pub use posted::Posted;
 pub use unexpected::Unexpected;
 
-use crate::{Message, RequestId};
+use crate::{Alarm, Forecast, Message, RequestId};
 
 /// In a [`Selector`], any source or any tag.
 pub const ANY: i32 = -1;
@@ -82,6 +82,10 @@ pub(crate) struct Queues {
     pub unexpected: Unexpected<Message>,
     /// Whether the context only lives on until its posted receives are matched.
     pub retired: bool,
+    /// Whether it has no fast path: it is retired, has a forecast, or is matched in a rail.
+    pub is_special: bool,
+    pub forecast: Option<Forecast>,
+    pub alarm: Option<Alarm>,
 }
 
 #[derive(Default)]
@@ -90,13 +94,19 @@ pub(crate) struct Contexts {
     slots: FxHashMap<ContextId, u32>,
     /// The context of the last arrival.
     recent: Option<Context>,
+    are_all_special: bool,
 }
 
 impl Contexts {
     pub fn open(&mut self, id: ContextId) -> Context {
-        let slot = self.queues.insert(Queues { id, ..Queues::default() }) as u32;
+        let slot = self.queues.insert(Queues { id, is_special: self.are_all_special, ..Queues::default() }) as u32;
         assert!(self.slots.insert(id, slot).is_none(), "the context is open already");
         Context { id, slot }
+    }
+
+    pub fn make_all_special(&mut self) {
+        self.are_all_special = true;
+        self.queues.iter_mut().for_each(|(_, queues)| queues.is_special = true);
     }
 
     pub fn is_open(&self, id: ContextId) -> bool {

@@ -119,6 +119,10 @@ impl<T> Posted<T> {
         self.list.len()
     }
 
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (Selector, &T)> {
+        self.list.places().map(|(place, wanted)| (wanted, self.list.value(place)))
+    }
+
     /// What they wait for, oldest first.
     pub fn selectors(&self) -> impl Iterator<Item = Selector> {
         self.list.places().map(|(_, wanted)| wanted)

@@ -92,6 +92,10 @@ impl<T> Unexpected<T> {
         Some(self.remove(place))
     }
 
+    pub(crate) fn labels(&self) -> impl Iterator<Item = Selector> {
+        self.list.places().map(|(_, label)| label)
+    }
+
     /// How many messages wait.
     #[inline(always)]
     pub fn count(&self) -> usize {

@@ -15,7 +15,7 @@ use crate::event::lane_in;
 use crate::lane::{Lane, LaneId};
 use crate::modex::Modex;
 use crate::wire::Kind;
-use crate::{Engine, Outcome, PeerLost};
+use crate::{Departure, Engine, Outcome, PeerLost};
 
 /// One engine's number for a process. The ranks of its own job are numbered by rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -84,6 +84,7 @@ impl Engine {
         let peer = self.peer(process);
         if let Some(stranger) = self.stranger(peer) {
             stranger.modex = Some(Box::new(modex));
+            self.state.recovery.note_return(peer);
         }
         peer
     }
@@ -134,6 +135,9 @@ impl Engine {
     #[cold]
     fn route(&mut self, peer: PeerId) -> Result<LaneId, Error> {
         let (me, process) = (format!("{} on {}", self.identity.me, self.identity.host), self.process(peer));
+        if self.state.recovery.shuns(peer) {
+            return Err(Error::new(format!("{me} has lost {process}")));
+        }
         let theirs =
             self.modex_of(peer).map_err(|cause| Error::new(format!("{me} cannot reach {process}: {cause}")))?;
         if peer.0 < self.identity.job_size && theirs.pml != self.pml() {
@@ -189,7 +193,7 @@ impl Engine {
     #[cold]
     pub(crate) fn on_accepted(&mut self, rail: usize, endpoint: Endpoint, process: Process) {
         let peer = self.peer(process);
-        if self.is_lost_for_good(peer, rail) {
+        if self.is_lost_for_good(peer, rail) || self.state.recovery.shuns(peer) {
             self.rails[rail].btl.close(endpoint);
         } else {
             self.lane_for(rail, endpoint, peer);
@@ -255,10 +259,12 @@ impl Engine {
         if let Some(stranger) = self.stranger(peer) {
             stranger.modex = None;
         }
-        self.state.abandon(&lost, if cause.is_some() { Outcome::Failed } else { Outcome::Done });
-        if let (Some(cause), false) = (cause, self.closing) {
-            self.failure.get_or_insert(PeerLost { peer, cause: Error::new(format!("{ends}: {cause}")) });
+        match cause.map(|cause| Error::new(format!("{ends}: {cause}"))) {
+            None => self.state.note_departure(peer, Departure::Left),
+            Some(cause) if self.closing || self.state.recovery.suspect(peer, &cause) => {}
+            Some(cause) => _ = self.failure.get_or_insert(PeerLost { peer, cause }),
         }
+        self.state.abandon(&lost, if cause.is_some() { Outcome::Failed } else { Outcome::Done });
     }
 
     /// From here on a peer may close at any time, and that is no failure.

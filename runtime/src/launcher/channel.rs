@@ -3,14 +3,17 @@
 //! One request is outstanding at a time, except that the end of a barrier may arrive before any reply.
 
 use std::fmt::Write;
+use std::io::IoSliceMut;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 
 use railmpi_btl_api::Error;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, recv, recvmsg, send};
 
-use super::{Command, OTHER_HOSTS_KEY};
+use super::{Command, OTHER_HOSTS_KEY, job_id};
 use crate::inherited::has_unread_bytes;
 use crate::pmi::{MAX_MESSAGE, Message, escape, unescape};
 
@@ -28,6 +31,7 @@ pub(super) struct Channel {
     pub ours: bool,
     /// Whether it may have other hosts than ours.
     pub other_hosts: bool,
+    pub last_spawned: Option<u64>,
 }
 
 /// The keys and words that hold a value. Each word begins with `+`, or with `.` if it is the last.
@@ -46,7 +50,7 @@ fn refusal(attempt: &str, reply: &Message) -> Error {
 
 impl Channel {
     pub fn new(fd: OwnedFd) -> Self {
-        Self { fd, input: Vec::new(), in_barrier: false, ours: false, other_hosts: true }
+        Self { fd, input: Vec::new(), in_barrier: false, ours: false, other_hosts: true, last_spawned: None }
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -126,6 +130,23 @@ impl Channel {
         if reply.succeeded() { Ok(reply) } else { Err(refusal(attempt, &reply)) }
     }
 
+    /// Asks our `mpiexec` for its obituaries, whose socket comes with the reply.
+    pub fn watch(&mut self) -> Result<UnixStream, Error> {
+        self.send("cmd=watch\n")?;
+        self.wait(PollFlags::IN);
+        let (mut space, mut first) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [0]);
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let read = || recvmsg(&self.fd, &mut [IoSliceMut::new(&mut first)], &mut control, RecvFlags::CMSG_CLOEXEC);
+        retry_on_intr(read).map_err(|error| Error::os("read from the launcher", error))?;
+        self.input.extend(first);
+        let reply = self.reply()?;
+        let socket = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+            _ => None,
+        });
+        socket.map(UnixStream::from).ok_or_else(|| refusal("tell of ranks that die", &reply))
+    }
+
     pub fn enter_barrier(&mut self) -> Result<(), Error> {
         self.in_barrier = true;
         self.send("cmd=barrier_in\n")
@@ -192,7 +213,8 @@ impl Channel {
             }
             request += "endcmd\n";
         }
-        self.demand(&request, "spawn").map(drop)
+        self.last_spawned = self.demand(&request, "spawn")?.get("kvsname").map(|name| job_id(name.as_bytes()));
+        Ok(())
     }
 
     pub fn publish_name(&mut self, service: &str, port: &str) -> Result<(), Error> {

@@ -4,6 +4,7 @@ mod channel;
 mod detect;
 mod helper;
 mod hosts;
+mod obituary;
 mod pmi1;
 #[allow(unsafe_code)]
 mod pmix;
@@ -13,10 +14,12 @@ mod singleton;
 
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 pub use detect::{abort, connect};
 pub use hosts::Hosts;
+pub use obituary::Obituary;
 use railmpi_btl_api::{Error, Process};
 
 /// The field in which our `mpiexec` says whether it has other hosts than a rank's own.
@@ -124,8 +127,19 @@ pub trait Launcher: Send {
         Ok(false)
     }
 
+    /// Asks the launcher to let the job outlive a rank. If it tells of deaths, it does so by an [`Obituary`] on this
+    /// stream, and its fences do not wait for the dead. No fence may be outstanding.
+    fn tolerate_faults(&mut self) -> Result<Option<UnixStream>, Error> {
+        Ok(None)
+    }
+
     /// Starts a new job, which finds `parent_port` in its [`Job`]. Where the launcher cannot, our `mpiexec` does.
     fn spawn(&mut self, commands: &[Command], parent_port: &str, mpiexec: &Path) -> Result<(), Error>;
+
+    /// The id of the job that has last been spawned, if the launcher says.
+    fn last_spawned(&self) -> Option<u64> {
+        None
+    }
 
     /// Whether a job that is spawned with no hint of a host may run on another host than this.
     fn may_spawn_elsewhere(&self) -> bool {

@@ -1,6 +1,7 @@
 //! A job under a PMI-1 launcher: our `mpiexec`, Hydra, or `srun --mpi=pmi2`.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use railmpi_btl_api::{Error, Process};
@@ -96,10 +97,22 @@ impl Launcher for Pmi1 {
         Ok(self.channel.ours && self.channel.get(&self.space, key)?.is_none())
     }
 
+    fn tolerate_faults(&mut self) -> Result<Option<UnixStream>, Error> {
+        if !self.channel.ours && !is_slurm(&self.space) {
+            // Hydra tells the survivors by this signal.
+            crate::crash::ignore_unless_handled(libc::SIGUSR1);
+        }
+        self.channel.ours.then(|| self.channel.watch()).transpose()
+    }
+
     fn spawn(&mut self, commands: &[Command], parent_port: &str, mpiexec: &Path) -> Result<(), Error> {
         // Slurm would wait for resources that the running step holds.
         let channel = if is_slurm(&self.space) { self.helper.start(mpiexec)? } else { &mut self.channel };
         channel.spawn(commands, parent_port)
+    }
+
+    fn last_spawned(&self) -> Option<u64> {
+        self.channel.last_spawned
     }
 
     fn may_spawn_elsewhere(&self) -> bool {

@@ -47,15 +47,15 @@ struct Loader<'a> {
     known: &'a [&'static Param],
     warn: &'a mut dyn FnMut(&str),
     settings: Settings,
-    /// Whether a PML that we lack has been chosen.
-    has_foreign_pml: bool,
+    /// One of [`PMLS_WITHOUT_BTL`], if it has been chosen.
+    pml_without_btl: Option<&'static str>,
     /// The parameter `btl`, if it was last set in words that may have been meant for Open MPI.
     foreign_btl: Option<&'static Param>,
 }
 
 impl<'a> Loader<'a> {
     fn new(known: &'a [&'static Param], warn: &'a mut dyn FnMut(&str)) -> Self {
-        Self { known, warn, settings: Settings::default(), has_foreign_pml: false, foreign_btl: None }
+        Self { known, warn, settings: Settings::default(), pml_without_btl: None, foreign_btl: None }
     }
 
     fn load(mut self, variables: &[(String, String)]) -> Result<Settings, Error> {
@@ -89,7 +89,11 @@ impl<'a> Loader<'a> {
                 }
             }
         }
-        if let Some(btl) = self.foreign_btl.filter(|_| self.has_foreign_pml) {
+        // We have `cm` too, so beside it a list that names a network is meant for us.
+        let names_network = |list: Selection| ["ofi", "tcp", "verbs"].iter().any(|name| list.names(name));
+        if let Some((btl, pml)) = self.foreign_btl.zip(self.pml_without_btl)
+            && !(pml == "cm" && Selection::parse(&self.settings.text(btl)).is_ok_and(names_network))
+        {
             self.settings.set(btl, btl.default).expect("a default suits its parameter");
         }
         Ok(self.settings)
@@ -113,7 +117,7 @@ impl<'a> Loader<'a> {
         if name == "pml" && audience != Audience::Ours {
             let is_ours = param.is_some_and(|param| param.kind.normalize(value).is_ok());
             let first = value.split(',').next().unwrap_or(value).trim().to_ascii_lowercase();
-            self.has_foreign_pml = !is_ours && PMLS_WITHOUT_BTL.contains(&first.as_str());
+            self.pml_without_btl = PMLS_WITHOUT_BTL.into_iter().find(|pml| *pml == first);
             if !is_ours {
                 return Ok(());
             }
@@ -210,7 +214,8 @@ mod tests {
     #[test]
     fn open_mpi_s_transports_do_not_count_beside_a_pml_that_has_none() {
         let btl = |pml, name| load(&[("OMPI_MCA_pml", pml), (name, "^vader,tcp")]).0.unwrap().text(&BTL);
-        assert_eq!(btl("ucx", "OMPI_MCA_btl"), "");
+        assert_eq!([btl("ucx", "OMPI_MCA_btl"), btl("cm", "OMPI_MCA_btl")], [""; 2]);
+        assert_eq!(load(&[("OMPI_MCA_pml", "cm"), ("OMPI_MCA_btl", "self,ofi")]).0.unwrap().text(&BTL), "self,ofi");
         assert_eq!([btl("ob1", "OMPI_MCA_btl"), btl("ucx", "RAILMPI_BTL")], ["^vader,tcp"; 2]);
     }
 

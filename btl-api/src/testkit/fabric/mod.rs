@@ -72,6 +72,11 @@ impl Fabric {
         self.0.lock().kill(index);
     }
 
+    /// Cuts a process off for good, as its death would. Of the frames that it has sent, the last few may be lost.
+    pub fn halt(&self, process: Process) {
+        self.0.lock().halt(process);
+    }
+
     /// The frames, transfers and completions that have yet to be delivered.
     pub fn in_flight(&self) -> usize {
         self.0.lock().ends.iter().map(world::End::in_flight).sum()

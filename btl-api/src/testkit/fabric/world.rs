@@ -110,12 +110,21 @@ pub(super) struct World {
     pub ports: Vec<Port>,
     pub ends: Vec<End>,
     killed: BTreeSet<usize>,
+    halted: BTreeSet<Process>,
 }
 
 impl World {
     pub fn new(seed: u64, config: Config) -> Self {
         let rng = fastrand::Rng::with_seed(seed);
-        Self { seed, config, rng, ports: Vec::new(), ends: Vec::new(), killed: BTreeSet::new() }
+        Self {
+            seed,
+            config,
+            rng,
+            ports: Vec::new(),
+            ends: Vec::new(),
+            killed: BTreeSet::new(),
+            halted: BTreeSet::new(),
+        }
     }
 
     pub fn chance(&mut self, of: fn(&Config) -> f64) -> bool {
@@ -135,8 +144,24 @@ impl World {
         }
     }
 
+    pub fn halt(&mut self, process: Process) {
+        self.halted.insert(process);
+        for end in 0..self.ends.len() {
+            if self.ports[self.ends[end].port].process == process {
+                [end, end ^ 1].into_iter().for_each(|end| self.ends[end].stop_sending());
+                let kept = self.rng.usize(0..=self.ends[end ^ 1].inbox.len());
+                self.ends[end ^ 1].inbox.0.truncate(kept);
+                (self.ends[end].inbox, self.ends[end].completed) = Default::default();
+            }
+        }
+    }
+
     pub fn is_down(&self, end: usize) -> bool {
-        self.ends[end ^ 1].closed || self.killed.contains(&self.ports[self.ends[end].port].subnet)
+        let is_halted = |end: usize| self.halted.contains(&self.ports[self.ends[end].port].process);
+        self.ends[end ^ 1].closed
+            || is_halted(end)
+            || is_halted(end ^ 1)
+            || self.killed.contains(&self.ports[self.ends[end].port].subnet)
     }
 
     pub fn end_of(&self, port: usize, endpoint: Endpoint) -> usize {

@@ -4,6 +4,7 @@
 
 pub mod environment;
 pub mod input;
+mod obituaries;
 mod pmi;
 #[allow(unsafe_code)]
 pub mod process;

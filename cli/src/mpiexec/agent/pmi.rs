@@ -108,8 +108,9 @@ impl Ranks {
     }
 
     pub fn release(&mut self, job: JobId) {
-        let waiting = self.jobs.get_mut(&job).map(|job| std::mem::take(&mut job.in_fence));
-        waiting.into_iter().flatten().for_each(|rank| self.reply(rank, "barrier_out"));
+        let Some(job) = self.jobs.get_mut(&job) else { return };
+        job.is_fenced = false;
+        std::mem::take(&mut job.in_fence).into_iter().for_each(|rank| self.reply(rank, "barrier_out"));
     }
 
     pub fn pass_value(&mut self, job: JobId, key: &str, value: Option<&str>) {
@@ -159,6 +160,10 @@ impl Ranks {
                 job.in_fence.push(id);
                 job.full_fence(id.job)?
             }
+            "watch" => match self.obituaries.add_reader(rank.pmi.as_ref()?) {
+                Ok(()) => Report::Tolerant,
+                Err(error) => return Some(format!("watch_result rc=1 msg={}", escape(error.to_string()))),
+            },
             "abort" => {
                 self.streams.drain(|rank| rank == id, true, &mut self.reports);
                 Report::Abort(exit_status(request.number("exitcode").unwrap_or(1)))

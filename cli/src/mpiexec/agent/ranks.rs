@@ -2,17 +2,19 @@
 //!
 //! The ranks of a job form one process group. It is killed once they have exited and their output has ended.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use railmpi_runtime::hang::Board;
+use railmpi_runtime::launcher::Obituary;
 use railmpi_runtime::pmi::Message;
 use rustix::process::{Pid, getpgid};
 use slab::Slab;
 
 use super::input::Input;
+use super::obituaries::Obituaries;
 use super::process::{Lifeline, Original};
 use super::streams::Streams;
 use crate::mpiexec::binding::Topology;
@@ -37,8 +39,10 @@ pub struct Job {
     /// What they have put since the last fence.
     pub fresh: Values,
     pub in_fence: Vec<RankId>,
-    /// How many have finalized and exited. A fence does not wait for them.
-    pub retired: usize,
+    /// Whether that fence has been reported.
+    pub is_fenced: bool,
+    /// Those that have finalized and exited, or have been declared dead. A fence does not wait for them.
+    pub retired: HashSet<u32>,
     /// Who waits for the value of each key.
     pub asked: HashMap<String, Vec<RankId>>,
     pub joined: bool,
@@ -50,12 +54,15 @@ pub struct Job {
 impl Job {
     /// The report of a fence, if its last rank on this host has just entered it or retired.
     pub fn full_fence(&mut self, job: JobId) -> Option<Report> {
-        let ranks = self.in_fence.len();
-        (ranks != 0 && ranks + self.retired == self.share).then(|| Report::Fence {
-            job,
-            ranks: ranks as u32,
-            values: std::mem::take(&mut self.fresh),
-        })
+        let is_full = self.in_fence.len() + self.retired.len() == self.share;
+        (is_full && !std::mem::replace(&mut self.is_fenced, true))
+            .then(|| Report::Fence { job, values: std::mem::take(&mut self.fresh) })
+    }
+
+    fn retire(&mut self, rank: RankId) -> Option<Report> {
+        self.retired.insert(rank.number).then_some(())?;
+        self.in_fence.retain(|other| *other != rank);
+        if self.retired.len() == self.share { Some(Report::Vacant(rank.job)) } else { self.full_fence(rank.job) }
     }
 }
 
@@ -96,6 +103,7 @@ pub struct Ranks {
     pub callers: Slab<(UnixStream, Vec<u8>)>,
     pub adoptee: Option<UnixStream>,
     pub dropped_adoptee: bool,
+    pub obituaries: Obituaries,
     /// The first readings of the boards, and when the second are due.
     readings: Vec<(Instant, u32, HashMap<RankId, String>)>,
     linger_step: Option<Instant>,
@@ -119,6 +127,7 @@ impl Ranks {
             callers: Slab::new(),
             adoptee: None,
             dropped_adoptee: false,
+            obituaries: Obituaries::default(),
             readings: Vec::new(),
             linger_step: None,
             reports: Vec::new(),
@@ -133,6 +142,12 @@ impl Ranks {
             Order::Answer(rank, reply) => self.reply(rank, &reply),
             Order::Signal(signal) => self.signal(None, signal),
             Order::Kill(job) => self.kill(job),
+            Order::Gone { job, name, ranks, are_dead } => {
+                self.obituaries.add(ranks.iter().map(|rank| Obituary::new(&name, *rank, are_dead)));
+                let Some(part) = self.jobs.get_mut(&job) else { return };
+                let own = part.launch.map.ranks_on(self.me).into_iter().filter(|number| ranks.contains(number));
+                self.reports.extend(own.filter_map(|number| part.retire(RankId { job, number })));
+            }
             Order::ReadBoards(round) => {
                 let slots = self.read_boards().map(|(rank, _, slot)| (rank, slot)).collect();
                 self.readings.push((Instant::now() + BETWEEN_READINGS, round, slots));
@@ -200,8 +215,7 @@ impl Ranks {
         let retires = fate == Fate::Exited(0) && phase == Phase::Finalized;
         self.reports.push(Report::Exited(id, fate, phase));
         if let Some(job) = self.jobs.get_mut(&id.job).filter(|_| retires) {
-            job.retired += 1;
-            self.reports.extend(job.full_fence(id.job));
+            self.reports.extend(job.retire(id));
         }
         self.jobs.entry(id.job).and_modify(|job| job.running -= 1);
         self.finish_if_done(id.job);
@@ -243,11 +257,19 @@ impl Ranks {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        earliest([self.streams.deadline(), self.readings.first().map(|(due, ..)| *due), self.linger_step])
+        earliest([
+            self.streams.deadline(),
+            self.readings.first().map(|(due, ..)| *due),
+            self.linger_step,
+            self.obituaries.retry,
+        ])
     }
 
     pub fn expire(&mut self, now: Instant) {
         self.streams.expire(now, &mut self.reports);
+        if self.obituaries.retry.is_some_and(|due| due <= now) {
+            self.obituaries.deliver();
+        }
         for (_, round, mut earlier) in self.readings.extract_if(.., |(due, ..)| *due <= now).collect::<Vec<_>>() {
             let pair =
                 |(rank, pid, slot)| Reading { rank, pid, slots: [earlier.remove(&rank).unwrap_or_default(), slot] };

@@ -273,6 +273,11 @@ impl Cluster {
         dropped
     }
 
+    /// Takes the hosts of these agents off the job's list.
+    pub fn unlist(&mut self, agents: &[AgentId]) {
+        self.listed.retain(|(host, _)| self.hosts[*host].1.is_none_or(|agent| !agents.contains(&agent)));
+    }
+
     /// Notes that ranks have begun or ended on an agent's host.
     pub fn count_ranks(&mut self, agent: AgentId, change: i32) {
         if let Some(member) = self.members.get(agent.0 as usize) {

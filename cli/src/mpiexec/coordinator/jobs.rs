@@ -32,6 +32,10 @@ pub struct Job {
     pub agents: Vec<AgentId>,
     /// The agents that are not done with it.
     pub active: BTreeSet<AgentId>,
+    /// That of its key-value space.
+    pub name: String,
+    /// With fault tolerance, the ranks that are known to have ended.
+    pub exited: BTreeSet<u32>,
     pub values: HashMap<String, String>,
     pub uses_mpi: bool,
     /// A rank that has exited without ever joining.
@@ -52,8 +56,9 @@ impl Coordinator {
         }
     }
 
-    fn answer_spawn(&mut self, (agent, rank): Caller, outcome: Result<(), String>) {
-        let reply = outcome.map_or_else(|cause| format!("rc=1 msg={}", escape(cause)), |()| "rc=0".into());
+    fn answer_spawn(&mut self, (agent, rank): Caller, outcome: Result<String, String>) {
+        let reply =
+            outcome.map_or_else(|cause| format!("rc=1 msg={}", escape(cause)), |name| format!("rc=0 kvsname={name}"));
         self.order(Some(agent), Order::Answer(rank, format!("spawn_result {reply}")));
     }
 
@@ -131,6 +136,13 @@ impl Coordinator {
         }
     }
 
+    /// Refuses a job that is still waiting for one of these agents.
+    pub(super) fn refuse_if_starting(&mut self, id: JobId, gone: &[AgentId], cause: &str) {
+        if self.jobs.get(&id).is_some_and(|job| gone.iter().any(|agent| job.awaited.contains(agent))) {
+            self.refuse(id, Refusal { status: 1, cause: cause.into() });
+        }
+    }
+
     /// A spawn that fails is an error for its caller, and no more.
     fn refuse(&mut self, id: JobId, Refusal { status, cause }: Refusal) {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.abandoned) else { return };
@@ -167,10 +179,12 @@ impl Coordinator {
         agents.iter().for_each(|agent| self.cluster.count_ranks(*agent, 1));
         let (map, is_local) = (Map::new(&agents), active.last() == Some(&AgentId::HEAD));
         (job.pending, job.awaited, job.active, job.agents) = (None, active.clone(), active, agents);
+        job.name = format!("railmpi-{}-{}", std::process::id(), hex::encode(random::<8>()));
+        let name = job.name.clone();
         self.display(id, &programs);
         let launch = Launch {
             job: id,
-            name: format!("railmpi-{}-{}", std::process::id(), hex::encode(random::<8>())),
+            name,
             map,
             apps: programs.into_iter().map(|program| program.app).zip(ends).collect(),
             inherited: if is_local { Vec::new() } else { self.inherited.clone() },
@@ -224,7 +238,8 @@ impl Coordinator {
         }
         job.awaited.remove(&agent);
         if let Some(caller) = job.caller.take_if(|_| job.awaited.is_empty()) {
-            self.answer_spawn(caller, Ok(()));
+            let name = job.name.clone();
+            self.answer_spawn(caller, Ok(name));
         }
     }
 

@@ -8,6 +8,7 @@ mod hang;
 mod jobs;
 #[cfg(any(test, fuzzing))]
 pub mod simulation;
+mod tolerance;
 mod verdict;
 
 use std::collections::{BTreeMap, HashMap};
@@ -19,6 +20,7 @@ use self::cluster::Cluster;
 pub use self::cluster::Site;
 use self::hang::Inquiry;
 use self::jobs::Job;
+use self::tolerance::Toll;
 use super::options::{Options, Program};
 use super::protocol::{Addressed, AgentId, JobId, Order, Question, RankId, Report, Signed, Variables};
 use super::tree::Tree;
@@ -64,6 +66,7 @@ pub struct Coordinator {
     status: Option<u8>,
     ending: bool,
     has_lost_a_host: bool,
+    toll: Toll,
     /// The signals that we have sent. A death by one of them is no news.
     sent: Vec<i32>,
     /// When the user or the timeout has asked for the end. After that nothing is worth a long wait.
@@ -88,6 +91,7 @@ impl Coordinator {
             status: None,
             ending: false,
             has_lost_a_host: false,
+            toll: Toll::default(),
             sent: Vec::new(),
             hurried_since: None,
             actions: Vec::new(),
@@ -101,7 +105,7 @@ impl Coordinator {
 
     /// The exit status, once no job is left.
     pub fn outcome(&self) -> Option<u8> {
-        self.jobs.is_empty().then_some(self.status.unwrap_or(0))
+        self.jobs.is_empty().then_some(self.status.or(self.toll.status()).unwrap_or(0))
     }
 
     pub fn is_recruiting(&self) -> bool {
@@ -162,7 +166,8 @@ impl Coordinator {
             Report::Interrupted(signal) => self.interrupted(from, signal),
             Report::Started(job, outcome) => self.started(from, job, outcome),
             Report::Joined(job) => self.joined(job),
-            Report::Fence { job, values, .. } => {
+            Report::Tolerant => self.options.tolerates_faults = true,
+            Report::Fence { job, values } => {
                 self.jobs.entry(job).and_modify(|job| job.values.extend(values));
                 self.order(None, Order::Release(job));
             }
@@ -176,8 +181,8 @@ impl Coordinator {
             Report::Done(job) => self.part_done(from, job),
             Report::Boards(round, readings) => self.add_readings(from, round, readings),
             Report::Note(text) => self.say(text),
-            // These are for the parts of `mpiexec` that have I/O.
-            Report::Listening(_) | Report::Output(_) | Report::InputTaken => {}
+            // These are for the relays, and for the parts of `mpiexec` that have I/O.
+            Report::Vacant(_) | Report::Listening(_) | Report::Output(_) | Report::InputTaken => {}
         }
     }
 

@@ -137,7 +137,7 @@ mod tests {
         };
         each_host(&mut job, &|ranks| {
             let values = ranks.map(|rank| (rank.to_string(), format!("address {rank}"))).collect();
-            vec![Report::Started(JOB, Ok(())), Report::Joined(JOB), Report::Fence { job: JOB, ranks: slots, values }]
+            vec![Report::Started(JOB, Ok(())), Report::Joined(JOB), Report::Fence { job: JOB, values }]
         });
         each_host(&mut job, &|ranks| {
             [0, ranks.end % (hosts * slots)].map(|rank| Report::Get { job: JOB, key: rank.to_string() }).into()
@@ -153,8 +153,8 @@ mod tests {
     #[test]
     fn a_fence_and_a_popular_key_reach_the_coordinator_once() {
         let job = whole_job(100, 2);
-        // Ready, started, joined, done and one get for each host, and an exit for each rank.
-        assert_eq!(job.heard, 1 + 5 * 100 + 1 + 200);
+        // Ready, started, joined, done and one get for each host, the fence, an exit for each rank, and the vacancy.
+        assert_eq!(job.heard, 1 + 5 * 100 + 1 + 200 + 1);
         let [Order::Launch(_), Order::Release(_), rest @ ..] = &job.delivered[50][..] else { panic!("no launch") };
         let has =
             |text: &str| rest.iter().any(|it| matches!(it, Order::Value { value: Some(value), .. } if value == text));
@@ -168,6 +168,27 @@ mod tests {
         (2..=32).for_each(|agent| job.report(AgentId(agent), Report::Done(JOB)));
         job.wait(Duration::ZERO);
         assert_eq!((job.coordinator.outcome(), job.said), (Some(1), vec!["lost the host h1: it is gone".into()]));
+    }
+
+    #[test]
+    fn a_tolerant_job_passes_its_fence_without_a_lost_subtree_and_ends_well() {
+        let mut job = Simulation::new(40, 1, FAN_OUT);
+        (1..=40).for_each(|agent| job.report(AgentId(agent), Report::Started(JOB, Ok(()))));
+        job.report(AgentId(2), Report::Tolerant);
+        (2..=32).for_each(|agent| job.report(AgentId(agent), Report::Fence { job: JOB, values: Vec::new() }));
+        job.settle();
+        job.report(AgentId::HEAD, Report::Lost(AgentId(1), "it is gone".into()));
+        job.settle();
+        let [_, Order::Gone { ranks, are_dead: true, .. }, Order::Release(_)] = &job.delivered[2][..] else {
+            panic!("{:?}", job.delivered[2])
+        };
+        assert_eq!(ranks[..], [0, 32, 33, 34, 35, 36, 37, 38, 39]);
+        for number in 1..32 {
+            let exit = Report::Exited(RankId { job: JOB, number }, Fate::Exited(0), Phase::Finalized);
+            [exit, Report::Done(JOB)].into_iter().for_each(|report| job.report(AgentId(number + 1), report));
+        }
+        job.settle();
+        assert_eq!((job.coordinator.outcome(), job.said.len()), (Some(0), 1));
     }
 
     #[test]
@@ -221,7 +242,7 @@ mod tests {
         (0..=hosts).for_each(|agent| _ = tell(agent, Report::Ready(Shape::default())));
         (1..=hosts).for_each(|agent| _ = (tell(agent, Report::Started(JOB, Ok(()))), tell(agent, Report::Joined(JOB))));
         let values = (0..hosts * 100).map(|rank| (rank.to_string(), "address".into())).collect();
-        tell(0, Report::Fence { job: JOB, ranks: hosts * 100, values });
+        tell(0, Report::Fence { job: JOB, values });
         for number in 0..hosts * 100 {
             tell(0, Report::Get { job: JOB, key: number.to_string() });
             tell(number / 100 + 1, Report::Exited(RankId { job: JOB, number }, Fate::Exited(0), Phase::Finalized));

@@ -96,17 +96,21 @@ impl Coordinator {
         }
         let message = format!("lost the host {}: {cause}", self.cluster.name_of(agent));
         let gone = self.cluster.drop_subtrees(&[agent], &message);
-        // A scheduler kills all agents once one has died.
-        if !std::mem::replace(&mut self.has_lost_a_host, true) || self.cluster.is_ssh() {
-            self.say(message);
+        if self.options.tolerates_faults && !self.ending {
+            self.tolerate_loss(&gone, &message);
+        } else {
+            // A scheduler kills all agents once one has died.
+            if !std::mem::replace(&mut self.has_lost_a_host, true) || self.cluster.is_ssh() {
+                self.say(message);
+            }
+            self.end(1);
         }
-        self.end(1);
         for job in Vec::from_iter(self.jobs.keys().copied()) {
             gone.iter().for_each(|agent| self.part_done(*agent, job));
         }
     }
 
-    fn name_of(&self, rank: RankId) -> String {
+    pub(super) fn name_of(&self, rank: RankId) -> String {
         let agent = self.jobs.get(&rank.job).and_then(|job| job.agents.get(rank.number as usize));
         format!("{rank} on {}", agent.map_or("an unknown host", |agent| self.cluster.name_of(*agent)))
     }
@@ -134,7 +138,11 @@ impl Coordinator {
 
     pub(super) fn exited(&mut self, agent: AgentId, rank: RankId, fate: Fate, phase: Phase) {
         let Some(job) = self.jobs.get_mut(&rank.job).filter(|job| !job.abandoned) else { return };
+        job.exited.extend(self.options.tolerates_faults.then_some(rank.number));
         self.cluster.count_ranks(agent, -1);
+        if self.tolerate_exit(rank, fate, phase) {
+            return;
+        }
         match (fate, phase) {
             (Fate::Killed(signal), _) if self.sent.contains(&signal.into()) => {
                 self.status.get_or_insert(signal.saturating_add(128));
@@ -155,7 +163,7 @@ impl Coordinator {
             (Fate::Exited(code), phase) => {
                 self.status = self.status.or((code != 0).then_some(code));
                 if phase == Phase::Started {
-                    job.absent.get_or_insert(rank.number);
+                    self.jobs.entry(rank.job).and_modify(|job| _ = job.absent.get_or_insert(rank.number));
                     self.check_complete(rank.job);
                     if code != 0 {
                         self.end_soon(format!("{} exited with status {code}", self.name_of(rank)));

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use railmpi_btl_api::Kind;
 use railmpi_runtime::params::{Assignment, parse_file};
 use railmpi_runtime::variables::MCA_PREFIX;
 
@@ -123,6 +124,12 @@ impl Parser {
             "am" | "tune" => self.text()?.split([',', ':']).try_for_each(|path| self.read_tuning(path.as_ref()))?,
             "prot" => self.set_parameter("mpi_show_traffic", "on".into())?,
             "iface" => self.value().and_then(|name| self.set_parameter("btl_tcp_if_include", name))?,
+            "with-ft" => match self.text()?.to_ascii_lowercase().as_str() {
+                "ulfm" | "mpi" | "yes" => self.set_parameter("mpi_ft_enable", "true".into())?,
+                "no" => self.set_parameter("mpi_ft_enable", "false".into())?,
+                other => bail!("expected ulfm or no, but found \"{other}\""),
+            },
+            "disable-auto-cleanup" | "enable-recovery" => self.apply_with("with-ft", "ulfm")?,
             "timeout" => self.options.timeout = Some(seconds(&self.text()?)?),
             "usize" => {
                 let text = self.text()?;
@@ -160,6 +167,10 @@ impl Parser {
 
     /// Some of Open MPI's parameters are its launcher's, and stand for flags.
     fn set_parameter(&mut self, name: &str, value: OsString) -> Result<()> {
+        if name == "mpi_ft_enable" {
+            self.options.tolerates_faults =
+                Kind::Switch.normalize(&value.to_string_lossy()).is_ok_and(|it| it == "true");
+        }
         match name {
             "plm_rsh_agent" | "orte_rsh_agent" | "plm_ssh_agent" => self.apply_with("launcher-exec", value)?,
             "plm_rsh_args" | "plm_ssh_args" => self.apply_with("launcher-exec-args", value)?,

@@ -38,9 +38,8 @@ const REFUSED: [(&str, &str); 14] = [
     ),
     ("report-pid set-sid", "use the shell, as in `setsid mpiexec ./app & echo $! >FILE`"),
     (
-        "enable-recovery max-restarts continuous disable-auto-cleanup with-ft runtime-options \
-         report-child-jobs-separately",
-        "a rank that fails always ends the job; run mpiexec again from a checkpoint",
+        "max-restarts continuous runtime-options report-child-jobs-separately",
+        "no rank is restarted; use --with-ft ulfm and spawn a replacement, or run mpiexec again from a checkpoint",
     ),
     ("add-host add-hostfile", "name all hosts with --host or --hostfile, or spawn with the hint \"host\""),
     ("cpu-bind rankmap", "use --bind-to, --map-by or --rankfile"),

@@ -89,6 +89,8 @@ pub struct Options {
     pub fan_out: u32,
     pub host_timeout: Duration,
     pub ports: (u16, u16),
+    /// Whether the job goes on without a rank that has died.
+    pub tolerates_faults: bool,
 }
 
 impl Default for Options {
@@ -110,6 +112,7 @@ impl Default for Options {
             fan_out: FAN_OUT,
             host_timeout: HOST_TIMEOUT,
             ports: (0, 0),
+            tolerates_faults: false,
         }
     }
 }

@@ -6,14 +6,15 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{Tree, Way};
-use crate::mpiexec::protocol::{Addressed, AgentId, Fate, JobId, Order, Phase, RankId, Report, Signed, Values};
+use crate::mpiexec::protocol::{Addressed, AgentId, JobId, Order, Report, Signed, Values};
 
 /// The part of one job that is in this agent's subtree.
 #[derive(Default)]
 struct Branch {
     ways: BTreeSet<Way>,
-    ranks: u32,
-    in_fence: u32,
+    /// Those that still have ranks, and which of them are in the fence.
+    occupied: BTreeSet<Way>,
+    in_fence: BTreeSet<Way>,
     fresh: Values,
     known: HashMap<String, String>,
     asked: HashMap<String, BTreeSet<Way>>,
@@ -21,11 +22,16 @@ struct Branch {
 
 impl Branch {
     fn full_fence(&mut self, job: JobId) -> Option<Report> {
-        (self.in_fence >= self.ranks.max(1)).then(|| Report::Fence {
-            job,
-            ranks: std::mem::take(&mut self.in_fence),
-            values: std::mem::take(&mut self.fresh),
+        (self.in_fence.len() == self.occupied.len()).then(|| {
+            self.in_fence.clear();
+            Report::Fence { job, values: std::mem::take(&mut self.fresh) }
         })
+    }
+
+    fn vacate(&mut self, job: JobId, way: Way) -> Option<Report> {
+        self.occupied.take(&way)?;
+        self.in_fence.remove(&way);
+        if self.occupied.is_empty() { Some(Report::Vacant(job)) } else { self.full_fence(job) }
     }
 }
 
@@ -55,12 +61,8 @@ impl Relay {
         let ways = match &message.order {
             Order::Launch(launch) => {
                 let branch = self.branches.entry(launch.job).insert_entry(Branch::default()).into_mut();
-                for (agent, ranks) in launch.map.runs() {
-                    if let Some(way) = self.tree.way(self.me, agent) {
-                        branch.ways.insert(way);
-                        branch.ranks += ranks.len() as u32;
-                    }
-                }
+                branch.ways.extend(launch.map.runs().filter_map(|(agent, _)| self.tree.way(self.me, agent)));
+                branch.occupied.clone_from(&branch.ways);
                 Some(branch.ways.clone())
             }
             Order::Release(job) => self.branches.get_mut(job).map(|branch| {
@@ -80,20 +82,28 @@ impl Relay {
 
     pub fn report(&mut self, way: Way, message: Signed) {
         let report = match message.report {
-            Report::Fence { job, ranks, mut values } => {
-                let Some(branch) = self.branches.get_mut(&job) else { return };
+            Report::Fence { job, mut values } => {
+                let Some(branch) = self.branches.get_mut(&job).filter(|it| it.occupied.contains(&way)) else { return };
                 branch.fresh.append(&mut values);
-                branch.in_fence = branch.in_fence.saturating_add(ranks);
+                branch.in_fence.insert(way);
                 let Some(fence) = branch.full_fence(job) else { return };
                 fence
             }
-            // A rank that has finalized is not missed by those that go on with sessions.
-            Report::Exited(RankId { job, .. }, Fate::Exited(0), Phase::Finalized) => {
+            Report::Vacant(job) => {
+                let Some(news) = self.branches.get_mut(&job).and_then(|branch| branch.vacate(job, way)) else { return };
+                news
+            }
+            // The last rank of a host may die, which ends the host's part before the rank is declared dead.
+            Report::Done(job) if way == Way::Here => {
+                let report = self.branches.get_mut(&job).and_then(|branch| branch.vacate(job, way));
+                return self
+                    .up
+                    .extend(report.map(|report| Signed { from: self.me, report }).into_iter().chain([message]));
+            }
+            Report::Lost(child, _) if way == Way::Here => {
                 self.up.push(message);
-                let Some(branch) = self.branches.get_mut(&job) else { return };
-                branch.ranks = branch.ranks.saturating_sub(1);
-                let Some(fence) = branch.full_fence(job) else { return };
-                fence
+                let news = self.branches.iter_mut().filter_map(|(job, branch)| branch.vacate(*job, Way::Child(child)));
+                return self.up.extend(news.map(|report| Signed { from: self.me, report }));
             }
             Report::Get { job, key } => {
                 let Some(branch) = self.branches.get_mut(&job) else { return };

@@ -165,7 +165,12 @@ fn add_arguments(command: &mut Command, ticket: &Ticket, agent: Vec<OsString>) -
                 }
             }
             command.args(["--overlap", "--whole", "--mpi=none", "--cpu-bind=none", "--input=all", "--export=ALL"]);
-            command.args(["--kill-on-bad-exit=1", "--wait=0", "--job-name=railmpi", "--ntasks-per-node=1"]);
+            command.args(if charter.tolerates_faults {
+                &["--no-kill", "--kill-on-bad-exit=0"][..]
+            } else {
+                &["--kill-on-bad-exit=1"]
+            });
+            command.args(["--wait=0", "--job-name=railmpi", "--ntasks-per-node=1"]);
             command.args(["--nodes", &count, "--ntasks", &count, "--nodelist", &list_of_hosts()?]);
             command.args(recruits[0].place.map(|part| format!("--het-group={part}"))).args(&agent)
         }

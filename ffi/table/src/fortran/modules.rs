@@ -36,6 +36,7 @@ fn data_type(param: &Param, routine: &Routine) -> String {
         ("Text" | "RootText" | "OutText" | "Argument" | "Argv", _) => "character(len=*)",
         ("Status" | "Statuses" | "RealStatus" | "InStatus", _) if f08 => "type(MPI_Status)",
         ("F08Status" | "InF08Status", _) => "type(MPI_Status)",
+        ("LateComm", _) if f08 => "type(MPI_Comm)",
         ("Base", _) if f08 => "type(c_ptr)",
         ("Base" | "Word", _) | (_, "MPI_Aint") => "integer(MPI_ADDRESS_KIND)",
         (_, "MPI_Count") => "integer(MPI_COUNT_KIND)",

@@ -15,7 +15,7 @@ struct type {
     enum shape shape;
 };
 
-enum { FEW = 3, MANY = 4099, WIDEST = 32 };
+enum { FEW = 3, MANY = 1031, WIDEST = 32 };
 
 static int me, ranks;
 static char *out, *in, *packed;

@@ -20,7 +20,7 @@ check() {
         printf 'FAIL %s\n%s\n' "$*" "$output"
         failed=$((failed + 1))
     fi
-    ((SECONDS - start < 10)) || echo "$((SECONDS - start)) s: $*"
+    ((SECONDS - start < 10)) || echo "$((SECONDS - start)) s: $*" | cut -c -160
 }
 
 job() { timeout -k 5 180 "$prefix/bin/mpiexec" "$@"; }

@@ -6,8 +6,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use xshell::{Shell, cmd};
 
-use crate::dist;
 use crate::install::{self, output_folder};
+use crate::{cross, dist};
 
 /// The time limit of one part, in seconds.
 const LIMIT: &str = "900";
@@ -34,6 +34,9 @@ const NEEDS: &[(&str, &str)] = &[
     ("cpio", "cpio"),
     ("depmod", "kmod"),
     ("xz", "xz-utils"),
+    ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"),
+    ("/usr/aarch64-linux-gnu/include/stdio.h", "libc6-dev-arm64-cross"),
+    ("qemu-aarch64", "qemu-user"),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -50,6 +53,8 @@ enum Part {
     Rdma,
     /// The tarball, the wheel and `cargo install`, each away from the checkout.
     Packages,
+    /// The packages for aarch64, and under emulation its datatypes, its jobs, and jobs that mix it with this processor.
+    Arm,
 }
 
 #[derive(clap::Args)]
@@ -118,6 +123,25 @@ fn device_tests(shell: &Shell) -> Result<Vec<String>> {
         .context("cargo has named no device tests")
 }
 
+fn run_on_arm(shell: &Shell, prefix: &Path) -> Result<()> {
+    let shell = &cross::Options { target: Some(cross::ARM.into()) }.apply(shell)?;
+    if let Some(toolchain) = std::env::var_os("AARCH64_RUST") {
+        let usual = shell.var("PATH")?;
+        let folders = [Path::new(&toolchain).join("bin")].into_iter().chain(std::env::split_paths(&usual));
+        shell.set_var("PATH", std::env::join_paths(folders)?);
+    }
+    // In a folder of its own it does not hold up the other parts' cargo.
+    let (apart, xtask, target) = (output_folder("arm"), output_folder("dev").join("xtask"), cross::ARM);
+    shell.set_var("CARGO_TARGET_DIR", &apart);
+    let packages = apart.join("packages");
+    shell.remove_path(&packages)?;
+    cmd!(shell, "timeout {LIMIT} {xtask} dist --profile dev --target {target} --out {packages}").run()?;
+    for page in ["4096", "65536"] {
+        cmd!(shell, "timeout {LIMIT} cargo test -p railmpi-datatype --tests").env("QEMU_PAGESIZE", page).run()?;
+    }
+    Ok(cmd!(shell, "timeout {LIMIT} tests/rigs/arm-jobs {prefix} {packages}").run()?)
+}
+
 fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
     match part {
         Part::Crates => cmd!(shell, "timeout {LIMIT} cargo test --workspace --no-fail-fast").run()?,
@@ -145,6 +169,7 @@ fn run_part(shell: &Shell, part: Part, prefix: &Path) -> Result<()> {
             dist::pack(shell, "dev", &packages)?;
             cmd!(shell, "timeout {LIMIT} tests/packages/run {packages}").run()?;
         }
+        Part::Arm => run_on_arm(shell, prefix)?,
         Part::Rdma => {
             let programs = device_tests(shell)?;
             for program in &programs {
@@ -183,7 +208,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     }
     // The first lane often waits, and the second mostly compiles.
     let lanes: [&[Part]; 2] =
-        [&[Part::Crates, Part::Rdma], &[Part::Packages, Part::Programs, Part::Launchers, Part::Sanitizer]];
+        [&[Part::Crates, Part::Rdma], &[Part::Packages, Part::Programs, Part::Launchers, Part::Sanitizer, Part::Arm]];
     let is_chosen = |part: &&Part| options.parts.is_empty() || options.parts.contains(part);
     let failed = std::thread::scope(|scope| {
         let running = lanes.map(|lane| {

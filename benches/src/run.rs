@@ -3,7 +3,9 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+/// A point is disturbed if a rank has waited for a core for more than this share of its time.
+const MOST_WAITING: f64 = 0.1;
 
 /// What a value measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +39,40 @@ pub struct Point {
     pub bytes: usize,
     pub value: f64,
     pub unit: Unit,
+    /// The least and the greatest of the values whose median it is. Version 1 has none.
+    #[serde(default)]
+    pub spread: Option<[f64; 2]>,
+    /// The greatest share of its time for which a rank was ready to run and had no core, if the kernel tells.
+    #[serde(default)]
+    pub waited: Option<f64>,
+}
+
+fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+impl Point {
+    /// What it is a measurement of.
+    pub(crate) fn key(&self) -> (&str, &str, usize) {
+        (&self.benchmark, &self.transport, self.bytes)
+    }
+
+    pub(crate) fn is_disturbed(&self) -> bool {
+        self.waited.is_some_and(|waited| waited > MOST_WAITING)
+    }
+
+    fn of_passes(passes: &[&Self]) -> Self {
+        let values = sorted(passes.iter().map(|pass| pass.value));
+        let waits = sorted(passes.iter().filter_map(|pass| pass.waited));
+        Self {
+            value: values[values.len() / 2],
+            spread: (values.len() > 1).then(|| [values[0], values[values.len() - 1]]),
+            waited: waits.get(waits.len() / 2).copied(),
+            ..passes[0].clone()
+        }
+    }
 }
 
 /// All measurements of one run.
@@ -50,7 +86,10 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(ranks: usize, points: Vec<Point>) -> Self {
+    /// Makes one point of all passes over the same benchmark, transport and size.
+    pub fn new(ranks: usize, passes: Vec<Point>) -> Self {
+        let point = |key| Point::of_passes(&Vec::from_iter(passes.iter().filter(|pass| pass.key() == key)));
+        let points = distinct(passes.iter().map(Point::key)).into_iter().map(point).collect();
         Self { version: VERSION, railmpi: env!("CARGO_PKG_VERSION").into(), ranks, points }
     }
 
@@ -60,7 +99,7 @@ impl Run {
             version: u32,
         }
         let Versioned { version } = serde_json::from_str(text)?;
-        ensure!(version == VERSION, "it has format {version}, and this railmpi reads {VERSION}; use a newer one");
+        ensure!(version <= VERSION, "it has format {version}, and this railmpi reads up to {VERSION}; use a newer one");
         Ok(serde_json::from_str(text)?)
     }
 
@@ -69,10 +108,13 @@ impl Run {
     }
 
     pub fn to_csv(&self) -> String {
-        let line = |Point { benchmark, transport, bytes, value, unit }: &Point| {
-            format!("{benchmark},{transport},{bytes},{value},{}\n", unit.symbol())
+        let line = |Point { benchmark, transport, bytes, value, unit, spread, waited }: &Point| {
+            let noise = [spread.map(|[low, _]| low), spread.map(|[_, high]| high), *waited];
+            let noise = noise.map(|field| field.map(|number| number.to_string()).unwrap_or_default()).join(",");
+            format!("{benchmark},{transport},{bytes},{value},{},{noise}\n", unit.symbol())
         };
-        ["benchmark,transport,bytes,value,unit\n".into()].into_iter().chain(self.points.iter().map(line)).collect()
+        let heading = "benchmark,transport,bytes,value,unit,low,high,waited\n".into();
+        [heading].into_iter().chain(self.points.iter().map(line)).collect()
     }
 
     pub(crate) fn of(&self, benchmark: &str) -> Vec<&Point> {

@@ -6,6 +6,7 @@ mod one_sided;
 #[cfg(feature = "verbs")]
 mod raw_verbs;
 mod trial;
+mod waiting;
 
 use std::time::Duration;
 
@@ -37,6 +38,10 @@ enum Ranks {
 }
 
 const ANY_SIZE: usize = usize::MAX;
+/// How often each point is measured. The passes lie apart in time, so that their spread shows a machine that drifts.
+const PASSES: usize = 5;
+/// Its passes follow all others, because a process that has used threads takes a lock from then on.
+const THREADED: &str = "threaded-rate";
 
 macro_rules! benchmarks {
     ($($name:literal, $unit:expr, $ranks:expr, $largest:expr, $measure:path;)*) => {
@@ -44,7 +49,7 @@ macro_rules! benchmarks {
     };
 }
 
-/// Threads come last, because a process that has used them takes a lock from then on.
+/// In the order in which they run.
 pub const BENCHMARKS: &[Benchmark] = benchmarks! {
     "latency", Microseconds, Pair, ANY_SIZE, messages::latency;
     "bandwidth", Megabytes, Pair, ANY_SIZE, messages::bandwidth;
@@ -71,7 +76,7 @@ pub struct Plan {
     pub time: Duration,
 }
 
-/// A point, and how far the plan has come with it.
+/// One pass over a point, and how far the plan has come with it.
 #[derive(Serialize, Deserialize)]
 pub struct Progress {
     pub done: usize,
@@ -99,20 +104,23 @@ impl Plan {
             });
             steps.extend(sizes.map(|size| (benchmark, size)));
         }
-        steps
+        let (threaded, plain): (Vec<_>, Vec<_>) = steps.into_iter().partition(|step| step.0.name == THREADED);
+        [plain.repeat(PASSES), threaded.repeat(PASSES)].concat()
     }
 
-    /// Measures on two or more ranks, and reports each point on rank 0.
+    /// Measures on two or more ranks, and reports each pass over a point on rank 0.
     pub fn measure(&self, world: &Comm, mut report: impl FnMut(Progress)) -> Result<()> {
         let pair = world.subset(&[0, world.size() - 1])?;
         let transport = pair.as_ref().map(transport_between).transpose()?.unwrap_or_default();
         let steps = self.steps();
         for (index, &(benchmark, bytes)) in steps.iter().enumerate() {
             let Some(comm) = (if benchmark.ranks == Pair { pair.as_ref() } else { Some(world) }) else { continue };
-            let value = (benchmark.measure)(&Trial { comm, bytes, time: self.time })
+            let trial = Trial { comm, bytes, time: self.time / PASSES as u32 };
+            let (value, waited) = waiting::during(comm, || (benchmark.measure)(&trial))
                 .with_context(|| format!("{} has failed at {bytes} bytes", benchmark.name))?;
             let (name, unit) = (benchmark.name.into(), benchmark.unit);
-            let point = Point { benchmark: name, transport: transport.clone(), bytes, value, unit };
+            let point =
+                Point { benchmark: name, transport: transport.clone(), bytes, value, unit, spread: None, waited };
             #[cfg(feature = "verbs")]
             let points = raw_verbs::baseline_for(&point, comm)?.into_iter().chain([point]);
             #[cfg(not(feature = "verbs"))]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use railmpi::{Comm, Op};
 
-const BATCHES: usize = 5;
+const BATCHES: usize = 3;
 
 pub struct Trial<'a> {
     pub comm: &'a Comm,
@@ -34,11 +34,14 @@ impl Trial<'_> {
         };
         // The first round pays for connections and page faults.
         timed(1)?;
-        let mut rounds = 1;
-        while timed(rounds)? < self.time.as_secs_f64() / (2 * BATCHES) as f64 {
-            rounds *= 2;
+        let (mut rounds, mut times) = (1, Vec::new());
+        while times.len() < BATCHES {
+            times.push(timed(rounds)?);
+            // Any short one starts over, since one that a pause has made long would pass for enough rounds.
+            if times[times.len() - 1] < self.time.as_secs_f64() / (2 * BATCHES) as f64 {
+                (rounds, times) = (2 * rounds, Vec::new());
+            }
         }
-        let mut times = (0..BATCHES).map(|_| timed(rounds)).collect::<Result<Vec<_>, _>>()?;
         times.sort_by(f64::total_cmp);
         Ok(times[BATCHES / 2] / rounds as f64)
     }

@@ -1,4 +1,4 @@
-//! Collectives whose blocks differ in length. Those that wait first tell the receivers the lengths.
+//! Collectives whose blocks differ in length. Those that make vectors first tell the receivers the lengths.
 
 use super::plan::{Parts, Plan, check_blocks, total};
 use crate::element::zero;
@@ -49,9 +49,55 @@ impl Comm {
     }
 }
 
+/// # The same within the caller's slices
+///
+/// These are told the length of each rank's block. The blocks lie one after another, and fill their slice.
+impl Comm {
+    /// Puts each rank's `data` into its block of the root's `into`. Only the root needs that, and the lengths.
+    pub fn gather_varying<T: Element>(&self, data: &[T], into: &mut [T], lengths: &[usize], root: usize) -> Result<()> {
+        let into = if self.rank() == root { self.blocks_around(data, lengths, into)? } else { Parts::NONE };
+        Plan::gather_varying(data, into, root).run(self)
+    }
+
+    /// Gives each rank its block of the root's `data`. Only the root needs that, and the lengths.
+    pub fn scatter_varying<T: Element>(
+        &self,
+        data: &[T],
+        lengths: &[usize],
+        into: &mut [T],
+        root: usize,
+    ) -> Result<()> {
+        let data = if self.rank() == root { Parts::reading_within(data, lengths, self.size())? } else { Parts::NONE };
+        Plan::scatter_varying(data, into, root).run(self)
+    }
+
+    /// Puts each rank's `data` into its block of `into`, on all ranks.
+    pub fn all_gather_varying<T: Element>(&self, data: &[T], into: &mut [T], lengths: &[usize]) -> Result<()> {
+        Plan::all_gather_varying(data, self.blocks_around(data, lengths, into)?).run(self)
+    }
+
+    /// Sends each rank its block of `data`, and receives a block of `into` from each.
+    pub fn all_to_all_varying<T: Element>(
+        &self,
+        data: &[T],
+        sent: &[usize],
+        into: &mut [T],
+        received: &[usize],
+    ) -> Result<()> {
+        let data = Parts::reading_within(data, sent, self.size())?;
+        Plan::all_to_all_varying(data, Parts::writing_within(into, received, self.size())?).run(self)
+    }
+
+    /// The blocks of `into`, of which `data` must fill this rank's.
+    fn blocks_around<'a, T: Element>(&self, data: &[T], lengths: &[usize], into: &'a mut [T]) -> Result<Parts<'a>> {
+        let blocks = Parts::writing_within(into, lengths, self.size())?;
+        check_blocks(data.len(), 1, lengths[self.rank()]).map(|()| blocks)
+    }
+}
+
 /// # The same without waiting
 ///
-/// These are told the length of each rank's block, and keep the blocks one after another in a single vector.
+/// These keep the blocks one after another in a single vector.
 impl Comm {
     /// Starts giving the root each rank's `data`. Only the root needs the lengths; the others' result is empty.
     pub fn start_gather_varying<T: Element>(

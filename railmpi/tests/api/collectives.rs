@@ -103,3 +103,30 @@ fn blocks_of_given_lengths_move_without_waiting() {
         Ok(())
     });
 }
+
+#[test]
+fn blocks_of_any_lengths_go_into_the_callers_slices() {
+    test(3, |world| {
+        let (me, lengths) = (world.rank(), [2, 0, 1]);
+        let (mine, all) = (vec![padded(me); lengths[me]], [0, 0, 2].map(padded));
+        let mut into = [padded(9); 3];
+        world.gather_varying(&mine, &mut into, if me == 2 { &lengths } else { &[] }, 2)?;
+        assert_eq!(into, if me == 2 { all } else { [padded(9); 3] });
+        world.all_gather_varying(&mine, &mut into, &lengths)?;
+        assert_eq!(into, all);
+
+        let mut block = vec![padded(9); lengths[me]];
+        world.scatter_varying(if me == 1 { &all } else { &[] }, &lengths, &mut block, 1)?;
+        assert_eq!(block, mine);
+
+        let mut into = vec![0; 3 * lengths[me]];
+        world.all_to_all_varying(&[me, me, 10 + me], &lengths, &mut into, &[lengths[me]; 3])?;
+        assert_eq!(into, [&[0, 0, 1, 1, 2, 2][..], &[], &[10, 11, 12]][me]);
+
+        for (data, lengths) in [(&[1][..], &[1, 1][..]), (&[1], &[1, 1, 2]), (&[], &[1, 1, 1])] {
+            let refused = world.all_gather_varying(data, &mut [0; 3], lengths);
+            assert_eq!(refused.unwrap_err().kind(), railmpi::ErrorKind::InvalidArgument);
+        }
+        Ok(())
+    });
+}

@@ -19,6 +19,8 @@ pub enum ErrorKind {
     InvalidArgument,
     /// A message does not fit what was to receive it.
     Truncated,
+    /// A message is of another type than what was to receive it.
+    WrongType,
     /// A file does not exist.
     NotFound,
     /// Another failure of a file.
@@ -50,6 +52,7 @@ impl Error {
                 ErrorKind::InvalidArgument
             }
             Truncate => ErrorKind::Truncated,
+            Type => ErrorKind::WrongType,
             NoSuchFile => ErrorKind::NotFound,
             Access | BadFile | FileExists | FileInUse | Io | NoSpace | Quota | ReadOnly => ErrorKind::Io,
             ProcFailed | ProcFailedPending => ErrorKind::ProcessFailed,

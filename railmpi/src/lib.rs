@@ -47,6 +47,8 @@ mod request;
 mod scope;
 mod topology;
 mod transports;
+#[cfg(feature = "serde")]
+mod value;
 mod window;
 
 pub use attribute::Attribute;

@@ -8,6 +8,7 @@ mod messages;
 mod rounds;
 mod soundness;
 mod storage;
+mod values;
 
 /// A struct with padding, whatever order its fields get.
 #[derive(Clone, Copy, Debug, Default, PartialEq, railmpi::Element)]

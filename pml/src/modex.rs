@@ -29,6 +29,8 @@ pub struct Modex {
     pub(crate) pml: String,
     pub(crate) ports: Vec<Port>,
     pub(crate) has_x87: bool,
+    /// Whether the process wants notes about the types of the messages that it gets.
+    pub reads_notes: bool,
 }
 
 impl Modex {
@@ -51,6 +53,7 @@ impl Modex {
             pml,
             ports: rails.map(port).collect(),
             has_x87: LongDouble::NATIVE == LongDouble::X87,
+            reads_notes: false,
         }
     }
 
@@ -141,7 +144,13 @@ mod tests {
             on_demand: false,
             address: Vec::new(),
         };
-        Modex { host: String::new(), pml: String::new(), ports: subnets.iter().map(port).collect(), has_x87: true }
+        Modex {
+            host: String::new(),
+            pml: String::new(),
+            ports: subnets.iter().map(port).collect(),
+            has_x87: true,
+            reads_notes: false,
+        }
     }
 
     fn pairs(mine: &[u128], theirs: &[u128], reach: Reach) -> Vec<(usize, usize)> {

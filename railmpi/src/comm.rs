@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, TryLockError};
 use railmpi_mpi::{self as mpi, Class, Info, SplitType};
 
 use crate::attribute::Attributes;
+use crate::scalars::Notes;
 use crate::{Error, InterComm, Result};
 
 /// A set of ranks whose messages are kept apart from all others.
@@ -16,12 +17,19 @@ pub struct Comm {
     pub(crate) raw: Arc<mpi::Comm>,
     in_collective: Mutex<()>,
     pub(crate) attributes: Attributes,
+    pub(crate) notes: Notes,
     pub(crate) parent: Option<Box<InterComm>>,
 }
 
 impl Comm {
     pub(crate) fn new(raw: Arc<mpi::Comm>) -> Self {
-        Self { raw, in_collective: Mutex::new(()), attributes: Attributes::default(), parent: None }
+        Self {
+            raw,
+            in_collective: Mutex::new(()),
+            attributes: Attributes::default(),
+            notes: Notes::default(),
+            parent: None,
+        }
     }
 
     /// Makes a collective call. Its slices were checked for one group, and would be too short between two.

@@ -38,6 +38,10 @@ use crate::{Error, Result};
 /// # Safety
 /// A type for which this is implemented by hand must have no padding, and be valid for every bit pattern.
 pub unsafe trait Element: Copy + Send + Sync + 'static {
+    /// One bit for each kind of number in it.
+    #[doc(hidden)]
+    const SCALARS: u16 = 0;
+
     /// The bytes that are not padding.
     #[doc(hidden)]
     const DATA_BYTES: usize = size_of::<Self>();
@@ -50,16 +54,20 @@ pub unsafe trait Element: Copy + Send + Sync + 'static {
 }
 
 macro_rules! elements {
-    ($($number:ty)*) => {$(
+    ($($number:ty = $bit:literal),*) => {$(
         // SAFETY: a number has no padding and no invalid value.
-        unsafe impl Element for $number {}
+        unsafe impl Element for $number {
+            const SCALARS: u16 = 1 << $bit;
+        }
     )*};
 }
 
-elements!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64);
+elements!(u8 = 0, i8 = 1, u16 = 2, i16 = 3, u32 = 4, i32 = 5, u64 = 6, usize = 6, i64 = 7, isize = 7);
+elements!(u128 = 8, i128 = 9, f32 = 10, f64 = 11);
 
 // SAFETY: an array has only the bytes of its elements, and describes them as they do.
 unsafe impl<T: Element, const N: usize> Element for [T; N] {
+    const SCALARS: u16 = T::SCALARS;
     const DATA_BYTES: usize = N * T::DATA_BYTES;
 
     fn data_runs(offset: usize, visit: &mut dyn FnMut(usize, usize)) {
@@ -74,6 +82,7 @@ macro_rules! tuples {
     ($(($($field:tt $name:ident),*))*) => {$(
         // SAFETY: as for a struct that derives it.
         unsafe impl<$($name: Element),*> Element for ($($name,)*) {
+            const SCALARS: u16 = 0 $(| $name::SCALARS)*;
             const DATA_BYTES: usize = 0 $(+ $name::DATA_BYTES)*;
 
             fn data_runs(offset: usize, visit: &mut dyn FnMut(usize, usize)) {

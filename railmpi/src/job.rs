@@ -64,6 +64,7 @@ impl Builder {
 
     pub(crate) fn start(&self, mut options: Options) -> Result<Arc<Mpi>> {
         self.apply_params(&mut options.settings)?;
+        options.reads_notes = crate::scalars::IS_CHECKED;
         // The closures of operators are `Send` and `Sync`.
         Mpi::start(options).inspect(|mpi| mpi.allow_callbacks_anywhere()).map_err(Error::of)
     }

@@ -122,9 +122,7 @@ impl Comm {
         to: impl Into<Peer>,
         tag: impl Into<Tag>,
     ) -> Result<()> {
-        Source::part(data, &part.in_memory)?
-            .send(&self.raw, to.into().0, tag.into().0, SendMode::Standard)
-            .map_err(Error::of)
+        Source::part(data, &part.in_memory)?.send(self, to.into().0, tag.into().0, SendMode::Standard)
     }
 
     /// See [`Comm::recv`].
@@ -136,7 +134,7 @@ impl Comm {
         tag: impl Into<Tag>,
     ) -> Result<Status> {
         let into = Sink::part(into, &part.in_memory)?;
-        Status::of(into.recv(&self.raw, from.into().0, tag.into().0).map_err(Error::of)?)
+        into.recv(self, from.into().0, tag.into().0)
     }
 
     /// See [`Comm::exchange`]. Both parts are of one slice, as an edge and its halo are, and may overlap.
@@ -151,7 +149,7 @@ impl Comm {
     ) -> Result<Status> {
         let (copy, tag) = (sent.pack(data)?, Tag::from(tag).0);
         let (copy, into) = (Source::of(&copy), Sink::part(data, &received.in_memory)?);
-        Status::of(copy.exchange(into, &self.raw, to.into().0, from.into().0, tag).map_err(Error::of)?)
+        copy.exchange(into, self, to.into().0, from.into().0, tag)
     }
 
     /// See [`Comm::broadcast`].

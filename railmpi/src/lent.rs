@@ -4,41 +4,45 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use railmpi_datatype::{Datatype, Op};
-use railmpi_mpi::{self as mpi, Access, Buffer, Collective, Direction, Message, Mpi, Operation, Place, Rank, Root};
-use railmpi_mpi::{SendBuffer, SendMode, Sharing, Status, Tag};
+use railmpi_mpi::{self as mpi, Access, Buffer, Collective, Direction, Message, Operation, Place, Rank, Root};
+use railmpi_mpi::{SendBuffer, SendMode, Sharing, Tag};
 
 use crate::element::{part_view, view};
-use crate::{Element, Result};
+use crate::scalars::Scalars;
+use crate::{Comm, Element, Error, Result, Status};
 
 /// Elements that are read.
-pub(crate) struct Source<'a>(Buffer, PhantomData<&'a [u8]>);
+pub(crate) struct Source<'a>(Buffer, Scalars, PhantomData<&'a [u8]>);
 
 /// Elements that are written.
-pub(crate) struct Sink<'a>(Buffer, PhantomData<&'a mut [u8]>);
+pub(crate) struct Sink<'a>(Buffer, Scalars, PhantomData<&'a mut [u8]>);
 
 impl<'a> Source<'a> {
     #[inline(always)]
     pub fn of<T: Element>(data: &'a [T]) -> Self {
         // SAFETY: the view ends with the borrow, and is only read.
-        Self(unsafe { view(data) }, PhantomData)
+        Self(unsafe { view(data) }, Scalars::of::<T>(), PhantomData)
     }
 
     pub fn part<T: Element>(data: &'a [T], layout: &Datatype) -> Result<Self> {
         // SAFETY: as above.
-        Ok(Self(unsafe { part_view(data, layout) }?, PhantomData))
+        Ok(Self(unsafe { part_view(data, layout) }?, Scalars::of::<T>(), PhantomData))
     }
 
     #[inline(always)]
-    pub fn send(self, comm: &mpi::Comm, to: Rank, tag: Tag, mode: SendMode) -> mpi::Result<()> {
-        comm.send(self.0, to, tag, mode)
+    pub fn send(self, comm: &Comm, to: Rank, tag: Tag, mode: SendMode) -> Result<()> {
+        comm.announce(self.1, self.0.len(), to, tag);
+        comm.raw.send(self.0, to, tag, mode).map_err(Error::of)
     }
 
-    pub fn send_copy(self, copies: &Arc<SendBuffer>, comm: &mpi::Comm, to: Rank, tag: Tag) -> mpi::Result<()> {
-        copies.send(comm, &self.0, to, tag)
+    pub fn send_copy(self, copies: &Arc<SendBuffer>, comm: &Comm, to: Rank, tag: Tag) -> Result<()> {
+        comm.announce(self.1, self.0.len(), to, tag);
+        copies.send(&comm.raw, &self.0, to, tag).map_err(Error::of)
     }
 
-    pub fn exchange(self, into: Sink<'_>, comm: &mpi::Comm, to: Rank, from: Rank, tag: Tag) -> mpi::Result<Status> {
-        comm.exchange((self.0, to, tag), (into.0, from, tag))
+    pub fn exchange(self, into: Sink<'_>, comm: &Comm, to: Rank, from: Rank, tag: Tag) -> Result<Status> {
+        comm.announce(self.1, self.0.len(), to, tag);
+        comm.received(into.1, comm.raw.exchange((self.0, to, tag), (into.0, from, tag)).map_err(Error::of)?)
     }
 
     pub fn write(self, file: &mpi::File, place: Place, sharing: Sharing, element: &Datatype) -> mpi::Result<usize> {
@@ -50,12 +54,12 @@ impl<'a> Sink<'a> {
     #[inline(always)]
     pub fn of<T: Element>(into: &'a mut [T]) -> Self {
         // SAFETY: the view ends with the exclusive borrow.
-        Self(unsafe { view(&raw mut *into) }, PhantomData)
+        Self(unsafe { view(&raw mut *into) }, Scalars::of::<T>(), PhantomData)
     }
 
     pub fn part<T: Element>(into: &'a mut [T], layout: &Datatype) -> Result<Self> {
         // SAFETY: as above.
-        Ok(Self(unsafe { part_view(&raw mut *into, layout) }?, PhantomData))
+        Ok(Self(unsafe { part_view(&raw mut *into, layout) }?, Scalars::of::<T>(), PhantomData))
     }
 
     pub fn copy_from(self, data: Source<'_>) {
@@ -63,12 +67,13 @@ impl<'a> Sink<'a> {
     }
 
     #[inline(always)]
-    pub fn recv(self, comm: &mpi::Comm, from: Rank, tag: Tag) -> mpi::Result<Status> {
-        comm.recv(self.0, from, tag)
+    pub fn recv(self, comm: &Comm, from: Rank, tag: Tag) -> Result<Status> {
+        comm.received(self.1, comm.raw.recv(self.0, from, tag).map_err(Error::of)?)
     }
 
-    pub fn recv_claimed(self, mpi: &Mpi, message: Message) -> Status {
-        message.start_recv(mpi, self.0).wait(mpi, "MPI_Mrecv")
+    pub fn recv_claimed(self, comm: &Comm, message: Message) -> Result<Status> {
+        let mpi = comm.raw.mpi();
+        comm.received(self.1, message.start_recv(mpi, self.0).wait(mpi, "MPI_Mrecv"))
     }
 
     pub fn broadcast(self, comm: &mpi::Comm, root: usize) -> mpi::Result<()> {

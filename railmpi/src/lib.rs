@@ -43,6 +43,7 @@ mod persistent;
 mod recovery;
 #[allow(unsafe_code, reason = "it lends a vector that it keeps")]
 mod request;
+mod scalars;
 #[allow(unsafe_code, reason = "it lends slices until a scope ends")]
 mod scope;
 mod topology;

@@ -11,12 +11,12 @@ impl Comm {
     /// Sends a message. It may wait until that is received.
     #[inline(always)]
     pub fn send<T: Element>(&self, data: &[T], to: impl Into<Peer>, tag: impl Into<Tag>) -> Result<()> {
-        Source::of(data).send(&self.raw, to.into().0, tag.into().0, SendMode::Standard).map_err(Error::of)
+        Source::of(data).send(self, to.into().0, tag.into().0, SendMode::Standard)
     }
 
     /// Sends a message, and waits until a receive has matched it.
     pub fn send_synchronous<T: Element>(&self, data: &[T], to: impl Into<Peer>, tag: impl Into<Tag>) -> Result<()> {
-        Source::of(data).send(&self.raw, to.into().0, tag.into().0, SendMode::Synchronous).map_err(Error::of)
+        Source::of(data).send(self, to.into().0, tag.into().0, SendMode::Synchronous)
     }
 
     /// Sends a copy of a message, and never waits. The copies take memory until they are received, with no limit.
@@ -26,13 +26,13 @@ impl Comm {
             // It fails only if another thread has just done the same.
             _ = copies.attach(0, None);
         }
-        Source::of(data).send_copy(&copies, &self.raw, to.into().0, tag.into().0).map_err(Error::of)
+        Source::of(data).send_copy(&copies, self, to.into().0, tag.into().0)
     }
 
     /// Receives a message into the beginning of `into`. A longer one is an error.
     #[inline(always)]
     pub fn recv<T: Element>(&self, into: &mut [T], from: impl Into<Peer>, tag: impl Into<Tag>) -> Result<Status> {
-        Status::of(Sink::of(into).recv(&self.raw, from.into().0, tag.into().0).map_err(Error::of)?)
+        Sink::of(into).recv(self, from.into().0, tag.into().0)
     }
 
     /// Receives a message of exactly one element.
@@ -59,10 +59,9 @@ impl Comm {
     }
 
     fn recv_claimed<T: Element>(&self, message: Message) -> Result<(Vec<T>, Status)> {
-        let mpi = self.raw.mpi();
         let mut data = vec![zero(); Status::of(message.status())?.count::<T>()];
-        let received = Sink::of(&mut data).recv_claimed(mpi, message);
-        Ok((data, Status::of(received)?))
+        let status = Sink::of(&mut data).recv_claimed(self, message)?;
+        Ok((data, status))
     }
 
     /// Sends and receives at the same time, with one tag, so that a ring of ranks cannot deadlock.
@@ -75,9 +74,7 @@ impl Comm {
         tag: u32,
     ) -> Result<Status> {
         let tag = Tag::from(tag).0;
-        Status::of(
-            Source::of(data).exchange(Sink::of(into), &self.raw, to.into().0, from.into().0, tag).map_err(Error::of)?,
-        )
+        Source::of(data).exchange(Sink::of(into), self, to.into().0, from.into().0, tag)
     }
 
     /// Waits for a message, and leaves it to be received.

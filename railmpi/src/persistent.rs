@@ -9,6 +9,7 @@ use railmpi_mpi::{self as mpi, Buffer, SendMode};
 
 use crate::element::view;
 use crate::request::Ending;
+use crate::scalars::Scalars;
 use crate::{Comm, Element, Error, Peer, Request, Result, Status, Tag};
 
 /// A send or receive that can be started again and again. Between its rounds it is the slice of its elements.
@@ -38,8 +39,15 @@ pub struct Persistent<'comm, T> {
     /// It comes before the elements, as it must end their registration before they are freed.
     raw: mpi::Persistent,
     data: Vec<T>,
-    /// That of the last round. A send has none.
-    status: Option<Status>,
+    /// That of the last round.
+    status: Status,
+    role: Role,
+}
+
+#[derive(Clone, Copy)]
+enum Role {
+    Send(Peer, Tag),
+    Receive(Scalars),
 }
 
 /// The engine's view of a vector that is lent as a slice between its transfers.
@@ -60,8 +68,9 @@ impl Comm {
         to: impl Into<Peer>,
         tag: impl Into<Tag>,
     ) -> Result<Persistent<'_, T>> {
-        let prepare = |data| self.raw.persistent_send(data, to.into().0, tag.into().0, SendMode::Standard);
-        Persistent::new(self, data, None, prepare)
+        let (to, tag) = (to.into(), tag.into());
+        let prepare = |data| self.raw.persistent_send(data, to.0, tag.0, SendMode::Standard);
+        Persistent::new(self, data, Role::Send(to, tag), prepare)
     }
 
     /// Prepares a receive into these elements.
@@ -72,13 +81,13 @@ impl Comm {
         tag: impl Into<Tag>,
     ) -> Result<Persistent<'_, T>> {
         let prepare = |into| self.raw.persistent_recv(into, from.into().0, tag.into().0);
-        Persistent::new(self, into, Some(Status::default()), prepare)
+        Persistent::new(self, into, Role::Receive(Scalars::of::<T>()), prepare)
     }
 
     /// Prepares the receive for a [`Comm::partitioned_send`]. Those with one peer and tag pair up in the order in which
     /// they were prepared. A round cannot be cancelled, so dropping its request waits.
     pub fn partitioned_recv<T: Element>(&self, into: Vec<T>, from: usize, tag: u32) -> Result<Persistent<'_, T>> {
-        Persistent::new(self, into, Some(Status::default()), |into| {
+        Persistent::new(self, into, Role::Receive(Scalars::NONE), |into| {
             let receiver = mpi::Partitioned::receiver(&self.raw, into, 1, Peer::from(from).0, Tag::from(tag).0)?;
             Ok(mpi::Persistent::new(move || Ok(receiver.start())))
         })
@@ -89,26 +98,29 @@ impl<'comm, T: Element> Persistent<'comm, T> {
     fn new(
         comm: &'comm Comm,
         mut data: Vec<T>,
-        status: Option<Status>,
+        role: Role,
         prepare: impl FnOnce(Buffer) -> mpi::Result<mpi::Persistent>,
     ) -> Result<Self> {
         // SAFETY: the engine uses the view only during a round, whose request has the vector.
         let raw = prepare(unsafe { lasting_view(&mut data) }).map_err(Error::of)?;
-        Ok(Self { comm, raw, data, status })
+        Ok(Self { comm, raw, data, status: Status::default(), role })
     }
 
     /// Starts a round, whose request gives this back.
     pub fn start(self) -> Result<Request<'comm, Self>> {
-        let ending = match self.status {
-            Some(_) => Ending::Receive(|this: &mut Self, status| this.status = Some(status)),
-            None => Ending::Send,
+        let ending = match self.role {
+            Role::Receive(scalars) => Ending::Receive(|this: &mut Self, status| this.status = status, scalars),
+            Role::Send(to, tag) => {
+                self.comm.announce(Scalars::of::<T>(), self.data.len() * T::DATA_BYTES, to.0, tag.0);
+                Ending::Send
+            }
         };
         Ok(Request::new(self.comm, self.raw.start().map_err(Error::of)?, self, ending))
     }
 
     /// What the last round has received. That of a send, or before any round, has no source.
     pub fn status(&self) -> Status {
-        self.status.unwrap_or_default()
+        self.status
     }
 }
 

@@ -7,9 +7,10 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use railmpi_mpi::{self as mpi, Mpi, SendMode};
+use railmpi_mpi::{self as mpi, SendMode};
 
 use crate::element::view;
+use crate::scalars::Scalars;
 use crate::{Comm, Element, Error, Peer, Result, Status, Tag};
 
 /// An operation that has been started, and that gives an `O` when it is complete.
@@ -26,7 +27,7 @@ use crate::{Comm, Element, Error, Peer, Result, Status, Tag};
 /// ```
 #[must_use = "dropping a request waits for it, or cancels it"]
 pub struct Request<'comm, O> {
-    mpi: &'comm Mpi,
+    comm: &'comm Comm,
     /// Until the output has been handed over.
     flight: Option<(mpi::Request, O)>,
     ending: Ending<O>,
@@ -34,8 +35,8 @@ pub struct Request<'comm, O> {
 
 pub(crate) enum Ending<O> {
     Send,
-    /// With what puts the status into the output.
-    Receive(fn(&mut O, Status)),
+    /// With what puts the status into the output, and what the elements are made of.
+    Receive(fn(&mut O, Status), Scalars),
     /// With what keeps the input, and then says whether the program's own operator has failed.
     Collective(Box<dyn FnOnce() -> Result<()> + Send>),
 }
@@ -43,7 +44,7 @@ pub(crate) enum Ending<O> {
 impl<'comm, O> Request<'comm, O> {
     #[inline]
     pub(crate) fn new(comm: &'comm Comm, raw: mpi::Request, output: O, ending: Ending<O>) -> Self {
-        Self { mpi: comm.raw.mpi(), flight: Some((raw, output)), ending }
+        Self { comm, flight: Some((raw, output)), ending }
     }
 
     /// Waits for the operation.
@@ -54,42 +55,46 @@ impl<'comm, O> Request<'comm, O> {
 
     /// Makes progress, and says whether [`Request::wait`] would return at once.
     pub fn test(&mut self) -> bool {
-        let mpi = self.mpi;
+        let mpi = self.comm.raw.mpi();
         mpi.test(|| self.is_complete().then_some(())).is_some()
     }
 
     /// Tries to take back a receive. If no message had matched it, its status has no source. Others go on.
     pub fn cancel(&mut self) {
-        if let (Some((raw, _)), Ending::Receive(_)) = (&self.flight, &self.ending) {
-            raw.cancel(self.mpi);
+        if let (Some((raw, _)), Ending::Receive(..)) = (&self.flight, &self.ending) {
+            raw.cancel(self.comm.raw.mpi());
         }
     }
 
     /// Waits until one of the requests is complete, removes it, and gives the index that it had. With no request it
     /// gives `None`.
     pub fn wait_any(requests: &mut Vec<Self>) -> Option<(usize, Result<O>)> {
-        let mpi = requests.first()?.mpi;
+        let mpi = requests.first()?.comm.raw.mpi();
         let index = mpi.wait("MPI_Waitany", || requests.iter_mut().position(Self::is_complete));
         Some((index, requests.remove(index).wait()))
     }
 
     /// The same if one is complete now, after making progress.
     pub fn test_any(requests: &mut Vec<Self>) -> Option<(usize, Result<O>)> {
-        let index = requests.first()?.mpi.test(|| requests.iter_mut().position(Self::is_complete))?;
+        let index = requests.first()?.comm.raw.mpi().test(|| requests.iter_mut().position(Self::is_complete))?;
         Some((index, requests.remove(index).wait()))
     }
 
     fn is_complete(&mut self) -> bool {
-        self.flight.as_mut().is_none_or(|(raw, _)| raw.status(self.mpi).is_some())
+        self.flight.as_mut().is_none_or(|(raw, _)| raw.status(self.comm.raw.mpi()).is_some())
     }
 
     #[inline]
     fn finish(&mut self) -> Result<O> {
         let (raw, mut output) = self.flight.take().expect("a request gives its output only once");
-        let status = Status::of(raw.wait(self.mpi, "MPI_Wait"))?;
+        let status = raw.wait(self.comm.raw.mpi(), "MPI_Wait");
+        let status = match self.ending {
+            Ending::Receive(_, scalars) => self.comm.received(scalars, status)?,
+            _ => Status::of(status)?,
+        };
         match std::mem::replace(&mut self.ending, Ending::Send) {
             Ending::Send => {}
-            Ending::Receive(note) => note(&mut output, status),
+            Ending::Receive(note, _) => note(&mut output, status),
             Ending::Collective(check) => check()?,
         }
         Ok(output)
@@ -166,6 +171,7 @@ impl Comm {
         tag: Tag,
         mode: SendMode,
     ) -> Result<Request<'_, Vec<T>>> {
+        self.announce(Scalars::of::<T>(), data.len() * T::DATA_BYTES, to.0, tag.0);
         // SAFETY: the request keeps the vector until the send is complete.
         let raw = self.raw.start_send(unsafe { view(&data[..]) }, to.0, tag.0, mode);
         Ok(Request::new(self, raw.map_err(Error::of)?, data, Ending::Send))
@@ -181,7 +187,7 @@ impl Comm {
     ) -> Result<Request<'_, (Vec<T>, Status)>> {
         // SAFETY: the request keeps the vector until the receive is complete.
         let raw = self.raw.start_recv(unsafe { view(&raw mut into[..]) }, from.into().0, tag.into().0);
-        let ending = Ending::Receive(|output: &mut (Vec<T>, Status), status| output.1 = status);
+        let ending = Ending::Receive(|output: &mut (Vec<T>, Status), status| output.1 = status, Scalars::of::<T>());
         Ok(Request::new(self, raw.map_err(Error::of)?, (into, Status::default()), ending))
     }
 }

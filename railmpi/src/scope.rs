@@ -9,14 +9,27 @@ use std::marker::PhantomData;
 use railmpi_mpi::{self as mpi, Buffer, Mpi, SendMode};
 
 use crate::element::{part_view, view};
+use crate::scalars::Scalars;
 use crate::{Comm, Element, Error, Layout, Peer, Result, Status, Tag};
 
 /// Starts transfers on slices that live for `'env`. [`Comm::scope`] makes one.
 pub struct Scope<'env> {
     comm: &'env Comm,
-    requests: RefCell<Vec<Option<mpi::Request>>>,
+    requests: RefCell<Vec<Option<Transfer>>>,
     /// Were `'env` allowed to shrink, a buffer could be local to the closure.
     invariant: PhantomData<&'env mut &'env ()>,
+}
+
+struct Transfer {
+    request: mpi::Request,
+    wanted: Scalars,
+}
+
+impl Transfer {
+    #[inline(always)]
+    fn wait(self, comm: &Comm, call: &'static str) -> Result<Status> {
+        comm.received(self.wanted, self.request.wait(comm.raw.mpi(), call))
+    }
 }
 
 /// A receive within a [`Scope`]. It may be dropped, since the end of the scope waits for it.
@@ -77,7 +90,7 @@ impl<'env> Scope<'env> {
     #[inline]
     pub fn send<T: Element>(&self, data: &'env [T], to: impl Into<Peer>, tag: impl Into<Tag>) -> Result<()> {
         // SAFETY: the slice is borrowed beyond the end of the scope, which completes the send.
-        self.start_send(unsafe { view(data) }, to.into(), tag.into())
+        self.start_send::<T>(unsafe { view(data) }, to.into(), tag.into())
     }
 
     /// Starts a send of the elements that a layout names.
@@ -89,14 +102,15 @@ impl<'env> Scope<'env> {
         tag: impl Into<Tag>,
     ) -> Result<()> {
         // SAFETY: as for `send`.
-        self.start_send(unsafe { part_view(data, part.in_memory()) }?, to.into(), tag.into())
+        self.start_send::<T>(unsafe { part_view(data, part.in_memory()) }?, to.into(), tag.into())
     }
 
     #[inline(always)]
-    fn start_send(&self, data: Buffer, to: Peer, tag: Tag) -> Result<()> {
+    fn start_send<T: Element>(&self, data: Buffer, to: Peer, tag: Tag) -> Result<()> {
+        self.comm.announce(Scalars::of::<T>(), data.len(), to.0, tag.0);
         match self.comm.raw.start_send(data, to.0, tag.0, SendMode::Standard).map_err(Error::of)? {
             mpi::Request::Complete(_) => {}
-            request => self.requests.borrow_mut().push(Some(request)),
+            request => self.requests.borrow_mut().push(Some(Transfer { request, wanted: Scalars::NONE })),
         }
         Ok(())
     }
@@ -128,10 +142,16 @@ impl<'env> Scope<'env> {
     }
 
     #[inline(always)]
-    fn start_recv<T>(&self, into: *mut [T], view: Buffer, from: Peer, tag: Tag) -> Result<Pending<'_, 'env, T>> {
+    fn start_recv<T: Element>(
+        &self,
+        into: *mut [T],
+        view: Buffer,
+        from: Peer,
+        tag: Tag,
+    ) -> Result<Pending<'_, 'env, T>> {
         let request = self.comm.raw.start_recv(view, from.0, tag.0).map_err(Error::of)?;
         let mut requests = self.requests.borrow_mut();
-        requests.push(Some(request));
+        requests.push(Some(Transfer { request, wanted: Scalars::of::<T>() }));
         Ok(Pending { scope: self, index: requests.len() - 1, into })
     }
 
@@ -141,9 +161,9 @@ impl<'env> Scope<'env> {
 
     /// Completes every request, and gives the first error.
     fn finish(&mut self) -> Result<()> {
-        let (mpi, mut outcome) = (self.mpi(), Ok(()));
-        for request in self.requests.get_mut().drain(..).flatten() {
-            outcome = outcome.and(Status::of(request.wait(mpi, "MPI_Waitall")).map(drop));
+        let mut outcome = Ok(());
+        for transfer in self.requests.get_mut().drain(..).flatten() {
+            outcome = outcome.and(transfer.wait(self.comm, "MPI_Waitall").map(drop));
         }
         outcome
     }
@@ -153,7 +173,7 @@ impl Drop for Scope<'_> {
     fn drop(&mut self) {
         let mpi = self.mpi();
         if !self.requests.get_mut().is_empty() {
-            self.requests.get_mut().iter().flatten().for_each(|request| request.cancel(mpi));
+            self.requests.get_mut().iter().flatten().for_each(|transfer| transfer.request.cancel(mpi));
             _ = self.finish();
         }
     }
@@ -162,8 +182,8 @@ impl Drop for Scope<'_> {
 impl<'env, T> Pending<'_, 'env, T> {
     /// Waits for the receive, and gives its slice back before the scope ends.
     pub fn wait(self) -> Result<(&'env mut [T], Status)> {
-        let request = self.scope.requests.borrow_mut()[self.index].take().expect("only this takes the request");
-        let status = Status::of(request.wait(self.scope.mpi(), "MPI_Wait"))?;
+        let transfer = self.scope.requests.borrow_mut()[self.index].take().expect("only this takes the request");
+        let status = transfer.wait(self.scope.comm, "MPI_Wait")?;
         // SAFETY: the slice was lent for `'env`, and the engine has finished with it.
         Ok((unsafe { &mut *self.into }, status))
     }
@@ -171,7 +191,7 @@ impl<'env, T> Pending<'_, 'env, T> {
     /// Makes progress, and says whether [`Pending::wait`] would return at once.
     pub fn test(&self) -> bool {
         let (mpi, mut requests) = (self.scope.mpi(), self.scope.requests.borrow_mut());
-        requests[self.index].as_mut().is_none_or(|request| mpi.test(|| request.status(mpi).map(drop)).is_some())
+        requests[self.index].as_mut().is_none_or(|it| mpi.test(|| it.request.status(mpi).map(drop)).is_some())
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use railmpi_collectives::{self as coll, Area, Channel, Placement, Tuning};
 use railmpi_datatype::Buffer;
-use railmpi_pml::{Caller, Context, Mode, RequestId, Selector, Started};
+use railmpi_pml::{Caller, Context, Envelope, Mode, PeerId, RequestId, Selector, Started};
 
 use super::{Comm, Owner, Side};
 use crate::request::Awaited;
@@ -45,6 +45,8 @@ impl TrafficClass {
     /// The plans of partitioned sends, and their pieces.
     pub const PLANS: Self = Self(6 << 28);
     pub const PIECES: Self = Self(7 << 28);
+    /// Notes about the program's messages.
+    pub const NOTES: Self = Self(5 << 28);
 
     /// The class and the rank in a source field.
     pub fn of(source: i32) -> (Self, usize) {
@@ -53,6 +55,11 @@ impl TrafficClass {
 
     pub fn is_collective(self) -> bool {
         [Self::PEERS, Self::NEAR, Self::QUIESCE].contains(&self)
+    }
+
+    /// The source field of what a rank sends.
+    pub fn source(self, rank: i32) -> i32 {
+        rank | self.0
     }
 }
 
@@ -193,6 +200,11 @@ impl Comm {
     #[inline(always)]
     pub(crate) fn channel(&self, class: TrafficClass, tag: i32) -> CommChannel<'_> {
         self.channel_with(self.placement(), class, tag)
+    }
+
+    /// Where a message of the library goes that is part of no collective.
+    pub(crate) fn library_address(&self, to: usize, source: i32, tag: Tag) -> (PeerId, Envelope) {
+        self.peers.address(to, Owner::Library, source, tag.0)
     }
 
     /// Which ranks of the local group share a host.

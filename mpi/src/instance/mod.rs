@@ -50,6 +50,8 @@ pub struct Options {
     pub mpiexec: PathBuf,
     /// Ends the job after the loss of a peer, which no call can report. It is given the message.
     pub fatal: fn(&str) -> !,
+    /// Whether the caller takes [notes](crate::Comm::take_type_note) after each receive.
+    pub reads_notes: bool,
 }
 
 impl Options {
@@ -61,7 +63,7 @@ impl Options {
             railmpi_runtime::tell(message);
             launcher::abort(1)
         };
-        Self { plugins, settings, launcher, mpiexec: "mpiexec".into(), fatal }
+        Self { plugins, settings, launcher, mpiexec: "mpiexec".into(), fatal, reads_notes: false }
     }
 
     /// Reads the parameters, and connects to whatever has started this process.
@@ -134,15 +136,17 @@ impl Mpi {
     pub fn successor(&self) -> Result<Arc<Self>> {
         self.launcher.lock().rejoin()?;
         let (plugins, settings, launcher) = (self.plugins.clone(), self.settings.clone(), Arc::clone(&self.launcher));
-        let mpi =
-            Self::new(plugins, settings, launcher, self.mpiexec.clone(), self.fatal, self.modexes.generation + 1)?;
+        let modexes = Modexes::new(Arc::clone(&launcher), self.modexes.generation + 1, self.modexes.reads_notes);
+        let mpi = Self::new(plugins, settings, launcher, self.mpiexec.clone(), self.fatal, modexes)?;
         mpi.start_progress_thread()?;
         Ok(mpi)
     }
 
     fn open(options: Options) -> Result<Arc<Self>> {
-        let Options { plugins, settings, launcher, mpiexec, fatal } = options;
-        Self::new(plugins, settings, Arc::new(Mutex::new(launcher)), mpiexec, fatal, 0)
+        let Options { plugins, settings, launcher, mpiexec, fatal, reads_notes } = options;
+        let launcher = Arc::new(Mutex::new(launcher));
+        let modexes = Modexes::new(Arc::clone(&launcher), 0, reads_notes);
+        Self::new(plugins, settings, launcher, mpiexec, fatal, modexes)
     }
 
     fn new(
@@ -151,10 +155,9 @@ impl Mpi {
         launcher: Arc<Mutex<Box<dyn Launcher>>>,
         mpiexec: PathBuf,
         fatal: fn(&str) -> !,
-        generation: u32,
+        modexes: Modexes,
     ) -> Result<Arc<Self>> {
         let (job, host) = (launcher.lock().job().clone(), host::name());
-        let modexes = Modexes::new(Arc::clone(&launcher), generation);
         let numa_node = (job.hosts.count() > 1).then(host::numa_node).flatten();
         let identity = Identity { me: job.me, job_size: job.size, host: host.clone(), numa_node, warn };
         let mut engine = Engine::new(identity, &settings, Box::new(modexes.clone()));
@@ -201,8 +204,10 @@ impl Mpi {
         })?;
         self.choose_pml();
         if *size > 1 {
-            let modex = self.engine().modex().to_bytes();
-            self.modexes.publish(&modex)?;
+            let mut modex = self.engine().modex();
+            // Under `cm` a message may pass its note.
+            modex.reads_notes = self.modexes.reads_notes && self.engine().pml() == "ob1";
+            self.modexes.publish(&modex.to_bytes())?;
         }
         self.tolerance.vigil.lock().clone().map_or(Ok(()), |vigil| vigil.start_watching(self)).map_err(Error::from)
     }

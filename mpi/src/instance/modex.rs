@@ -34,12 +34,24 @@ pub(super) struct Modexes {
     /// How peers store a `long double`: those of other jobs, and the ranks of this one that were asked about.
     formats: Arc<Mutex<FxHashMap<PeerId, LongDouble>>>,
     is_all_x87: Arc<OnceLock<bool>>,
+    /// Whether this process reads notes, and whether the ranks do that it has had one for.
+    pub reads_notes: bool,
+    readers: Arc<Mutex<FxHashMap<PeerId, bool>>>,
 }
 
 impl Modexes {
-    pub fn new(launcher: Arc<Mutex<Box<dyn Launcher>>>, generation: u32) -> Self {
-        let (fetched, formats, is_all_x87) = Default::default();
-        Self { launcher, generation, complete: Arc::new(true.into()), fetched, formats, is_all_x87 }
+    pub fn new(launcher: Arc<Mutex<Box<dyn Launcher>>>, generation: u32, reads_notes: bool) -> Self {
+        let (fetched, formats, is_all_x87, readers) = Default::default();
+        Self {
+            launcher,
+            generation,
+            complete: Arc::new(true.into()),
+            fetched,
+            formats,
+            is_all_x87,
+            reads_notes,
+            readers,
+        }
     }
 
     fn key(&self) -> String {
@@ -135,6 +147,19 @@ impl Mpi {
         known.or((peer == self.me()).then_some(LongDouble::NATIVE)).map_or_else(ask, Ok).unwrap_or_else(|cause| {
             let process = self.engine().process(peer);
             self.fail(&Error::new(format!("{} cannot learn the processor of {process}: {cause}", self.label())))
+        })
+    }
+
+    /// Whether a peer is of this job, and takes the notes that it is sent.
+    pub(crate) fn reads_notes(&self, peer: PeerId) -> bool {
+        let known = self.modexes.readers.lock().get(&peer).copied();
+        known.unwrap_or_else(|| {
+            let entry = || Modex::parse(&self.modexes.fetch(peer.0)?);
+            let reads = match peer == self.me() {
+                true => self.modexes.reads_notes,
+                false => peer.0 < self.job.size && entry().is_ok_and(|entry| entry.reads_notes),
+            };
+            *self.modexes.readers.lock().entry(peer).or_insert(reads)
         })
     }
 

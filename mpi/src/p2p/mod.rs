@@ -1,6 +1,7 @@
 //! Point-to-point communication.
 
 mod buffered;
+mod notes;
 mod packing;
 mod partitioned;
 

@@ -141,7 +141,13 @@ mod tests {
             on_demand: !is_open,
             address: Vec::new(),
         };
-        Modex { host: String::new(), pml: String::new(), ports: ports.iter().map(port).collect(), has_x87: true }
+        Modex {
+            host: String::new(),
+            pml: String::new(),
+            ports: ports.iter().map(port).collect(),
+            has_x87: true,
+            reads_notes: false,
+        }
     }
 
     #[test]

@@ -22,6 +22,7 @@ pub fn derive_element(input: TokenStream) -> TokenStream {
     let (parameters, arguments, bounds) = generics.split_for_impl();
     quote! {
         unsafe impl #parameters ::railmpi::Element for #ident #arguments #bounds {
+            const SCALARS: u16 = 0 #(| <#types as ::railmpi::Element>::SCALARS)*;
             const DATA_BYTES: usize = 0 #(+ <#types as ::railmpi::Element>::DATA_BYTES)*;
 
             fn data_runs(offset: usize, visit: &mut dyn FnMut(usize, usize)) {

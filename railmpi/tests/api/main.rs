@@ -8,6 +8,8 @@ mod messages;
 mod rounds;
 mod soundness;
 mod storage;
+#[cfg(debug_assertions)]
+mod types;
 mod values;
 
 /// A struct with padding, whatever order its fields get.

@@ -112,6 +112,8 @@ fn a_crash_prints_a_backtrace_and_keeps_its_signal() {
     });
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.code() == Some(134) && errors.starts_with("the label: caught SIGABRT"), "{errors}");
+    // This program lies in no tree, and so has only the loader's names.
+    assert!(errors.contains(" abort in ") && errors.contains("the label: there are no source lines"), "{errors}");
 }
 
 #[test]

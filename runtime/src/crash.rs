@@ -2,9 +2,11 @@
 //!
 //! All text is prepared beforehand, because the handler may interrupt the allocator.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
+
+use crate::backtrace::{Printer, Stack};
 
 const FATAL: [(c_int, &str); 5] = [
     (libc::SIGSEGV, "SIGSEGV (segmentation fault)"),
@@ -13,13 +15,15 @@ const FATAL: [(c_int, &str); 5] = [
     (libc::SIGILL, "SIGILL (illegal instruction)"),
     (libc::SIGABRT, "SIGABRT (abort)"),
 ];
+/// How long `railmpi backtrace` may take. It then fails, and the frames are printed as addresses.
+pub const TOOL_SECONDS: u32 = 10;
 const STACK_BYTES: usize = 128 << 10;
 
-static LABEL: OnceLock<String> = OnceLock::new();
+static PRINTER: OnceLock<Printer> = OnceLock::new();
 
-/// Handles each fatal signal that has no handler yet. `label` begins the message. Only the first call counts.
+/// Handles each fatal signal that has no handler yet. `label` begins each line. Only the first call counts.
 pub fn install(label: String) {
-    if LABEL.set(label).is_err() {
+    if PRINTER.set(Printer::new(label)).is_err() {
         return;
     }
     for (signal, _) in FATAL {
@@ -63,18 +67,17 @@ extern "C" fn report(signal: c_int) {
     let starved = signal == libc::SIGABRT && std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOMEM);
     let advice =
         if starved { " after running out of memory (check `ulimit -v` and the job's memory limit)" } else { "" };
-    let parts = [LABEL.get().map_or("", String::as_str), ": caught ", name, advice, " at\n"];
-    let parts = parts.map(|part| std::io::IoSlice::new(part.as_bytes()));
-    let mut frames = [null_mut::<c_void>(); 64];
-    // SAFETY: the buffers are valid for their lengths, and `IoSlice` is laid out as `iovec`.
+    let printer = PRINTER.get().expect("it is set before the handlers");
+    printer.line(&[b"caught ", name.as_bytes(), advice.as_bytes(), b" at"]);
+    // SAFETY: these calls have no preconditions.
     unsafe {
-        libc::writev(libc::STDERR_FILENO, parts.as_ptr().cast(), parts.len() as c_int);
-        // The first backtrace loads the unwinder, which hangs if the crash was inside the allocator.
+        // The unwinder takes a lock of the loader, which the crash may have left held.
         libc::signal(libc::SIGALRM, libc::SIG_DFL);
         libc::alarm(1);
-        let depth = libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int);
+        let stack = Stack::capture();
+        libc::alarm(2 * TOOL_SECONDS);
+        printer.print(&stack);
         libc::alarm(0);
-        libc::backtrace_symbols_fd(frames.as_ptr(), depth, libc::STDERR_FILENO);
         // A handler that the program has installed later may have called this one.
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);

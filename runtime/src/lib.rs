@@ -3,6 +3,8 @@
 #![warn(missing_docs)]
 #![deny(unsafe_code)]
 
+#[allow(unsafe_code, reason = "it asks the unwinder and the loader, and starts a process, within a signal handler")]
+mod backtrace;
 #[allow(unsafe_code)]
 pub mod crash;
 pub mod hang;

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
-use crate::harness::{Outcome, Program, SM, TCP, run};
+use crate::harness::{Outcome, Program, SM, TCP, run, source};
 
 fn provoke(environment: &[(&str, &str)], flags: &str, fault: &str) -> Outcome {
     let program = Program::new("faults");
@@ -37,8 +37,17 @@ fn abort_works_at_every_stage() {
 }
 
 #[test]
-fn a_crash_prints_a_backtrace() {
-    provoke(SM, "", "crash").failed_saying(&["rank 1", "SIGSEGV", "program"]);
+fn a_crash_prints_a_backtrace_with_the_rank_and_source_of_each_line() {
+    let text = std::fs::read_to_string(source("programs/faults.c")).unwrap();
+    let place = |code| format!("faults.c:{}\n", text.lines().position(|line| line.contains(code)).unwrap() + 1);
+    // The second ends within the allocator, which holds its lock.
+    for (fault, signal, code) in [("crash", "SIGSEGV", "(volatile int *)8"), ("free-twice", "SIGABRT", "/* again */")] {
+        let outcome = provoke(SM, "", fault);
+        outcome.failed_saying(&[signal, " main at ", &place(code), "__libc_start_main"]);
+        let frames = Vec::from_iter(outcome.stderr.lines().filter(|line| line.contains('#')));
+        assert!(frames.iter().all(|line| line.starts_with("rank 1 on ")), "{outcome:#?}");
+        assert!(fault != "crash" || frames[0].contains("#0 main at "), "{outcome:#?}");
+    }
 }
 
 #[test]

@@ -32,6 +32,12 @@ int main(int argc, char **argv)
         raise(SIGKILL);
     if (IS("crash") && rank == 1)
         *(volatile int *)8 = 0;
+    if (IS("free-twice") && rank == 1) {
+        void *volatile block = malloc(5000), *volatile neighbour = malloc(5000);
+        free(block);
+        free(block); /* again */
+        free(neighbour);
+    }
     if (IS("abort-in-handler") && rank == 1) {
         MPI_Errhandler handler;
         MPI_Comm_create_errhandler(abort_in_handler, &handler);

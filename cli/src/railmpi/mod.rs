@@ -1,5 +1,6 @@
 //! `railmpi`: says what this host offers, and measures it.
 
+mod backtrace;
 mod bench;
 mod info;
 mod manual;
@@ -27,6 +28,9 @@ enum Command {
     /// Writes the manual pages and shell completions below the `share` folder of a tree.
     #[command(hide = true)]
     Manual { share: PathBuf },
+    /// Prints the frames of a rank that has crashed.
+    #[command(hide = true)]
+    Backtrace(backtrace::Options),
     /// What `bench` starts its ranks with, since a fresh build may have no other program beside it.
     #[command(hide = true, disable_help_flag = true)]
     Mpiexec {
@@ -42,6 +46,7 @@ pub fn run() -> ExitCode {
         Command::Bench(options) => bench::run(&options),
         Command::Run(options) => run::run(&options),
         Command::Manual { share } => manual::write(Command::command(), &share),
+        Command::Backtrace(options) => backtrace::run(&options),
         Command::Mpiexec { args } => return crate::mpiexec::run(args),
     };
     match output.and_then(|text| print(&text)) {

@@ -24,7 +24,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use lobby::{Lobby, Seat};
 use loom::sync::atomic::fence;
 use loom::thread;
-use ring::{Consumer, Content, Cursors, Label, Lone, Producer, Producers, Ring, Slot};
+use ring::{Claim, Consumer, Content, Cursors, Label, Lone, Producer, Producers, Ring, Slot};
 use sync::{AtomicU32, AtomicU64, UnsafeCell};
 
 /// Explores `scenario` on a ring of two slots, so that frames wrap around and meet a full ring.
@@ -155,5 +155,23 @@ fn senders_that_find_a_ring_full_see_room_or_are_woken_at_their_own_address() {
         for (address, sees_room) in senders {
             assert!(sees_room.join().unwrap() || woken.contains(&address));
         }
+    });
+}
+
+/// The dead sender has noted its claim, and has lost the slot. These are the reads by which a burial decides.
+#[test]
+fn a_slot_that_a_living_sender_has_won_never_passes_for_that_of_a_dead_one() {
+    explore(|ring| {
+        let (consumer, intent) = (Consumer::new(ring), Arc::new(AtomicU64::new(0)));
+        let dead = Claim::noted_in(&AtomicU64::new(1 << 63)).unwrap();
+        let theirs = Arc::clone(&intent);
+        let living = thread::spawn(move || {
+            // SAFETY: the word is dropped after the producer.
+            let mut producer = unsafe { Producer::new(ring, Producers::Many).noting_claims_in(&theirs) };
+            (0..2).for_each(|_| assert!(producer.push(Label::default(), |_| {})));
+        });
+        let has_no_rival = || Claim::noted_in(&intent).is_none_or(|its| its.slot != dead.slot);
+        assert!(!(consumer.awaits(dead) && has_no_rival() && consumer.awaits(dead)));
+        living.join().unwrap();
     });
 }

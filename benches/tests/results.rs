@@ -55,7 +55,7 @@ fn each_transport_gets_a_column_and_a_curve() {
         table(&run)
             .contains("   bytes        sm       tcp\n       8     0.250      4.00\n      2K     0.500         -\n")
     );
-    assert_eq!(plot(&run, &["latency".into()]).unwrap().matches("<polyline").count(), 2);
+    assert_eq!(plot(&run, &["latency".into()]).unwrap().lines().filter(|line| ["sm", "tcp"].contains(line)).count(), 2);
     assert_eq!(plot(&run, &["overlap".into()]), None);
 }
 

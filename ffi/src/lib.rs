@@ -14,6 +14,8 @@
 pub mod abi;
 pub mod calls;
 #[allow(unsafe_code)]
+pub mod entries;
+#[allow(unsafe_code)]
 mod handle;
 mod handler;
 #[allow(unsafe_code)]
@@ -24,6 +26,8 @@ mod state;
 mod strings;
 #[allow(unsafe_code)]
 mod system;
+#[allow(unsafe_code)]
+mod tooling;
 
 /// What the generated entry points name.
 pub mod prelude {
@@ -35,11 +39,11 @@ pub mod prelude {
     pub use crate::calls::accesses::{Tracked, Untracked};
     pub use crate::calls::buffered::Process;
     pub use crate::calls::*;
+    pub use crate::entry;
     pub use crate::handler::{Holder, Subject};
     pub use crate::kind::status::Field;
     pub use crate::kind::{Few, load_all, load_few, place, store_all};
-    pub use crate::raise::conclude;
-    pub use crate::rivals::look_for_rivals;
+    pub use crate::raise::{conclude, subject_of};
 
     /// Every kind, under the name that the table has for it.
     pub mod kind {

@@ -30,6 +30,15 @@ impl Subject {
     }
 }
 
+/// The subject that a handle names, if it is valid. Entry points share this, in place of a copy of `load` for each.
+#[cold]
+#[inline(never)]
+#[allow(unsafe_code, reason = "it passes the program's promise straight on")]
+pub unsafe fn subject_of<R, T: Into<Subject>>(raw: R, load: unsafe fn(R) -> railmpi_mpi::Result<T>) -> Option<Subject> {
+    // SAFETY: the program has passed it to the current call.
+    unsafe { load(raw) }.ok().map(Into::into)
+}
+
 /// What an entry point returns.
 #[inline(always)]
 pub fn conclude<A: Abi>(
@@ -59,6 +68,9 @@ pub fn end_job(code: i32, message: &str) -> ! {
     };
     let who = state::started().map_or_else(unnumbered, |mpi| mpi.label());
     system::flush_streams();
-    railmpi_runtime::tell(format_args!("{who}: {message}"));
+    match railmpi_tools::last_words() {
+        Some(site) => railmpi_runtime::site::tell(&format!("{who}, at {site}: {message}")),
+        None => railmpi_runtime::tell(format_args!("{who}: {message}")),
+    }
     railmpi_runtime::launcher::abort(code)
 }

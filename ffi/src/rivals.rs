@@ -25,6 +25,6 @@ pub fn check<A: Abi>() -> Result<()> {
 }
 
 /// Runs when the library is loaded, and says so if MPI has started in another. The program may only be looking around.
-pub extern "C" fn look_for_rivals<A: Abi>() {
+pub fn look_for_rivals<A: Abi>() {
     complaint::<A>(system::has_started).into_iter().for_each(railmpi_runtime::tell);
 }

@@ -70,6 +70,9 @@ fn start<A: Abi>(user: User) -> Result<Arc<Mpi>> {
     options.mpiexec = system::library_folder().map_or(options.mpiexec, |folder| folder.join("../bin/mpiexec"));
     apply_written(&mut options.settings);
     let mpi = if user == User::World { Mpi::start(options) } else { Mpi::start_alone(options) }?;
+    if user == User::Session && mpi.job().me.rank == 0 && mpi.wanted_tools() != [None, None] {
+        railmpi_runtime::tell("the profile and the check cover only the calls between MPI_Init and MPI_Finalize");
+    }
     railmpi_runtime::crash::install(mpi.label());
     system::at_exit(at_exit);
     Ok(mpi)

@@ -15,6 +15,8 @@ mod inherited;
 pub mod launcher;
 pub mod params;
 pub mod pmi;
+#[allow(unsafe_code)]
+pub mod site;
 pub mod variables;
 
 /// Prints a line for the user. It leaves in one write, so that the lines of several ranks stay whole.

@@ -18,6 +18,9 @@ pub const PARENT_PORT: &str = "RAILMPI__PARENT_PORT";
 /// Tells `mpiexec` to start nothing, and to serve its parent on standard input.
 pub const SERVE_PARENT: &str = "RAILMPI__SERVE_PARENT";
 
+/// The folder in which ranks keep their profiles so far, for a job that does not reach its end.
+pub const PROFILE_FOLDER: &str = "RAILMPI__PROFILE_FOLDER";
+
 /// The value of a variable, if it is set and well formed.
 pub(crate) fn parsed<T: std::str::FromStr>(name: &str) -> Option<T> {
     std::env::var(name).ok()?.trim().parse().ok()

@@ -13,3 +13,4 @@ mod libraries;
 mod quiesce;
 mod resources;
 mod tagged;
+mod tools;

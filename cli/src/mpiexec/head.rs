@@ -140,6 +140,7 @@ impl Head {
             match action {
                 Action::Order(order) => self.agent.order(order),
                 Action::Say(text) => self.console.print(Channel::Stderr, format!("mpiexec: {text}\n")),
+                Action::Answer(text) => super::status::answer(text),
                 Action::Show(text) => self.console.print(Channel::Stdout, text),
             }
         }

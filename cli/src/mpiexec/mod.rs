@@ -15,11 +15,13 @@ mod head;
 mod hosts;
 mod options;
 mod poller;
+mod profile;
 mod protocol;
 mod remote;
 #[allow(unsafe_code)]
 mod signals;
 mod site;
+pub(crate) mod status;
 mod text;
 mod tree;
 
@@ -31,13 +33,14 @@ use anyhow::Result;
 use head::Head;
 use options::{Launcher, Options, Program, Request};
 use railmpi_runtime::variables::SERVE_PARENT;
-use tree::starter::{AGENT_FLAG, Tool};
+pub(crate) use tree::starter::AGENT_FLAG;
+use tree::starter::Tool;
 
 pub(crate) const HELP: &str = include_str!("help.txt");
 
 /// The flags that the help text names.
 pub(crate) fn documented_flags() -> impl Iterator<Item = &'static str> {
-    HELP.split([' ', ',', '\n', ')']).filter(|word| word.starts_with('-'))
+    HELP.split([' ', ',', '\n', ')', '[']).filter(|word| word.starts_with('-'))
 }
 
 /// Does what `mpiexec` does with these arguments, which do not include the command's own name.
@@ -71,6 +74,7 @@ fn try_run(args: impl IntoIterator<Item = OsString>) -> Result<u8> {
             }
             _ => {
                 let site = site::survey(&mut options, &mut programs)?;
+                let _rescue = profile::Rescue::prepare(&mut programs);
                 return Head::new(*options, site, programs)?.run();
             }
         },

@@ -21,6 +21,7 @@ impl Signals {
             for signal in [SIGALRM, SIGCHLD, SIGCONT, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGUSR1, SIGUSR2] {
                 libc::sigaddset(&mut set, signal);
             }
+            libc::sigaddset(&mut set, super::status::SIGNAL);
             // Under nohup a hang-up stays ignored.
             if libc::sigaction(SIGHUP, null(), &mut hangup) == 0 && hangup.sa_sigaction != libc::SIG_IGN {
                 libc::sigaddset(&mut set, SIGHUP);

@@ -2,10 +2,13 @@
 
 mod backtrace;
 mod bench;
+mod doctor;
 mod info;
 mod manual;
 mod parameters;
+mod report;
 mod run;
+mod status;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
@@ -25,6 +28,13 @@ enum Command {
     Bench(Box<bench::Options>),
     /// Runs a program that was built for any MPI on railmpi, under any launcher: `srun railmpi run ./app`.
     Run(run::Options),
+    /// Lists your jobs, and says what each rank of one is waiting for.
+    Status(status::Options),
+    /// Says which MPI a program would load, whether the hosts reach each other and how fast, and what will hurt.
+    Doctor(doctor::Options),
+    /// Prints for a rank what needs source lines.
+    #[command(hide = true, subcommand)]
+    Report(report::Kind),
     /// Writes the manual pages and shell completions below the `share` folder of a tree.
     #[command(hide = true)]
     Manual { share: PathBuf },
@@ -45,6 +55,9 @@ pub fn run() -> ExitCode {
         Command::Info(options) => info::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::Run(options) => run::run(&options),
+        Command::Status(options) => status::run(&options),
+        Command::Doctor(options) => doctor::run(&options),
+        Command::Report(kind) => report::run(&kind),
         Command::Manual { share } => manual::write(Command::command(), &share),
         Command::Backtrace(options) => backtrace::run(&options),
         Command::Mpiexec { args } => return crate::mpiexec::run(args),

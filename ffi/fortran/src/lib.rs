@@ -48,8 +48,28 @@ const _: () = assert!(
 
 type Pointer = *mut u8;
 
+/// A copy of the C library's table of entries, which that library keeps up to date. A call through it costs no more than
+/// one through the loader's table.
+static mut ENTRIES: [Pointer; c::FUNCTIONS] = [std::ptr::null_mut(); _];
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    unsafe extern "C" {
+        fn RAILMPI_Follow_entries(copy: *mut Pointer, len: usize);
+    }
+    extern "C" fn follow() {
+        // SAFETY: the copy is never unloaded.
+        unsafe { RAILMPI_Follow_entries((&raw mut ENTRIES).cast(), c::FUNCTIONS) };
+    }
+    follow
+};
+
 /// What the generated entry points name.
 mod prelude {
+    #[cfg(not(abi = "mpich"))]
+    pub(crate) use {crate::ENTRIES, crate::c::Handle, std::mem::transmute};
+
     pub(crate) use crate::described::Described;
     #[cfg(abi = "mpich")]
     pub(crate) use crate::gfortran::Converted;

@@ -33,6 +33,7 @@ pub fn init_thread<A: Abi>(_: Word, _: Word, level: ThreadLevel) -> Result<Threa
     state::LEVEL.get_or_init(|| level);
     MAIN_THREAD.get_or_init(|| std::thread::current().id());
     world::begin(comms)?;
+    crate::tooling::start::<A>(world::world()?)?;
     Ok(level)
 }
 
@@ -40,6 +41,7 @@ pub fn finalize() -> Result<()> {
     let (world, myself) = (world::world()?, world::myself()?);
     attributes::delete_all(myself)?;
     attributes::delete_all(world)?;
+    railmpi_tools::finish();
     for buffer in [Process.buffer(), world.buffer(), myself.buffer()] {
         buffer.detach(world.mpi());
     }

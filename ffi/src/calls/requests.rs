@@ -168,6 +168,13 @@ impl Handle {
         Self::with(request, || Some(comm.into()))
     }
 
+    /// One that no other request has, in place of a constant.
+    pub(crate) fn singled_out(self) -> Self {
+        let status = if self == Self::SENT { Status::EMPTY } else { Status::NULL };
+        let object = || Pending::publish(Nature::Operation(Restartable::once(Request::Complete(status)), None), None);
+        if self == Self::SENT || self == Self::FROM_NOBODY { object() } else { self }
+    }
+
     pub fn persistent(operation: Persistent, comm: CommRef) -> Self {
         Pending::publish(Nature::Operation(Restartable::new(operation), None), Some(comm.into()))
     }

@@ -13,9 +13,15 @@ pub type Few<T> = smallvec::SmallVec<[T; 64]>;
 /// An array whose length only the called function knows. It reads that many elements.
 pub type Array<'a, T> = &'a dyn Fn(usize) -> Result<Vec<T>>;
 
-/// Defines the module of one kind.
+/// Defines the module of one kind. That of a `rare` one is not inlined, which the libraries take less time to build for.
 macro_rules! kind {
     ($(#[$doc:meta])* $name:ident: $raw:ty { $($item:item)* }) => {
+        kind!([inline(always)] $(#[$doc])* $name: $raw { $($item)* });
+    };
+    ($(#[$doc:meta])* rare $name:ident: $raw:ty { $($item:item)* }) => {
+        kind!([inline(never)] $(#[$doc])* $name: $raw { $($item)* });
+    };
+    ([$inlining:meta] $(#[$doc:meta])* $name:ident: $raw:ty { $($item:item)* }) => {
         $(#[$doc])*
         #[allow(clippy::extra_unused_type_parameters, reason = "all kinds are called alike")]
         pub mod $name {
@@ -24,7 +30,7 @@ macro_rules! kind {
 
             pub type Raw<A> = <(A, $raw) as $crate::kind::Second>::Type;
 
-            $(#[cfg_attr(not(debug_assertions), inline(always))] $item)*
+            $(#[cfg_attr(not(debug_assertions), $inlining)] $item)*
         }
     };
 }

@@ -91,7 +91,7 @@ kind!(maybe_datatype: <A as Abi>::Handle {
     }
 });
 
-kind!(group: <A as Abi>::Handle {
+kind!(rare group: <A as Abi>::Handle {
     pub fn null<A: Abi>() -> u32 {
         A::GROUP_NULL
     }
@@ -107,7 +107,7 @@ kind!(group: <A as Abi>::Handle {
     }
 });
 
-kind!(info: <A as Abi>::Handle {
+kind!(rare info: <A as Abi>::Handle {
     pub fn null<A: Abi>() -> u32 {
         A::INFO_NULL
     }
@@ -122,19 +122,19 @@ kind!(info: <A as Abi>::Handle {
     }
 });
 
-kind!(info_or_null: <A as Abi>::Handle {
+kind!(rare info_or_null: <A as Abi>::Handle {
     pub unsafe fn load<A: Abi>(raw: A::Handle) -> Result<Option<&'static Object<InfoObject>>> {
         (raw.to_bits() != A::INFO_NULL).then(|| info::load::<A>(raw)).transpose()
     }
 });
 
-kind!(hints: <A as Abi>::Handle {
+kind!(rare hints: <A as Abi>::Handle {
     pub unsafe fn load<A: Abi>(raw: A::Handle) -> Result<Info> {
         if raw.to_bits() == A::INFO_NULL { Ok(Info::default()) } else { info::load::<A>(raw).map(|info| info.0.lock().clone()) }
     }
 });
 
-kind!(errhandler: <A as Abi>::Handle {
+kind!(rare errhandler: <A as Abi>::Handle {
     pub fn null<A: Abi>() -> u32 {
         A::ERRHANDLER_NULL
     }
@@ -200,7 +200,7 @@ kind!(request: <A as Abi>::Handle {
     }
 });
 
-kind!(session: <A as Abi>::Handle {
+kind!(rare session: <A as Abi>::Handle {
     pub fn null<A: Abi>() -> u32 {
         A::SESSION_NULL
     }
@@ -224,7 +224,7 @@ kind!(win: <A as Abi>::Handle {
     }
 });
 
-kind!(file: <A as Abi>::File {
+kind!(rare file: <A as Abi>::File {
     pub fn null<A: Abi>() -> u32 {
         A::FILE_NULL
     }
@@ -236,7 +236,7 @@ kind!(file: <A as Abi>::File {
     }
 });
 
-kind!(file_or_null: <A as Abi>::File {
+kind!(rare file_or_null: <A as Abi>::File {
     pub unsafe fn load<A: Abi>(raw: A::File) -> Result<Subject> {
         if raw.to_bits() == A::FILE_NULL { Ok(Subject::NoFile) } else { file::load::<A>(raw).map(Subject::from) }
     }

@@ -138,7 +138,7 @@ impl Text {
     }
 }
 
-kind!(text: *const c_char {
+kind!(rare text: *const c_char {
     pub unsafe fn load<A>(raw: *const c_char) -> Result<Text> {
         ensure!(!raw.is_null(), Arg, "a string is a null pointer");
         Ok(Text(CStr::from_ptr(raw).to_bytes().to_vec()))
@@ -147,7 +147,7 @@ kind!(text: *const c_char {
 
 kind!(
     /// The called function has cut the string to the room that the program gave.
-    out_text: u8 {
+    rare out_text: u8 {
     pub unsafe fn store<A>(at: *mut u8, value: impl Into<Option<String>>) -> Result<()> {
         let Some(text) = value.into() else { return Ok(()) };
         at.copy_from_nonoverlapping(text.as_ptr(), text.len());
@@ -172,7 +172,7 @@ impl Argv {
     }
 }
 
-kind!(argv: *mut *const c_char {
+kind!(rare argv: *mut *const c_char {
     pub unsafe fn load<A>(raw: *mut *const c_char) -> Result<Argv> {
         Ok(Argv(raw))
     }

@@ -1,7 +1,7 @@
 //! The Rust source of the entry points: convert the arguments, call, store the results, raise the error.
 
 use crate::Abi;
-use crate::function::{Function, Mode, Param, functions_of};
+use crate::function::{Function, Mode, Param, functions, functions_of};
 use crate::kind::snake_case;
 
 /// The kinds of argument whose error handler gets the errors of a call.
@@ -101,7 +101,7 @@ fn subject(function: &Function) -> String {
     let find = |param: &Param| {
         let (name, module) = (&param.name, param.kind.module(false));
         let raw = if param.mode == Mode::Free { format!("*{name}.as_ref()?") } else { name.clone() };
-        format!("{module}::load::<A>({raw}).ok().map(Subject::from)")
+        format!("subject_of({raw}, {module}::load::<A>)")
     };
     let found = candidates.map(find).next().filter(|_| !function.is("file"));
     match (found, function.is("file") || function.params.iter().any(|param| param.kind.c_type(false) == "MPI_File")) {
@@ -176,19 +176,42 @@ pub(crate) fn exports(abi: Abi) -> String {
             );
         }
         let former = function.former_name(abi).into_iter().flat_map(|name| [format!("P{name}"), name]);
-        let twin =
-            |twin| format!("#[unsafe(no_mangle)] unsafe extern \"C\" fn {twin}{signature} {{ P{name}({passed}) }}\n");
-        let twins: String = former.chain([name.clone()]).map(twin).collect();
+        let twins: String = former
+            .chain([name.clone()])
+            .map(|twin| format!("entry!({twin} = {}, P{name});\n", function.index))
+            .collect();
         format!("#[unsafe(no_mangle)] #[inline(never)] unsafe extern \"C\" fn P{name}{signature} {{ {body} }}\n{twins}")
     };
     // A Fortran library fills these in when it is loaded.
     let variables = ["F_STATUS", "F_STATUSES", "F08_STATUS", "F08_STATUSES"]
         .map(|name| format!("#[unsafe(no_mangle)] static mut MPI_{name}_IGNORE: usize = 0;\n"));
     let exports: String = functions_of(abi).iter().map(export).chain(variables).collect();
+    let entry = |function: &Function| match function.is_in(abi) {
+        true => format!("AtomicPtr::new({}{} as _),\n", if function.is("fortran") { "" } else { "P" }, function.name),
+        false => "AtomicPtr::new(std::ptr::null_mut()),\n".into(),
+    };
+    let entries: Vec<String> = functions().iter().map(entry).collect();
+    let exports =
+        format!("{exports}pub static ENTRIES: [AtomicPtr<()>; {}] = [\n{}];\n", entries.len(), entries.concat());
     format!(
         "use railmpi_ffi::prelude::*;\n\
-         #[used] #[unsafe(link_section = \".init_array\")] static ON_LOAD: extern \"C\" fn() = look_for_rivals::<A>;\n\
+         railmpi_ffi::library!();\n\
          #[allow(clippy::all, non_snake_case, unsafe_op_in_unsafe_fn, unused_parens, unused_variables)]\n\
-         mod exports {{ use super::*;\n{exports}}}\n"
+         mod exports {{ use super::*; use std::sync::atomic::AtomicPtr;\n{exports}}}\n"
     )
+}
+
+/// A line for each function, as `railmpi-tools` reads it.
+pub(crate) fn signatures() -> String {
+    let line = |function: &Function| {
+        let stem = function.name.trim_start_matches("MPI_").trim_end_matches("_c").trim_end_matches("_init");
+        let blocking =
+            if function.is("collective") { stem.trim_start_matches('I').to_ascii_lowercase() } else { String::new() };
+        let param = |param: &Param| format!(",{}:{}:{:?}", param.name, param.kind.c_type(function.large), param.mode);
+        format!("{},{blocking}{}", function.name, function.params.iter().map(param).collect::<String>())
+    };
+    functions()
+        .iter()
+        .map(|function| if function.is_intercepted() { line(function) + "\n" } else { "\n".into() })
+        .collect()
 }

@@ -94,6 +94,8 @@ pub struct Function {
     /// Whether it is a large-count form.
     pub large: bool,
     marks: Vec<String>,
+    /// Its place among all functions, and in a library's table of entries.
+    pub(crate) index: usize,
     pub(crate) target: String,
     /// For a collective, what runs the operation that `target` describes, and how many arguments are for it alone.
     pub(crate) runner: Option<(&'static str, usize)>,
@@ -121,9 +123,10 @@ impl Function {
         self.name.trim_start_matches("RAIL")
     }
 
-    /// The export that Fortran calls. Under MPICH a profiler that is written in C sees such a call.
-    pub(crate) fn symbol_for_fortran(&self, abi: Abi) -> String {
-        format!("{}{}", if self.is("fortran") || abi == Abi::Mpich { "" } else { "P" }, self.name)
+    /// Whether the profile and the check see it. They start and end within the others, or have no use for them.
+    pub(crate) fn is_intercepted(&self) -> bool {
+        let is_apart = ["MPI_Init", "MPI_Init_thread", "MPI_Finalize", "MPI_Abort"].contains(&&*self.name);
+        !is_apart && self.returns.is_none() && !["tool", "fortran", "refused"].iter().any(|mark| self.is(mark))
     }
 }
 
@@ -182,6 +185,7 @@ fn parse_row(row: &str) -> Function {
         params: parse_params(params),
         returns: returns.trim().strip_prefix("-> ").map(|kind| parse_param(&format!("result: {kind}"), None)),
         large: false,
+        index: 0,
         target: target.trim().into(),
         runner: None,
         marks,
@@ -226,7 +230,8 @@ pub fn functions() -> Vec<Function> {
             None => rows.push(line.into()),
         }
     }
-    rows.iter().map(|row| parse_row(row)).flat_map(collective_forms).flat_map(count_forms).collect()
+    let all = rows.iter().map(|row| parse_row(row)).flat_map(collective_forms).flat_map(count_forms);
+    all.enumerate().map(|(index, function)| Function { index, ..function }).collect()
 }
 
 /// The entry points of one ABI.

@@ -75,6 +75,11 @@ pub fn build_constants() {
     write_output("constants.rs", &constant::rust_trait());
 }
 
+/// For a build script: writes `signatures.txt`, which describes the functions to the tools.
+pub fn build_signatures() {
+    write_output("signatures.txt", &exports::signatures());
+}
+
 /// For a build script: writes `exports.rs`, and names the library.
 pub fn build_library(abi: Abi) {
     // An error handler may throw a C++ exception, which passes through code that has no unwinding of its own.

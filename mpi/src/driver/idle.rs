@@ -51,6 +51,8 @@ pub(crate) struct Wait<'a> {
 /// What a wait knows once it has stopped spinning.
 struct Lull {
     yields: u32,
+    /// When it began, if the driver measures that.
+    began: Option<Instant>,
     since: Option<Instant>,
     /// The epoch, and when the wait asked to be woken. It checks its condition again before it sleeps.
     announced: Option<(u64, Instant)>,
@@ -77,6 +79,9 @@ impl Idle {
     fn withdraw(&mut self, driver: &Driver, wait: Wait<'_>) {
         let Some(lull) = self.lull.take() else { return };
         driver.yielding.fetch_sub(1, Relaxed);
+        if let Some(began) = lull.began {
+            driver.lull_nanoseconds.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
+        }
         if lull.announced.is_some() {
             if let Rouser::Area(area) = wait.rouser {
                 area.set_sleeping(false);
@@ -104,7 +109,8 @@ impl Idle {
     fn give_way(&mut self, driver: &Driver, wait: Wait<'_>) {
         let lull = self.lull.get_or_insert_with(|| {
             driver.yielding.fetch_add(1, Relaxed);
-            Lull { yields: 0, since: None, announced: None, stage: 0 }
+            let is_timed = driver.times_lulls.load(Relaxed) && !matches!(wait.rouser, Rouser::Background);
+            Lull { yields: 0, began: is_timed.then(Instant::now), since: None, announced: None, stage: 0 }
         });
         let patience = if let Rouser::Background = wait.rouser { Duration::ZERO } else { driver.patience };
         lull.yields = lull.yields.wrapping_add(1);
@@ -142,6 +148,15 @@ impl Lull {
 }
 
 impl Driver {
+    pub fn time_lulls(&self) {
+        self.times_lulls.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn lull_nanoseconds(&self) -> u64 {
+        self.lull_nanoseconds.load(Relaxed)
+    }
+
     fn watch_rails(&self, limit: Option<Duration>) {
         let now = Instant::now();
         let allowed = self.engine().arm(now);

@@ -52,6 +52,9 @@ pub(crate) struct Driver {
     background: Background,
     /// How many waits have stopped spinning.
     yielding: AtomicU32,
+    /// For a profile: how long waits have gone on after their spinning, with nothing happening.
+    times_lulls: std::sync::atomic::AtomicBool,
+    lull_nanoseconds: std::sync::atomic::AtomicU64,
     oversubscribed: AtomicBool,
     /// How long a wait yields before it sleeps.
     patience: Duration,
@@ -170,6 +173,8 @@ impl Driver {
             sleepers: Sleepers::new(Doorbells::new()?),
             background: Background::new()?,
             yielding: AtomicU32::new(0),
+            times_lulls: false.into(),
+            lull_nanoseconds: 0.into(),
             oversubscribed: AtomicBool::new(false),
             patience,
             prefetch,

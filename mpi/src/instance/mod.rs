@@ -6,6 +6,7 @@ mod params;
 mod progress_thread;
 mod shutdown;
 mod tolerance;
+mod tools;
 #[allow(unsafe_code, reason = "it asks the kernel for the namespace of a socket")]
 mod transports;
 mod vigil;

@@ -69,6 +69,21 @@ pub(super) static FT_PATIENCE: Param = Param::new(
     "With mpi_ft_enable, how long a peer may be out of reach without being declared dead. After that the job ends.",
 );
 
+pub(super) static PROFILE: Param = Param::new(
+    "mpi_profile",
+    Kind::Text,
+    "",
+    "With on, MPI_Finalize prints where the time went. Instead it may list files, whose names end in .html, .json or \
+     .trace, to write besides.",
+);
+
+pub(super) static CHECK: Param = Param::new(
+    "mpi_check",
+    Kind::Choice(&["off", "on", "leaks"]),
+    "off",
+    "Whether to look for mistakes that work by luck. With leaks it also lists the handles that were never freed.",
+);
+
 /// Every parameter of a build with these plugins.
 pub fn all_params(plugins: &[Plugin]) -> Vec<&'static Param> {
     let own = [
@@ -81,6 +96,8 @@ pub fn all_params(plugins: &[Plugin]) -> Vec<&'static Param> {
         &SHOW_TRAFFIC,
         &FT_ENABLE,
         &FT_PATIENCE,
+        &PROFILE,
+        &CHECK,
     ];
     let layers = [railmpi_pml::PARAMS, railmpi_collectives::PARAMS, railmpi_btl_api::registration::PARAMS].into_iter();
     own.into_iter().chain(layers.chain(plugins.iter().map(|plugin| plugin.params)).flatten().copied()).collect()

@@ -37,6 +37,15 @@ impl Status {
     pub fn from_slot(slot: &str) -> Self {
         decode(slot).unwrap_or(Self::Outside)
     }
+
+    /// The same, with the [site](crate::site) after the name of the call.
+    pub fn with_site(slot: &str) -> Self {
+        let mut status = Self::from_slot(slot);
+        if let (Self::Blocked(_, state), Some((_, site))) = (&mut status, slot.split_once("\nsite ")) {
+            _ = write!(state.call, " at {}", unescape(site).to_string_lossy());
+        }
+        status
+    }
 }
 
 /// The reading side, which the agent of the ranks' host owns.
@@ -97,7 +106,12 @@ impl Reporter {
 
     /// Says what this rank is about to sleep for. Saying the same again costs no system call.
     pub fn blocked(&mut self, state: &WaitState) {
-        let text = encode(self.sleeps, state);
+        let mut text = encode(self.sleeps, state);
+        let site = crate::site::current().map(|site| format!("\nsite {}\0", escape(&site)));
+        if let Some(site) = site.filter(|site| text.len() + site.len() <= SLOT) {
+            text.pop();
+            text += &site;
+        }
         if text != self.written {
             _ = self.file.write_all_at(text.as_bytes(), self.offset);
             self.written = text;
@@ -148,6 +162,7 @@ fn decode(slot: &str) -> Option<Status> {
                 let (source, tag, bytes) = (source.parse().ok()?, tag.parse().ok()?, bytes.parse().ok()?);
                 state.unmatched.push(Envelope { source, tag, comm: name(comm), bytes });
             }
+            ["site", _] => {}
             _ => return None,
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use railmpi_runtime::hang::{self, Status};
 
 use super::cluster::State;
-use super::{Coordinator, Timer};
+use super::{Action, Coordinator, Timer};
 use crate::mpiexec::protocol::{AgentId, JobId, Order, RankId, Reading};
 use crate::mpiexec::text::ranges;
 
@@ -17,6 +17,8 @@ pub struct Inquiry {
     readings: BTreeMap<RankId, Reading>,
     /// What to end the jobs with afterwards.
     status: Option<u8>,
+    /// Whether it is for `railmpi status`, and not for the job's output.
+    is_private: bool,
 }
 
 impl Coordinator {
@@ -25,8 +27,13 @@ impl Coordinator {
         let round = self.inquiries_begun;
         let awaited = BTreeSet::from_iter(self.jobs.values().flat_map(|job| job.active.iter().copied()));
         self.after(if awaited.is_empty() { Duration::ZERO } else { PATIENCE }, Timer::Inquiry(round));
-        self.inquiries.insert(round, Inquiry { awaited, readings: BTreeMap::new(), status });
+        self.inquiries.insert(round, Inquiry { awaited, readings: BTreeMap::new(), status, is_private: false });
         self.order(None, Order::ReadBoards(round));
+    }
+
+    pub(super) fn begin_private_inquiry(&mut self) {
+        self.begin_inquiry(None);
+        self.inquiries.entry(self.inquiries_begun).and_modify(|inquiry| inquiry.is_private = true);
     }
 
     pub(super) fn add_readings(&mut self, agent: AgentId, round: u32, readings: Vec<Reading>) {
@@ -55,6 +62,9 @@ impl Coordinator {
             let late = self.cluster.list(&Vec::from_iter(self.cluster.agents().filter(is_late)));
             text += &format!("  not yet started, for lack of the agent on {late}\n");
         }
+        if inquiry.is_private {
+            return self.actions.push(Action::Answer(text));
+        }
         self.say(text.trim_end().into());
         inquiry.status.into_iter().for_each(|status| self.end(status));
     }
@@ -63,6 +73,7 @@ impl Coordinator {
         let reading = |number| inquiry.readings.get(&RankId { job: id, number });
         let [earlier, later] = [0, 1].map(|moment| {
             let status = |(number, agent)| match reading(number) {
+                Some(reading) if inquiry.is_private => Status::with_site(&reading.slots[moment]),
                 Some(reading) => Status::from_slot(&reading.slots[moment]),
                 // What a silent host's ranks do is not known, so they may yet release others.
                 None if inquiry.awaited.contains(agent) => Status::Outside,

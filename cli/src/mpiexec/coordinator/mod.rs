@@ -35,6 +35,8 @@ pub enum Action {
     Say(String),
     /// What the user has asked to see, for standard output.
     Show(String),
+    /// The answer to `railmpi status`.
+    Answer(String),
 }
 
 enum Timer {

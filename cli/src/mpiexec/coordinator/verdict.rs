@@ -19,6 +19,7 @@ impl Coordinator {
         self.hurried_since = self.hurried_since.or(asks_for_end.then_some(self.now));
         match signal {
             libc::SIGQUIT => self.begin_inquiry(None),
+            crate::mpiexec::status::SIGNAL => self.begin_private_inquiry(),
             libc::SIGTTIN => {}
             libc::SIGTSTP => self.signal_all(libc::SIGSTOP),
             _ if asks_for_end && self.jobs.values().all(|job| job.pending.is_some()) => self.end(128 + signal as u8),

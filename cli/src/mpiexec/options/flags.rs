@@ -122,6 +122,12 @@ impl Parser {
                 self.set_parameter(&name.to_string_lossy().to_ascii_lowercase(), value)?;
             }
             "am" | "tune" => self.text()?.split([',', ':']).try_for_each(|path| self.read_tuning(path.as_ref()))?,
+            "profile" => self.add_profile()?,
+            "check" | "check-mpi" => {
+                let level = self.attached.take().unwrap_or("on".into());
+                ensure!(level == "on" || level == "leaks", "it takes no value but `leaks`");
+                self.set_parameter("mpi_check", level)?;
+            }
             "prot" => self.set_parameter("mpi_show_traffic", "on".into())?,
             "iface" => self.value().and_then(|name| self.set_parameter("btl_tcp_if_include", name))?,
             "with-ft" => match self.text()?.to_ascii_lowercase().as_str() {
@@ -166,6 +172,18 @@ impl Parser {
     }
 
     /// Some of Open MPI's parameters are its launcher's, and stand for flags.
+    /// Each `--profile=FILE` adds to the list.
+    fn add_profile(&mut self) -> Result<()> {
+        let earlier = self.shared.env.iter().rfind(|(name, _)| *name == *format!("{MCA_PREFIX}mpi_profile"));
+        let mut list = earlier.map_or("on".into(), |(_, list)| list.clone());
+        for file in self.attached.take().iter().flat_map(|files| files.to_str().unwrap_or_default().split(',')) {
+            let is_known = [".html", ".json", ".trace"].iter().any(|ending| file.ends_with(ending));
+            ensure!(is_known, "the file's name must end in .html, .json or .trace");
+            list.extend([",".into(), std::path::absolute(file)?.into_os_string()]);
+        }
+        self.set_parameter("mpi_profile", list)
+    }
+
     fn set_parameter(&mut self, name: &str, value: OsString) -> Result<()> {
         if name == "mpi_ft_enable" {
             self.options.tolerates_faults =

@@ -27,7 +27,7 @@ const REFUSED: [(&str, &str); 14] = [
         "debug debugger tv gdb gdb-args gtool gtoolfile output-proctable stop-on-exec stop-in-init stop-in-app",
         "run the tool as the program, as in `mpiexec -n 1 gdb ./app : -n 3 ./app`; SIGQUIT prints each rank's pid",
     ),
-    ("trace check-mpi aps mps profile", "use -x LD_PRELOAD=PROFILER"),
+    ("trace aps mps", "use --profile, or -x LD_PRELOAD=PROFILER"),
     (
         "preload-binary preload-files set-cwd-to-session-dir hybrid-hosts",
         "copy the files to the same path on each host first, and use --wdir",

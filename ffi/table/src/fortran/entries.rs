@@ -7,7 +7,7 @@ use super::modules::SIZED;
 use super::{Binding, Routine, foreign, is_input, routines};
 use crate::Abi;
 use crate::constant::groups;
-use crate::function::{Function, functions_of};
+use crate::function::{Function, functions, functions_of};
 use crate::header::HANDLES;
 
 fn returns(function: &Function) -> &'static str {
@@ -31,6 +31,25 @@ fn converter(abi: Abi, handle: &str) -> String {
     )
 }
 
+fn signature(function: &Function) -> String {
+    let types = function
+        .params
+        .iter()
+        .map(|param| if is_input(param) && param.array.is_none() { scalar(param, function.large) } else { "Pointer" });
+    format!("({}) -> {}", types.map(|name| format!("_: {name}, ")).collect::<String>(), returns(function))
+}
+
+/// What a routine calls. Under MPICH a profiler that is written in C sees that, and elsewhere only our own tools do.
+fn callee(Routine { function, abi, .. }: &Routine) -> String {
+    match abi {
+        _ if function.is("fortran") => format!("c::{}", function.name),
+        Abi::Mpich => format!("c::{}", function.name),
+        _ => {
+            format!("transmute::<Pointer, unsafe extern \"C\" fn{}>(ENTRIES[{}])", signature(function), function.index)
+        }
+    }
+}
+
 fn imports(abi: Abi) -> String {
     let mut text = format!("pub type Handle = {};\n", if abi == Abi::Mpich { "i32" } else { "usize" });
     text.extend(HANDLES.map(|handle| converter(abi, handle)));
@@ -42,8 +61,10 @@ fn imports(abi: Abi) -> String {
             "void *" | "int *" | "MPI_Status *" => "isize",
             _ => continue,
         };
-        for constant in
-            group.constants.iter().filter(|constant| constant.is_in(abi) && !constant.name.starts_with("MPI_2"))
+        for constant in group
+            .constants
+            .iter()
+            .filter(|constant| constant.is_in(Abi::Standard) && !constant.name.starts_with("MPI_2"))
         {
             let (name, short) = (constant.name, constant.name.split_once('_').expect("names have a prefix").1);
             match constant.fortran_number(abi) {
@@ -54,14 +75,11 @@ fn imports(abi: Abi) -> String {
         }
     }
     for function in functions_of(abi) {
-        let types = function.params.iter().map(|param| {
-            if is_input(param) && param.array.is_none() { scalar(param, function.large) } else { "Pointer" }
-        });
-        let params: String = types.map(|name| format!("_: {name}, ")).collect();
         for prefix in ["", "P"] {
-            writeln!(externs, "pub fn {prefix}{}({params}) -> {};", function.name, returns(&function)).unwrap();
+            writeln!(externs, "pub fn {prefix}{}{};", function.name, signature(&function)).unwrap();
         }
     }
+    writeln!(text, "pub const FUNCTIONS: usize = {};", functions().len()).unwrap();
     format!(
         "#[allow(clippy::all, clippy::undocumented_unsafe_blocks, dead_code, unused_parens)] mod c {{ use crate::Pointer;\n{text}unsafe extern \"C\" {{\n{externs}}} }}\n"
     )
@@ -75,7 +93,7 @@ fn body(routine: &Routine) -> String {
     // A request must be stored before a buffer can follow it.
     let after: String = passages.iter().rev().map(|passage| &*passage.after).collect();
     let end = if routine.has_ierror() { "report(ierror, code)" } else { "code" };
-    format!("{before} let code = c::{}({}); {after} {end}", function.symbol_for_fortran(routine.abi), values.join(", "))
+    format!("{before} let code = {}({}); {after} {end}", callee(routine), values.join(", "))
 }
 
 /// Gives a function another name.

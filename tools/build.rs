@@ -1,0 +1,3 @@
+fn main() {
+    railmpi_ffi_table::build_signatures();
+}

@@ -52,6 +52,8 @@ pub trait Abi: Constants + Send + Sync + 'static {
     const NAME: &str;
     /// Its library.
     const SONAME: &CStr;
+    /// What the Fortran of its own MPI adds to the key of a predefined attribute.
+    const FORTRAN_KEY_OFFSET: i32 = 0;
 
     /// A handle as Fortran has it. `null` is the null handle of its kind.
     #[inline(always)]
@@ -86,6 +88,7 @@ impl Abi for Mpich {
     const STATUS_PRIVATE: usize = 0;
     const NAME: &str = "libmpi.so.12 ABI";
     const SONAME: &CStr = c"libmpi.so.12";
+    const FORTRAN_KEY_OFFSET: i32 = 1;
 }
 
 /// The ABI of Open MPI. Its handles point to objects that its library exports, so that library supplies their type.

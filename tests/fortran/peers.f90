@@ -84,6 +84,8 @@ program peers
   call MPI_Send(value, 1, MPI_INTEGER, 7, 0, MPI_COMM_SELF, ierror)
   call check(calls == 1 .and. ierror /= MPI_SUCCESS, 'an error handler')
 
+  call MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, attribute, flag)
+  call check(flag .and. attribute >= 32767, 'MPI_TAG_UB')
   call MPI_Comm_create_keyval(MPI_COMM_DUP_FN, MPI_COMM_NULL_DELETE_FN, key, state)
   call MPI_Comm_set_attr(MPI_COMM_WORLD, key, 42_MPI_ADDRESS_KIND)
   call MPI_Comm_dup(MPI_COMM_WORLD, copy)

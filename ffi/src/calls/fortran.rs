@@ -101,6 +101,9 @@ pub fn set<T: Owner>(owner: &Object<T>, key: i32, value: impl Integer) -> Result
 }
 
 pub fn get<A: Abi, T: Owner, I: Integer>(owner: &Object<T>, key: i32) -> Result<(I, bool)> {
+    let key = Some(key.wrapping_sub(A::FORTRAN_KEY_OFFSET))
+        .filter(|key| owner.predefined::<A>(*key).is_some())
+        .unwrap_or(key);
     // C is given the address of a predefined attribute, in its type, except for the base of a window.
     let predefined = |address: usize| match key {
         _ if key == A::WIN_BASE => Ok(address as i64),

@@ -94,6 +94,8 @@ pub fn groups() -> Vec<Group> {
 pub(crate) fn rust_trait() -> String {
     let mut declarations = String::new();
     let mut values = Abi::ALL.map(|_| String::new());
+    let names: Vec<_> = groups().iter().flat_map(|group| &group.constants).map(|constant| constant.name).collect();
+    let is_extension = |short: &str| names.iter().any(|name| name.strip_prefix("MPIX_") == Some(short));
     for group in groups() {
         let ty = group.rust_type();
         let short = |constant: &Constant| constant.name.split_once('_').expect("names have a prefix").1;
@@ -102,6 +104,10 @@ pub(crate) fn rust_trait() -> String {
             short(constant).strip_prefix('2').map_or(short(constant).into(), |rest| format!("TWO_{rest}"))
         };
         for (index, constant) in group.constants.iter().enumerate() {
+            // Open MPI has two names for these.
+            if !constant.is_in(Abi::Standard) && is_extension(constant.name.trim_start_matches("MPI_")) {
+                continue;
+            }
             let is_everywhere = Abi::ALL.iter().all(|abi| constant.is_in(*abi));
             let declared = if is_everywhere { ty.into() } else { format!("Option<{ty}>") };
             writeln!(declarations, "const {}: {declared};", short(constant)).unwrap();
@@ -138,7 +144,11 @@ pub(crate) fn rust_trait() -> String {
         );
         let rest = if name == "Class" { "_ => Self::ERR_UNKNOWN," } else { "" };
         for text in &mut values {
-            writeln!(text, "#[inline] {decode} {{ match raw {{ {decoding} _ => None }} }}").unwrap();
+            writeln!(
+                text,
+                "#[inline] #[allow(unreachable_patterns)] {decode} {{ match raw {{ {decoding} _ => None }} }}"
+            )
+            .unwrap();
             writeln!(text, "{encode} {{ match value {{ {encoding} {rest} }} }}").unwrap();
         }
     }

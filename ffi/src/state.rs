@@ -70,9 +70,6 @@ fn start<A: Abi>(user: User) -> Result<Arc<Mpi>> {
     options.mpiexec = system::library_folder().map_or(options.mpiexec, |folder| folder.join("../bin/mpiexec"));
     apply_written(&mut options.settings);
     let mpi = if user == User::World { Mpi::start(options) } else { Mpi::start_alone(options) }?;
-    if user == User::Session && mpi.job().me.rank == 0 && mpi.wanted_tools() != [None, None] {
-        railmpi_runtime::tell("the profile and the check cover only the calls between MPI_Init and MPI_Finalize");
-    }
     railmpi_runtime::crash::install(mpi.label());
     system::at_exit(at_exit);
     Ok(mpi)
@@ -81,6 +78,10 @@ fn start<A: Abi>(user: User) -> Result<Arc<Mpi>> {
 extern "C" fn at_exit() {
     let Some(mut state) = USE.try_lock() else { return };
     state.exiting = true;
+    let is_first = |mpi: &&Mpi| mpi.job().me.rank == 0 && state.pid == std::process::id();
+    if LEVEL.get().is_none() && started().filter(is_first).is_some_and(|mpi| mpi.wanted_tools() != [None, None]) {
+        railmpi_runtime::tell("the profile and the check begin at MPI_Init, and this program has only had sessions");
+    }
     if state.users == 0
         && state.pid == std::process::id()
         && let Err(cause) = state.end()

@@ -72,6 +72,19 @@ fn the_check_is_silent_on_correct_programs() {
 }
 
 #[test]
+fn the_check_finds_the_mistakes_that_cases_make_on_purpose() {
+    for (case, mistake) in [
+        ("coll-barrier-meets-allreduce.c", "different collective calls"),
+        ("coll-forms-in-either-order.c", "different collective calls"),
+        ("life-finalize-unmatched-sends.c", "never been received"),
+    ] {
+        let outcome =
+            run(&[("RAILMPI_MPI_CHECK", "on")], &format!("cd '{}' && ./run-cases {case}", source("cases").display()));
+        assert_has(&outcome.stdout, [mistake]);
+    }
+}
+
+#[test]
 fn the_profile_names_the_late_rank_and_the_hot_call() {
     let files = "--profile=p.html --profile=p.json,p.trace";
     let outcome =

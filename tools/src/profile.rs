@@ -33,6 +33,9 @@ struct Sums {
     bytes: u64,
 }
 
+/// The number of a site, and the ticks at the start of a call and of its length.
+type Event = (u32, u64, u64);
+
 /// A peer's rank in the world, and the bytes for it.
 type Payload = (Option<u32>, u64);
 
@@ -49,7 +52,7 @@ pub struct Profile {
     comm: Arc<Comm>,
     files: Vec<String>,
     began: (Instant, u64),
-    counts: Mutex<(Counts, Option<VecDeque<(u32, u64, u64)>>)>,
+    counts: Mutex<(Counts, Option<VecDeque<Event>>)>,
     /// The call under way, for a rank that never returns from it: its function and site, and its start or zero.
     current: ([AtomicUsize; 2], AtomicU64),
     /// Where the record so far is saved, until the last one has been sent.
@@ -171,7 +174,7 @@ impl Profile {
         code
     }
 
-    fn record(&self, timeline: impl FnOnce() -> Vec<(u32, u64, u64)>) -> Record {
+    fn record(&self, timeline: impl FnOnce() -> Vec<Event>) -> Record {
         let (mut counts, mpi) = (self.counts.lock().0.clone(), self.comm.mpi());
         let (seconds, now) = (self.began.0.elapsed().as_secs_f64(), ticks());
         let tick = seconds / (now - self.began.1).max(1) as f64;
@@ -190,7 +193,7 @@ impl Profile {
             Tally { call, site: site.text(), count: sums.count, seconds, waiting, bytes: sums.bytes }
         };
         let sizes = counts.sizes.iter().enumerate().filter(|(_, [count, _])| *count != 0);
-        let event = |(number, start, took): (u32, u64, u64)| {
+        let event = |(number, start, took): Event| {
             (number, start.saturating_sub(self.began.1) as f64 * tick, took as f64 * tick)
         };
         Record {

@@ -146,7 +146,7 @@ pub(crate) fn rust_trait() -> String {
         for text in &mut values {
             writeln!(
                 text,
-                "#[inline] #[allow(unreachable_patterns)] {decode} {{ match raw {{ {decoding} _ => None }} }}"
+                "#[inline] #[allow(unreachable_patterns, clippy::match_overlapping_arm)] {decode} {{ match raw {{ {decoding} _ => None }} }}"
             )
             .unwrap();
             writeln!(text, "{encode} {{ match value {{ {encoding} {rest} }} }}").unwrap();

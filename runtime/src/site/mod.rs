@@ -105,7 +105,8 @@ pub fn tell(message: &str) {
     let told = start_report(&["text"]).and_then(|mut child| {
         child.stdin.take().expect("it is piped").write_all(format!("railmpi: {message}\n").as_bytes())?;
         // The program may reap it first.
-        Ok(drop(child.wait()))
+        _ = child.wait();
+        Ok(())
     });
     if told.is_err() {
         crate::tell(message.replace(MARKS, ""));

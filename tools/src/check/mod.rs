@@ -39,6 +39,9 @@ pub struct Check {
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
+/// For each C type and handle, the call that has given it out, and how many of it the program has.
+type Unfreed = BTreeMap<(&'static str, u32), (Origin, u32)>;
+
 /// No lock is held during a call of the program's.
 struct State {
     post: Post,
@@ -50,8 +53,8 @@ struct State {
     /// The pairs of places that have been reported.
     told: FxHashSet<String>,
     has_ended: bool,
-    /// The handles that the program has not freed, by their C type, if it has asked for them.
-    unfreed: Option<BTreeMap<(&'static str, u32), (Origin, u32)>>,
+    /// The handles that the program has not freed, if it has asked for them.
+    unfreed: Option<Unfreed>,
     buffers: buffers::Buffers,
     collectives: collectives::Collectives,
     messages: messages::Messages,

@@ -78,7 +78,7 @@ impl Simulation {
             for action in std::mem::take(&mut self.coordinator.actions) {
                 match action {
                     Action::Order(message) => self.order(AgentId::HEAD, message),
-                    Action::Say(text) | Action::Show(text) => self.said.push(text),
+                    Action::Say(text) | Action::Show(text) | Action::Answer(text) => self.said.push(text),
                 }
             }
             let Some(agent) = self.busy.pop_front() else { return };

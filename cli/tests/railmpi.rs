@@ -30,9 +30,14 @@ fn bench_starts_its_own_ranks_and_saves_what_it_shows() {
     let folder = tempfile::tempdir().unwrap();
     let saved = folder.path().join("run.json").into_os_string().into_string().unwrap();
     let shown = railmpi(&[&BRIEFLY[..], &["--json", &saved]].concat()).unwrap();
-    assert!(shown.starts_with("latency (us)\n   bytes        sm\n"), "{shown}");
+    assert!(shown.split_whitespace().take(5).eq(["latency", "(us)", "bytes", "sm", "8"]), "{shown}");
     assert_eq!(railmpi(&["bench", "show", &saved]).unwrap(), shown);
-    assert_eq!(railmpi(&["bench", "compare", &saved, &saved]).unwrap().matches("1.00x").count(), 3);
+    let compared = railmpi(&["bench", "compare", &saved, &saved]).unwrap();
+    assert_eq!(
+        compared.lines().filter(|line| line.ends_with(" ~") || line.ends_with(" busy")).count(),
+        3,
+        "{compared}"
+    );
 }
 
 #[test]

@@ -1,4 +1,6 @@
 //! Tagged messages. They wait for the hello, by which the peer can answer pings.
+//!
+//! They never overtake a frame either. Unexpected ones can fill a provider, and the receiver may need that frame first.
 
 use railmpi_btl_api::{Endpoint, Error, Event, Label, Pattern, Posted, Sent, TagLimits, TagOutcome, Tagged, Token};
 
@@ -16,11 +18,13 @@ impl Core {
                 Err(refusal) => return if refusal == Sent::Down { Posted::Down } else { Posted::Full },
             }
         }
+        self.end_burst();
         self.note_activity();
         let peer = &mut self.peers[to];
         let Some(route) = peer.route.filter(|_| peer.state == State::Open) else { return Posted::Down };
         self.liveness.note_use(to, &mut peer.stream.pulse);
-        let taken = if peer.stream.is_established { send(&mut self.port, route) } else { Ok(Taken::NotNow) };
+        let is_next = peer.stream.is_established && peer.stream.waiting.is_empty();
+        let taken = if is_next { send(&mut self.port, route) } else { Ok(Taken::NotNow) };
         self.report(Some(to), taken)
     }
 

@@ -7,9 +7,8 @@ pub(crate) fn fit(value: i128) -> Result<isize, Error> {
     isize::try_from(value).map_err(|_| Error::Overflow)
 }
 
-/// The product of two values that each fit in 64 bits.
 pub(crate) fn times(a: i64, b: isize) -> Result<isize, Error> {
-    fit(i128::from(a) * b as i128)
+    (a as isize).checked_mul(b).ok_or(Error::Overflow)
 }
 
 pub(crate) fn plus(a: isize, b: isize) -> Result<isize, Error> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::datatype::Type;
 use crate::long_double::Converter;
-use crate::plan::Sink;
+use crate::plan::{Sink, nth};
 use crate::{Datatype, LongDouble, uncached};
 
 /// The bytes that pass through the stack at a time, in a copy between two scattered layouts.
@@ -285,43 +285,53 @@ impl<const PACK: bool> Mover<PACK> {
         }
     }
 
-    /// With a constant `len` this is a loop of plain loads and stores.
+    /// Copies from `N` to `2 * N` bytes as two pieces that overlap, which takes no call.
     #[inline(always)]
-    fn strided(&mut self, at: isize, len: usize, count: usize, stride: isize) {
+    fn copy_ends<const N: usize>(&mut self, memory: *mut u8, len: usize) {
+        let mut last = Self { base: self.base, packed: self.packed.wrapping_add(len - N) };
+        self.copy(memory, N);
+        last.copy(memory.wrapping_add(len - N), N);
+        self.packed = last.packed;
+    }
+
+    /// Copies runs of one length, by a loop of plain loads and stores if they are short.
+    #[inline(always)]
+    fn copy_each(&mut self, len: usize, places: impl Iterator<Item = isize>) {
         // A local cursor stays in a register, as no store can alias it.
         let mut local = Self { base: self.base, packed: self.packed };
-        let mut memory = self.base.wrapping_offset(at);
-        for _ in 0..count {
-            local.copy(memory, len);
-            memory = memory.wrapping_offset(stride);
+        let runs = places.map(|at| self.base.wrapping_offset(at));
+        match len {
+            1 => runs.for_each(|run| local.copy(run, 1)),
+            2 => runs.for_each(|run| local.copy(run, 2)),
+            4 => runs.for_each(|run| local.copy(run, 4)),
+            8 => runs.for_each(|run| local.copy(run, 8)),
+            16 => runs.for_each(|run| local.copy(run, 16)),
+            9..16 => runs.for_each(|run| local.copy_ends::<8>(run, len)),
+            17..=32 => runs.for_each(|run| local.copy_ends::<16>(run, len)),
+            33..=64 => runs.for_each(|run| local.copy_ends::<32>(run, len)),
+            _ => runs.for_each(|run| local.copy(run, len)),
         }
         self.packed = local.packed;
     }
 }
 
 impl<const PACK: bool> Sink for Mover<PACK> {
-    #[inline]
+    #[inline(always)]
     fn run(&mut self, at: isize, len: usize) {
         let memory = self.base.wrapping_offset(at);
         match len {
-            4 => self.copy(memory, 4),
-            8 => self.copy(memory, 8),
-            16 => self.copy(memory, 16),
+            4..8 => self.copy_ends::<4>(memory, len),
+            8..16 => self.copy_ends::<8>(memory, len),
+            16..=32 => self.copy_ends::<16>(memory, len),
             _ => self.copy(memory, len),
         }
     }
 
     fn runs(&mut self, at: isize, len: usize, count: usize, stride: isize) {
-        match len {
-            1 => self.strided(at, 1, count, stride),
-            2 => self.strided(at, 2, count, stride),
-            4 => self.strided(at, 4, count, stride),
-            8 => self.strided(at, 8, count, stride),
-            12 => self.strided(at, 12, count, stride),
-            16 => self.strided(at, 16, count, stride),
-            24 => self.strided(at, 24, count, stride),
-            32 => self.strided(at, 32, count, stride),
-            _ => self.strided(at, len, count, stride),
-        }
+        self.copy_each(len, (0..count).map(|index| nth(at, index, stride)));
+    }
+
+    fn runs_at(&mut self, origin: isize, len: usize, places: &[isize]) {
+        self.copy_each(len, places.iter().map(|place| origin.wrapping_add(*place)));
     }
 }

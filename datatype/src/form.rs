@@ -86,11 +86,7 @@ impl Form {
                 let stride = if *count > 1 { scale(*stride, *unit, old)? } else { 0 };
                 map.add(0, *count, stride, *length, old)?;
             }
-            Self::Indexed { blocks, unit, old } => {
-                for block in blocks.iter().filter(|block| block.length != 0) {
-                    map.add(scale(block.at, *unit, old)?, 1, 0, block.length, old)?;
-                }
-            }
+            Self::Indexed { blocks, unit, old } => map.add_blocks(blocks, scale(1, *unit, old)?, old)?,
             Self::Struct(members) => {
                 for (block, ty) in members {
                     map.add(times(block.at, 1)?, 1, 0, block.length, ty)?;
@@ -201,17 +197,47 @@ impl Map {
             return Ok(());
         }
         let old = ty.get();
+        let (across, along) = (times(count - 1, stride)?, times(length - 1, old.extent)?);
+        let low = plus(plus(at, across.min(0))?, along.min(0))?;
+        let high = plus(plus(at, across.max(0))?, along.max(0))?;
+        self.take_in(copies, old, low, high)?;
+        let block = old.plan.clone().repeated(length as usize, old.extent);
+        self.sequence.push(block.repeated(count as usize, stride).shifted(at));
+        Ok(())
+    }
+
+    /// Appends blocks whose places count `unit` bytes.
+    fn add_blocks(&mut self, blocks: &[Block], unit: isize, ty: &Datatype) -> Result<(), Error> {
+        let (old, filled) = (ty.get(), || blocks.iter().filter(|block| block.length != 0));
+        let (mut copies, mut low, mut high) = (0, isize::MAX, isize::MIN);
+        for block in filled() {
+            copies += natural(block.length)? as u128;
+            let first = times(block.at, unit)?;
+            let last = plus(first, times(block.length - 1, old.extent)?)?;
+            (low, high) = (low.min(first.min(last)), high.max(first.max(last)));
+        }
+        if copies == 0 {
+            return Ok(());
+        }
+        self.take_in(copies, old, low, high)?;
+        let place = |block: &Block| (block.at as isize).wrapping_mul(unit);
+        let plan = |block: &Block| old.plan.clone().repeated(block.length as usize, old.extent);
+        if blocks.iter().all(|block| block.length == blocks[0].length) {
+            self.sequence.push(plan(&blocks[0]).at_each(blocks.iter().map(place).collect()));
+        } else {
+            self.sequence.reserve(blocks.len());
+            filled().for_each(|block| self.sequence.push(plan(block).shifted(place(block))));
+        }
+        Ok(())
+    }
+
+    /// Counts copies of a type whose origins range from `low` to `high`.
+    fn take_in(&mut self, copies: u128, old: &Type, low: isize, high: isize) -> Result<(), Error> {
         grow(&mut self.size, copies, old.size)?;
         grow(&mut self.elements, copies, old.elements)?;
         grow(&mut self.external32_size, copies, old.external32_size)?;
         self.alignment = self.alignment.max(old.alignment);
         self.has_long_double |= old.has_long_double;
-        let (across, along) = (times(count - 1, stride)?, times(length - 1, old.extent)?);
-        let low = plus(plus(at, across.min(0))?, along.min(0))?;
-        let high = plus(plus(at, across.max(0))?, along.max(0))?;
-        self.bounds.include(&old.bounds, low, high)?;
-        let block = old.plan.clone().repeated(length as usize, old.extent);
-        self.sequence.push(block.repeated(count as usize, stride).shifted(at));
-        Ok(())
+        self.bounds.include(&old.bounds, low, high)
     }
 }

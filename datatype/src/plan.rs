@@ -8,6 +8,9 @@ use std::sync::Arc;
 /// Up to this depth, walks and drops recurse. Beyond it they keep their own stack, so no depth is too much.
 pub(crate) const SHALLOW: usize = 32;
 
+/// Fewer equal runs than this are a list, which is walked with no division.
+const MANY_PLACES: usize = 16;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     at: isize,
@@ -20,8 +23,13 @@ pub(crate) struct Plan {
 #[derive(Clone, Debug)]
 enum Step {
     Run,
-    Loop { stride: isize, body: Arc<Plan> },
+    Loop {
+        stride: isize,
+        body: Arc<Plan>,
+    },
     List(Arc<[Part]>),
+    /// Where runs of one length begin.
+    Places(Arc<[isize]>),
 }
 
 #[derive(Debug)]
@@ -38,6 +46,11 @@ pub(crate) trait Sink {
     /// Takes `count` runs that lie `stride` apart.
     fn runs(&mut self, at: isize, len: usize, count: usize, stride: isize) {
         (0..count).for_each(|index| self.run(nth(at, index, stride), len));
+    }
+
+    /// Takes a run at each of some distances from `origin`.
+    fn runs_at(&mut self, origin: isize, len: usize, places: &[isize]) {
+        places.iter().for_each(|place| self.run(origin.wrapping_add(*place), len));
     }
 }
 
@@ -72,6 +85,23 @@ impl Plan {
         }
     }
 
+    /// A copy at each place.
+    pub fn at_each(self, places: Arc<[isize]>) -> Self {
+        let steps = || places.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
+        let stride = steps().next().unwrap_or(0);
+        if steps().all(|step| step == stride) {
+            return self.repeated(places.len(), stride).shifted(places.first().copied().unwrap_or(0));
+        }
+        // A list merges neighbours, which pays if there are many.
+        let gaps = steps().filter(|step| *step != self.size as isize).count();
+        if self.is_run() && self.size != 0 && gaps >= MANY_PLACES.max(places.len() / 4) {
+            return Self { size: self.size * places.len(), step: Step::Places(places), ..self };
+        }
+        let mut sequence = Sequence::default();
+        places.iter().for_each(|place| sequence.push(self.clone().shifted(*place)));
+        sequence.finish()
+    }
+
     /// Walks packed bytes `skip..skip + len` of copies of the plan that lie `stride` apart from `origin` on.
     pub fn walk_copies(&self, origin: isize, stride: isize, skip: usize, mut len: usize, sink: &mut impl Sink) {
         if len == 0 || self.size == 0 {
@@ -99,6 +129,7 @@ impl Plan {
         match &self.step {
             Step::Run => sink.run(origin.wrapping_add_unsigned(skip), len),
             Step::Loop { stride, body } => body.walk_copies(origin, *stride, skip, len, sink),
+            Step::Places(places) => walk_places(places, self.size / places.len(), origin, skip, len, sink),
             Step::List(_) if self.depth > SHALLOW => self.walk_deep(origin, skip, len, sink),
             Step::List(parts) => {
                 let first = if skip == 0 { 0 } else { parts.partition_point(|part| part.start <= skip) - 1 };
@@ -125,7 +156,7 @@ impl Plan {
         let mut rest = vec![(self, origin, skip, len)];
         while let Some((plan, origin, skip, len)) = rest.pop() {
             let (inner, at, start) = match &plan.step {
-                Step::Run => unreachable!("a run is shallow"),
+                Step::Run | Step::Places(_) => unreachable!("runs are shallow"),
                 Step::Loop { stride, body } => {
                     (&**body, nth(origin, skip / body.size, *stride), skip - skip % body.size)
                 }
@@ -147,6 +178,20 @@ impl Plan {
     }
 }
 
+fn walk_places(places: &[isize], each: usize, origin: isize, skip: usize, mut len: usize, sink: &mut impl Sink) {
+    let (mut places, within) = (&places[skip / each..], skip % each);
+    if within > 0 {
+        let head = len.min(each - within);
+        sink.run(origin.wrapping_add(places[0]).wrapping_add_unsigned(within), head);
+        (places, len) = (&places[1..], len - head);
+    }
+    let (whole, tail) = (len / each, len % each);
+    sink.runs_at(origin, each, &places[..whole]);
+    if tail > 0 {
+        sink.run(origin.wrapping_add(places[whole]), tail);
+    }
+}
+
 /// Joins plans one after another.
 #[derive(Default)]
 pub(crate) struct Sequence {
@@ -155,6 +200,11 @@ pub(crate) struct Sequence {
 }
 
 impl Sequence {
+    pub fn reserve(&mut self, plans: usize) {
+        self.parts.reserve(plans);
+    }
+
+    #[inline]
     pub fn push(&mut self, plan: Plan) {
         let start = self.size;
         self.size += plan.size;

@@ -68,7 +68,11 @@ fn structure(members: Vec<(i64, i64, Model)>) -> Model {
 fn models() -> impl Strategy<Value = Model> {
     use Basic::*;
     let leaves = proptest::sample::select(&[Char, Short, Int, Double, LongDouble, ShortInt, DoubleInt, Lb, Ub][..]);
-    leaves.prop_map(Model::basic).prop_recursive(3, 12, 3, |inner| {
+    let scattered = (vec(-60..60i64, 17..22), 1..70i64).prop_map(|(ats, len)| {
+        let (old, ats) = (Model::basic(Char), ats.iter().map(|at| at * len).collect::<Vec<_>>());
+        Model::of(Datatype::indexed_block(len, &ats, &old.ty).unwrap(), ats.iter().map(|&at| (at, len, &old)))
+    });
+    prop_oneof![12 => leaves.prop_map(Model::basic), 1 => scattered].prop_recursive(3, 12, 3, |inner| {
         let vector =
             (0..4i64, 0..4i64, -4..5i64, any::<bool>(), inner.clone()).prop_map(|(count, len, stride, scaled, old)| {
                 let ty =

@@ -8,6 +8,8 @@ use crate::kind::pointers::Ints;
 use crate::kind::status::StatusRef;
 use crate::state::mpi;
 
+const LONG_SEARCH: usize = 16;
+
 type Outcome<T = ()> = Result<T, Failure>;
 
 /// What a call does about requests that are not settled, and then about those that are.
@@ -84,9 +86,16 @@ fn some_settled(
     requests: &[Handle],
     most: usize,
 ) -> Result<Option<crate::kind::Few<usize>>> {
+    let first = requests.iter().position(|request| !request.is_null()).unwrap_or(requests.len());
+    let alive = || requests.iter().enumerate().skip(first).filter(|(_, request)| !request.is_null());
     manner.until(mpi, || {
-        let (mut settled, mut any_active) = (crate::kind::Few::new(), false);
-        let mut rest = requests.iter().enumerate().filter(|(_, request)| !request.is_null());
+        // Taking in all that has arrived is cheaper than a long search after each arrival.
+        let is_search_long = requests.len() - first > LONG_SEARCH
+            && mpi.messages(|messages| matches!(requests[first].look_up(messages), Lookup::Pending(_)));
+        if is_search_long {
+            mpi.catch_up();
+        }
+        let (mut settled, mut any_active, mut rest) = (crate::kind::Few::new(), false, alive());
         while settled.len() < most {
             // Plain requests that are under way, which most are, are passed over with one turn of the lock.
             let next = mpi.messages(|messages| {
@@ -162,7 +171,7 @@ fn wait_for_plain(mpi: &Mpi, call: &'static str, requests: &mut [Handle], status
 #[inline(always)]
 pub fn wait(request: &mut Handle, status: StatusRef) -> Outcome {
     let mpi = mpi()?;
-    let ended = !request.is_object() && wait_for_plain(mpi, "MPI_Wait", std::slice::from_mut(request), status) == 1;
+    let ended = request.may_be_plain() && wait_for_plain(mpi, "MPI_Wait", std::slice::from_mut(request), status) == 1;
     if ended { Ok(()) } else { Manner::Wait("MPI_Wait").conclude(mpi, request, status) }
 }
 
@@ -170,7 +179,7 @@ pub fn wait(request: &mut Handle, status: StatusRef) -> Outcome {
 pub fn wait_all(requests: &mut [Handle], statuses: StatusRef) -> Outcome {
     let (mpi, mut first_failure, mut next) = (mpi()?, None, 0);
     loop {
-        if first_failure.is_none() && !requests.get(next).is_some_and(|request| request.is_object()) {
+        if first_failure.is_none() && requests.get(next).is_none_or(|request| request.may_be_plain()) {
             next += wait_for_plain(mpi, "MPI_Waitall", &mut requests[next..], statuses.at(next));
         }
         let Some(request) = requests.get_mut(next) else { return first_failure.map_or(Ok(()), Err) };

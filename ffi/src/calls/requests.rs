@@ -156,11 +156,37 @@ impl Handle {
             return if matches!(self.look_up(messages), Lookup::Pending(_)) {
                 Attempt::NotYet
             } else {
-                Attempt::Unusual
+                self.try_end_persistent(messages, status)
             };
         };
         (_, *self) = (status.report(done), Self::NULL);
         Attempt::Ended
+    }
+
+    #[inline(never)]
+    fn try_end_persistent(self, messages: &mut Messages<'_>, status: StatusRef) -> Attempt {
+        match self.plain_persistent().map(|request| request.try_finish(messages)) {
+            Some(Ok(done)) => {
+                _ = status.report(done);
+                Attempt::Ended
+            }
+            Some(Err(true)) => Attempt::NotYet,
+            Some(Err(false)) | None => Attempt::Unusual,
+        }
+    }
+
+    /// An active persistent request that is one send or receive of the program's own buffer.
+    #[inline]
+    fn plain_persistent(self) -> Option<&'static Restartable> {
+        let pending = Object::<Pending>::find(self.0)?;
+        let Nature::Operation(request, None) = &pending.nature else { return None };
+        (request.is_plain() && pending.staged.get().is_none()).then_some(request)
+    }
+
+    /// Whether [`Handle::try_end`] is worth a try.
+    #[inline(always)]
+    pub fn may_be_plain(self) -> bool {
+        !self.is_object() || self.plain_persistent().is_some()
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! The shared-memory area of a communicator's blocking collectives.
 //!
-//! It is made once the communicator has shown that it runs them, since most of the many that some programs create
-//! never do. All ranks count alike, so all make it in the same call.
+//! Making one costs as much as it saves in hundreds of short collectives, which most of the many communicators that some
+//! programs create never run. So it is made once it would have paid. All ranks count alike, and make it in the same call.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -11,13 +11,20 @@ use railmpi_btl_api::host::{SharedMemory, Ticket, processor};
 use railmpi_collectives::{Area, Channel, Placement};
 use railmpi_datatype::Op;
 
+use super::registry::WORLD;
 use super::residents::Resident;
 use super::{Channels, Comm, CommChannel, Form, TrafficClass};
 use crate::Result;
 use crate::driver::Rouser;
 
-/// How many blocking collectives a communicator runs with messages first.
-const TRIAL: u32 = 8;
+/// After so many blocking collectives the world gets an area, and so does a communicator with long ones.
+const FEW_CALLS: u32 = 8;
+/// The same where ranks outnumber cores, and each collective saves context switches.
+const SOME_CALLS: u32 = 32;
+/// The same for any.
+const MANY_CALLS: u32 = 256;
+/// What a rank has sent, if its collectives count as long.
+const MANY_BYTES: usize = 256 << 10;
 
 struct Agreed {
     placement: Placement,
@@ -110,10 +117,21 @@ impl Comm {
 
     #[inline(never)]
     fn consider_area(&self, call: &'static str) -> Result<Option<&Agreed>> {
-        if self.is_inter() || self.size() == 1 || self.area.calls.fetch_add(1, Relaxed) != TRIAL {
+        if self.is_inter() || self.size() == 1 {
+            return Ok(None);
+        }
+        let calls = self.area.calls.fetch_add(1, Relaxed);
+        if ![FEW_CALLS, SOME_CALLS, MANY_CALLS].contains(&calls) {
             return Ok(None);
         }
         let (mpi, channel) = (self.mpi(), self.channels(self.next_tag(Form::Blocking)).local);
+        if calls != MANY_CALLS && self.own.id != WORLD {
+            let has_paid = self.peers.bytes_sent.load(Relaxed) >= MANY_BYTES
+                || (calls == SOME_CALLS && mpi.driver.is_oversubscribed());
+            if !self.run_steps(call, Rouser::Engine, channel.is_anywhere(has_paid))? {
+                return Ok(None);
+            }
+        }
         let agreed = self.run_steps(call, Rouser::Engine, async {
             let local_ranks = channel.placement().local_ranks().len();
             let role = (channel.placement().local_rank() == 0, mpi.shares_memory() || local_ranks == 1);

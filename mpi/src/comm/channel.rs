@@ -135,12 +135,15 @@ impl<'a> Channel for CommChannel<'a> {
 
     #[inline(never)]
     fn send(&self, to: usize, data: Buffer) -> Awaited<'a> {
-        Awaited::new(self.mpi, self.start_send(to, data))
+        if self.blocks() {
+            self.side.bytes_sent.store(self.side.bytes_sent.load(Relaxed).wrapping_add(data.len()), Relaxed);
+        }
+        Awaited::new(self.mpi, self.start_send(to, data), self.blocks())
     }
 
     #[inline(never)]
     fn recv(&self, from: usize, into: Buffer) -> Awaited<'a> {
-        Awaited::new(self.mpi, Started::Pending(self.start_recv(from, into)))
+        Awaited::new(self.mpi, Started::Pending(self.start_recv(from, into)), self.blocks())
     }
 
     #[inline]

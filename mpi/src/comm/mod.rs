@@ -21,7 +21,7 @@ mod shrink;
 mod split;
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicU32};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -56,13 +56,20 @@ pub(crate) struct Side {
     common_id: AtomicU32,
     /// Only where they differ.
     ids: OnceLock<Box<[CommId]>>,
+    /// By this rank in blocking collectives, roughly.
+    bytes_sent: AtomicUsize,
 }
 
 impl Side {
     const DIFFERENT: u32 = u32::MAX;
 
     fn new(group: Group) -> Self {
-        Self { group, common_id: AtomicU32::new(Self::DIFFERENT), ids: OnceLock::new() }
+        Self {
+            group,
+            common_id: AtomicU32::new(Self::DIFFERENT),
+            ids: OnceLock::new(),
+            bytes_sent: AtomicUsize::new(0),
+        }
     }
 
     fn with_ids(group: Group, ids: &[CommId]) -> Result<Self> {

@@ -5,11 +5,13 @@ use std::task::{Context as TaskContext, Poll};
 
 use railmpi_btl_api::Error;
 use railmpi_datatype::Buffer;
-use railmpi_pml::{Caller, Completion, Context, ContextId, Engine, Envelope, Lookup, Message, Mode, PartialId};
+use railmpi_pml::{Caller, Completion, Context, ContextId, Effort, Engine, Envelope, Lookup, Message, Mode, PartialId};
 use railmpi_pml::{Outcome, PeerId, Received, RequestId, Selector, Started};
 
 use super::{Driver, EngineGuard, NO_WAKER, TIGHT_POLLS};
 use crate::Status;
+
+const LINGERING_TURNS: u32 = 4;
 
 /// The sends and receives of a process, for a caller that asks about many. No other call may be made while it exists.
 pub struct Messages<'a>(pub(crate) &'a mut Engine);
@@ -138,6 +140,20 @@ impl Driver {
             engine.wake_on_arrival(context, task.waker());
         }
         claimed.map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// Ends a request that completes within a few polls, which are much shorter than the turns of a future.
+    #[inline(never)]
+    pub fn linger_for(&self, id: RequestId) -> Option<Completion> {
+        let mut engine = self.lock.lock_as_owner().filter(|_| self.tasks.is_idle() && !self.is_oversubscribed())?;
+        engine.end_burst();
+        for _ in 0..LINGERING_TURNS {
+            if let Some(done) = engine.collect(id) {
+                return Some(done);
+            }
+            engine.advance(Effort { polls: TIGHT_POLLS, events: 1 });
+        }
+        None
     }
 
     /// Ends a request that is complete, and otherwise has the task woken when it is.

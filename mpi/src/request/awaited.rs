@@ -15,11 +15,14 @@ pub(crate) struct Awaited<'a> {
     request: Option<RequestId>,
     /// Whether it has met a death or a revocation. It then never completes, and its collective is dropped.
     is_stuck: bool,
+    /// Whether its collective blocks, and it has not been polled yet.
+    lingers: bool,
 }
 
 impl<'a> Awaited<'a> {
-    pub fn new(mpi: &'a Mpi, started: Started) -> Self {
-        Self { mpi, request: if let Started::Pending(id) = started { Some(id) } else { None }, is_stuck: false }
+    pub fn new(mpi: &'a Mpi, started: Started, blocks: bool) -> Self {
+        let request = if let Started::Pending(id) = started { Some(id) } else { None };
+        Self { mpi, request, is_stuck: false, lingers: blocks }
     }
 
     #[cold]
@@ -55,7 +58,8 @@ impl Future for Awaited<'_> {
             task.waker().wake_by_ref();
             return Poll::Pending;
         };
-        let done = ready!(self.mpi.driver.poll_request(id, task));
+        let soon = if std::mem::take(&mut self.lingers) { self.mpi.driver.linger_for(id) } else { None };
+        let done = ready!(soon.map_or_else(|| self.mpi.driver.poll_request(id, task), Poll::Ready));
         self.request = None;
         Poll::Ready(match done.outcome {
             Outcome::Done => Ok(done.len),

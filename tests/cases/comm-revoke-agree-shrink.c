@@ -30,6 +30,8 @@ int main(int argc, char **argv)
             CHECK(class_of(MPI_Wait(&requests[i], MPI_STATUS_IGNORE)) == MPIX_ERR_REVOKED);
         OK(MPIX_Comm_is_revoked(comm, &flag));
         CHECK(flag && class_of(MPI_Send(data, 1, MPI_INT, next, 0, comm)) == MPIX_ERR_REVOKED);
+        CHECK(class_of(MPI_Send(data, 1, MPI_INT, MPI_PROC_NULL, 0, comm)) == MPIX_ERR_REVOKED);
+        CHECK(class_of(MPI_Recv(data, 1, MPI_INT, MPI_PROC_NULL, 0, comm, MPI_STATUS_IGNORE)) == MPIX_ERR_REVOKED);
         CHECK(class_of(MPI_Probe(next, 0, comm, MPI_STATUS_IGNORE)) == MPIX_ERR_REVOKED);
         CHECK(class_of(MPI_Comm_dup(comm, &again)) == MPIX_ERR_REVOKED);
 

@@ -174,7 +174,8 @@ impl Comm {
                 mpi.agreements.end(duty);
             }
             if standing.stage == Stage::Over {
-                return poll_fn(|task| Poll::Ready(mpi.engine().forget_waker(task.waker()))).await;
+                let waker = poll_fn(|task| Poll::Ready(task.waker().clone())).await;
+                return mpi.engine().forget_waker(&waker);
             }
             let Some(message) = self.next_note(tag, &mut departures).await else {
                 tree = Tree::new(roll.len(), self.gone_members(&roll, &mut standing));

@@ -115,11 +115,22 @@ impl Comm {
     #[inline(never)]
     fn begin_send(&self, data: Buffer, to: Rank, tag: Tag, mode: SendMode, caller: Caller) -> Result<Started> {
         let mode = Mode { synchronous: mode == SendMode::Synchronous, caller };
-        let Some(to) = self.destination(to, tag)? else { return Ok(Started::Done) };
-        if self.is_revoked() {
-            return Ok(Started::Pending(self.mpi().engine().doomed(self.context(Owner::Program), Outcome::Revoked)));
+        match self.destination(to, tag)? {
+            _ if self.is_revoked() => Ok(Started::Pending(self.revoked_request())),
+            Some(to) => {
+                Ok(self.mpi().driver.send(self.context(Owner::Program), self.address(to, tag.0), data, mode)?)
+            }
+            None => Ok(Started::Done),
         }
-        Ok(self.mpi().driver.send(self.context(Owner::Program), self.address(to, tag.0), data, mode)?)
+    }
+
+    #[cold]
+    fn revoked_request(&self) -> RequestId {
+        self.mpi().engine().doomed(self.context(Owner::Program), Outcome::Revoked)
+    }
+
+    fn recv_from_nobody(&self) -> Request {
+        if self.is_revoked() { Request::Message(self.revoked_request()) } else { Request::Complete(Status::NULL) }
     }
 
     #[inline(always)]
@@ -169,8 +180,7 @@ impl Comm {
 
     #[inline(never)]
     fn recv_any(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Status> {
-        let Some(wanted) = self.selector(from, tag)? else { return Ok(Status::NULL) };
-        Ok(self.mpi().wait_message("MPI_Recv", self.begin_recv(wanted, into)))
+        Ok(self.start_recv_packed(into, from, tag)?.wait(self.mpi(), "MPI_Recv"))
     }
 
     #[inline(always)]
@@ -187,7 +197,7 @@ impl Comm {
     /// The same for a buffer whose packed bytes travel as they are.
     #[inline(always)]
     pub(crate) fn start_recv_packed(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Request> {
-        let Some(wanted) = self.selector(from, tag)? else { return Ok(Request::Complete(Status::NULL)) };
+        let Some(wanted) = self.selector(from, tag)? else { return Ok(self.recv_from_nobody()) };
         Ok(Request::Message(self.begin_recv(wanted, into)))
     }
 

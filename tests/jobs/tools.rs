@@ -140,10 +140,14 @@ fn the_status_has_the_line_of_each_rank_and_the_job_says_nothing() {
 #[test]
 fn the_doctor_knows_a_program_and_the_rails() {
     let library = "echo 'int MPIX_Novel(); int main() { return MPIX_Novel(); }' | mpicc --abi=openmpi -shared -fPIC -Wl,--no-as-needed -xc - -o a.so";
-    let report =
-        apart(&format!("{library} && RAILMPI_BTL_TCP_NOSUCH=1 railmpi doctor a.so && cat railmpi-doctor.json")).clean();
+    let report = apart(&format!(
+        "{library} && RAILMPI_BTL_TCP_NOSUCH=1 railmpi doctor --thorough a.so && cat railmpi-doctor.json"
+    ))
+    .clean();
     assert_has(&report, ["It has the ABI openmpi", "would lack MPIX_Novel", "WARNING", "\"version\": 1", "\"survey\""]);
     for rail in [", sm ", ", tcp lo"] {
-        assert!(report.lines().any(|line| line.contains(rail) && line.ends_with("MB/s")), "{report}");
+        for end in ["MB/s", "passes the conformance suite"] {
+            assert!(report.lines().any(|line| line.contains(rail) && line.ends_with(end)), "{report}");
+        }
     }
 }

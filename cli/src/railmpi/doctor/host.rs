@@ -22,6 +22,10 @@ pub struct Host {
     survey: serde_json::Value,
 }
 
+pub fn is_adapter(transport: &str) -> bool {
+    matches!(transport, "verbs" | "ofi")
+}
+
 fn number_in(file: &str) -> Option<f64> {
     std::fs::read_to_string(file).ok()?.split_whitespace().next()?.parse().ok()
 }
@@ -64,7 +68,7 @@ impl Host {
                 Err(cause) => unusable.push((name.to_string(), cause.to_string())),
             }
         }
-        warnings.extend(limits(rails.iter().any(|(transport, _)| transport == "verbs" || transport == "ofi")));
+        warnings.extend(limits(rails.iter().any(|(transport, _)| is_adapter(transport))));
         let sections = plugins.iter().filter_map(|plugin| Some((plugin.name, plugin.survey?(&settings))));
         Ok(Self {
             railmpi: env!("CARGO_PKG_VERSION").into(),

@@ -2,6 +2,7 @@
 
 mod host;
 mod program;
+mod suite;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -15,6 +16,8 @@ use serde::Serialize;
 const VERSION: u32 = 1;
 /// The seconds that each of its jobs may take.
 const LIMIT: &str = "30";
+/// The same for the conformance suite, which waits for refusals.
+const SUITE_LIMIT: &str = "180";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,6 +32,12 @@ pub struct Options {
     /// Says that `railmpi doctor` has started this process, and reads its output.
     #[arg(long, hide = true)]
     as_rank: bool,
+    /// The transport on which such a process runs the conformance suite.
+    #[arg(long, hide = true, requires = "as_rank")]
+    suite: Option<String>,
+    /// Run the conformance suite on every rail, and not only on adapters.
+    #[arg(long)]
+    thorough: bool,
 }
 
 /// One rail between two hosts.
@@ -39,6 +48,14 @@ struct Trial {
     points: Result<Vec<Point>, String>,
 }
 
+/// The conformance suite on one rail of one host.
+#[derive(Serialize)]
+struct Conformance {
+    host: String,
+    rail: String,
+    failure: Option<String>,
+}
+
 #[derive(Serialize)]
 struct Report {
     version: u32,
@@ -46,13 +63,14 @@ struct Report {
     program: Option<program::Findings>,
     hosts: Vec<(String, Result<Host, String>)>,
     trials: Vec<Trial>,
+    conformance: Vec<Conformance>,
 }
 
 /// Runs this command as a job, and gives its output, or what has gone wrong.
-fn job(hosts: &[&str], flags: &[&str], command: &[&str]) -> Result<String, String> {
+fn job(hosts: &[&str], limit: &str, flags: &[&str], command: &[&str]) -> Result<String, String> {
     let me = std::env::current_exe().map_err(|cause| cause.to_string())?;
     let mut job = Command::new(&me);
-    job.args(["mpiexec", "--timeout", LIMIT, "-n", &hosts.len().to_string(), "-H", &hosts.join(",")]).args(flags);
+    job.args(["mpiexec", "--timeout", limit, "-n", &hosts.len().to_string(), "-H", &hosts.join(",")]).args(flags);
     let output =
         job.arg(&me).args(command).arg("--as-rank").stdin(Stdio::null()).output().map_err(|it| it.to_string())?;
     let [output, errors] = [output.status.success().then_some(&output.stdout), Some(&output.stderr)]
@@ -60,13 +78,24 @@ fn job(hosts: &[&str], flags: &[&str], command: &[&str]) -> Result<String, Strin
     output.ok_or(errors.unwrap_or_default())
 }
 
-fn try_rail(between: [&str; 2], (transport, port): &(String, String)) -> Trial {
+/// Runs a job that has only this rail.
+fn job_on(
+    hosts: &[&str],
+    limit: &str,
+    (transport, port): &(String, String),
+    command: &[&str],
+) -> Result<String, String> {
     let (chosen, filter) = (format!("self,{transport}"), format!("btl_{transport}_if_include"));
     let mut flags = vec!["--mca", "btl", &chosen];
     if railmpi_mpi::all_params(&railmpi::plugins()).iter().any(|param| param.name == filter) {
         flags.extend(["--mca", &filter, port]);
     }
-    let output = job(&between, &flags, &["bench", "--only", "latency,bandwidth", "--max-size", "512K", "--time", "5"]);
+    job(hosts, limit, &flags, command)
+}
+
+fn try_rail(between: [&str; 2], rail @ (transport, port): &(String, String)) -> Trial {
+    let output =
+        job_on(&between, LIMIT, rail, &["bench", "--only", "latency,bandwidth", "--max-size", "512K", "--time", "5"]);
     let point = |line| Progress::from_line(line).map(|progress| progress.point).map_err(|cause| cause.to_string());
     let points = output.as_deref().map_err(String::clone).and_then(|output| output.lines().map(point).collect());
     Trial { between: between.map(String::from), rail: format!("{transport} {port}"), points }
@@ -103,6 +132,16 @@ impl Report {
         }
     }
 
+    fn run_suites(&mut self, is_thorough: bool) {
+        for (name, host) in self.hosts.iter().filter_map(|(name, host)| Some((name, host.as_ref().ok()?))) {
+            for rail @ (transport, port) in host.rails.iter().filter(|rail| is_thorough || host::is_adapter(&rail.0)) {
+                let outcome = job_on(&[name], SUITE_LIMIT, rail, &["doctor", "--suite", transport]);
+                let failure = outcome.err().as_deref().map(suite::failure);
+                self.conformance.push(Conformance { host: name.clone(), rail: format!("{transport} {port}"), failure });
+            }
+        }
+    }
+
     fn text(&self) -> String {
         let mut text =
             self.program.as_ref().map_or(String::new(), |program| format!("Program\n{program}\n")) + "Hosts\n";
@@ -112,11 +151,21 @@ impl Report {
                 Err(cause) => format!("  {name}: FAILS: {}\n", cause.replace('\n', "\n    ")),
             };
         }
-        text + "\nRails\n" + &self.trials.iter().map(Trial::line).collect::<String>()
+        text = text + "\nRails\n" + &self.trials.iter().map(Trial::line).collect::<String>();
+        for Conformance { host, rail, failure } in &self.conformance {
+            text += &match failure {
+                None => format!("  {host}, {rail}: passes the conformance suite\n"),
+                Some(cause) => format!("  {host}, {rail}: FAILS the check {}\n", cause.replace('\n', "\n    ")),
+            };
+        }
+        text
     }
 }
 
 pub fn run(options: &Options) -> Result<String> {
+    if let Some(transport) = &options.suite {
+        return suite::run(transport).map(|()| String::new());
+    }
     if options.as_rank {
         return Ok(serde_json::to_string(&Host::examine()?)? + "\n");
     }
@@ -124,14 +173,21 @@ pub fn run(options: &Options) -> Result<String> {
     let names = if options.hosts.is_empty() { vec!["localhost".into()] } else { options.hosts.clone() };
     ensure!(names.iter().all(|name| !name.is_empty() && !name.contains(':')), "name each host once, with no slots");
     let examine = |name: String| {
-        let host =
-            job(&[&name], &[], &["doctor"]).and_then(|text| serde_json::from_str(&text).map_err(|it| it.to_string()));
+        let host = job(&[&name], LIMIT, &[], &["doctor"])
+            .and_then(|text| serde_json::from_str(&text).map_err(|it| it.to_string()));
         (name, host)
     };
     let hosts = names.into_iter().map(examine).collect();
-    let mut report =
-        Report { version: VERSION, railmpi: env!("CARGO_PKG_VERSION"), program, hosts, trials: Vec::new() };
+    let mut report = Report {
+        version: VERSION,
+        railmpi: env!("CARGO_PKG_VERSION"),
+        program,
+        hosts,
+        trials: Vec::new(),
+        conformance: Vec::new(),
+    };
     report.try_rails();
+    report.run_suites(options.thorough);
     let file = options.output.display();
     std::fs::write(&options.output, serde_json::to_string_pretty(&report)? + "\n")
         .with_context(|| format!("cannot write {file}"))?;

@@ -122,9 +122,7 @@ impl Engine {
         bytes: &[u8],
         caller: Caller,
     ) -> Option<Started> {
-        let Some(id) = self.state.routes.recent.get(to) else {
-            return if cfg!(feature = "cm") { self.inject_run(to, envelope, bytes) } else { None };
-        };
+        let id = self.state.routes.recent.get(to)?;
         // Where no credit is needed, the compiler drops all that deals with it.
         if bytes.len() <= TINY {
             return self.send_bytes(context, id, envelope, bytes, caller);
@@ -184,6 +182,12 @@ impl Engine {
         data: Buffer,
         mode: Mode,
     ) -> Result<Started, Error> {
+        if !mode.synchronous
+            && self.is_cm()
+            && let Some(started) = data.as_bytes().and_then(|bytes| self.inject_run(to, envelope, bytes))
+        {
+            return Ok(started);
+        }
         let lane = match self.primary_lane(to) {
             Ok(lane) => lane,
             Err(cause) => return self.start_in_vain(context, to, cause).map(Started::Pending),

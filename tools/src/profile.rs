@@ -230,7 +230,7 @@ impl Profile {
         _ = self.saved.lock().take().map(std::fs::remove_file);
         let mut parcel = Parcel::send(&self.comm, record.encode(), 0)?;
         if self.comm.rank() == 0 {
-            let mut report = site::start_report(&[&["profile".into()], &self.files[..]].concat());
+            let mut report = site::Report::start(&[&["profile".into()], &self.files[..]].concat());
             report
                 .as_ref()
                 .err()
@@ -238,9 +238,9 @@ impl Profile {
                 .for_each(|cause| tell(format_args!("cannot report the profile: {cause}")));
             for rank in 0..self.comm.size() as i32 {
                 let bytes = Parcel::open(mpi, self.comm.claim(Rank(rank), Tag(0))?)?;
-                report.iter_mut().flat_map(|report| &mut report.stdin).for_each(|input| _ = input.write_all(&bytes));
+                report.iter_mut().for_each(|report| _ = report.input.write_all(&bytes));
             }
-            report.iter_mut().for_each(|report| _ = report.wait());
+            report.into_iter().for_each(site::Report::finish);
         }
         mpi.wait("MPI_Finalize", || parcel.has_left(mpi).then_some(()));
         self.comm.barrier()

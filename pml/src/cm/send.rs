@@ -34,7 +34,7 @@ impl Engine {
             && self.state.cm.as_ref().is_some_and(|cm| cm.layout.fits(context, Selector { source, tag }))
     }
 
-    /// The fast path of a standard send to a peer with a link, which the table of recent lanes never has.
+    /// The short way of a standard send to a peer with a link, which the table of recent lanes never has.
     #[inline(never)]
     pub(crate) fn inject_run(&mut self, to: PeerId, envelope: Envelope, bytes: &[u8]) -> Option<Started> {
         let cm = self.state.cm.as_deref()?;

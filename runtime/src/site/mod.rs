@@ -7,7 +7,9 @@ mod python;
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -93,20 +95,34 @@ pub fn reporter() -> Option<PathBuf> {
     Some(Object::own()?.name().parent()?.join("../bin/railmpi")).filter(|command| command.is_file())
 }
 
-/// Starts `railmpi report`, which reads what is written to it and prints on our standard error.
-pub fn start_report<S: AsRef<OsStr>>(args: &[S]) -> std::io::Result<std::process::Child> {
-    let missing = || std::io::Error::other("there is no bin/railmpi beside the library");
-    let mut command = Command::new(reporter().ok_or_else(missing)?);
-    command.arg("report").args(args).env_remove("LD_PRELOAD").stdin(Stdio::piped()).stdout(Stdio::null()).spawn()
+/// `railmpi report`, which reads what is written to it and prints on our standard error.
+pub struct Report {
+    child: std::process::Child,
+    /// Unlike a pipe, it raises no signal if the reader has gone.
+    pub input: UnixStream,
+}
+
+impl Report {
+    /// Starts it.
+    pub fn start<S: AsRef<OsStr>>(args: &[S]) -> std::io::Result<Self> {
+        let missing = || std::io::Error::other("there is no bin/railmpi beside the library");
+        let (mut command, (input, far_end)) = (Command::new(reporter().ok_or_else(missing)?), UnixStream::pair()?);
+        command.arg("report").args(args).env_remove("LD_PRELOAD").stdin(OwnedFd::from(far_end)).stdout(Stdio::null());
+        Ok(Self { child: command.spawn()?, input })
+    }
+
+    /// Waits until it has printed.
+    pub fn finish(mut self) {
+        _ = self.input.shutdown(std::net::Shutdown::Write);
+        // The program may reap it first.
+        _ = self.child.wait();
+    }
 }
 
 /// Prints a message for the user, with source lines in place of its marks.
 pub fn tell(message: &str) {
-    let told = start_report(&["text"]).and_then(|mut child| {
-        child.stdin.take().expect("it is piped").write_all(format!("railmpi: {message}\n").as_bytes())?;
-        // The program may reap it first.
-        _ = child.wait();
-        Ok(())
+    let told = Report::start(&["text"]).and_then(|mut report| {
+        report.input.write_all(format!("railmpi: {message}\n").as_bytes()).map(|()| report.finish())
     });
     if told.is_err() {
         crate::tell(message.replace(MARKS, ""));

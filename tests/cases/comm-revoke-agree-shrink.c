@@ -11,15 +11,15 @@ int main(int argc, char **argv)
     MPI_Comm comm, again;
     MPI_Request requests[4];
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    int rank = rank_in(MPI_COMM_WORLD), size = size_of(MPI_COMM_WORLD), next = (rank + 1) % size, flag, *data = new_ints(LONG);
-    for (int barriers = 0; barriers <= 12; barriers += 12) {
+    int rank = rank_in(MPI_COMM_WORLD), size = size_of(MPI_COMM_WORLD), next = (rank + 1) % size, flag, spare, *data = new_ints(LONG);
+    for (int barriers = 0; barriers <= 300; barriers += 300) {
         MPI_Comm_dup(MPI_COMM_WORLD, &comm);
         for (int i = 0; i < barriers; i++)
             OK(MPI_Barrier(comm));
         OK(MPIX_Comm_is_revoked(comm, &flag));
         CHECK(!flag);
         MPI_Irecv(&flag, 1, MPI_INT, next, 1, comm, &requests[0]);
-        MPI_Irecv(&flag, 1, MPI_INT, MPI_ANY_SOURCE, 1, comm, &requests[1]);
+        MPI_Irecv(&spare, 1, MPI_INT, MPI_ANY_SOURCE, 1, comm, &requests[1]);
         MPI_Issend(data, 1, MPI_INT, next, 2, comm, &requests[2]);
         MPI_Issend(data, LONG, MPI_INT, next, 2, comm, &requests[3]);
         OK(MPI_Barrier(MPI_COMM_WORLD));

@@ -11,7 +11,7 @@ int main(int argc, char **argv)
     MPI_Comm comms[COMMS];
     for (int c = 0; c < COMMS; c++) {
         MPI_Comm_dup(MPI_COMM_WORLD, &comms[c]);
-        for (int i = 0; i < 10; i++)
+        for (int i = 0; i < 260; i++)
             MPI_Barrier(comms[c]);
     }
     for (int step = 0; step < 4 * COMMS; step++) {

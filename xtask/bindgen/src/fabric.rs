@@ -17,8 +17,7 @@ const CONSTANTS: &[&str] = &[
 ];
 
 /// Interfaces that are only ever pointed to.
-const UNUSED: &str =
-    "fi_ops_(atomic|collective|eq|cntr|poll|wait|av_set)|fid_(eq|cntr|poll|wait|av_set|pep|stx|mc)";
+const UNUSED: &str = "fi_ops_(atomic|collective|eq|cntr|poll|wait|av_set)|fid_(eq|cntr|poll|wait|av_set|pep|stx|mc)";
 
 fn select(builder: Builder) -> Builder {
     let headers = ["fabric", "fi_cm", "fi_domain", "fi_endpoint", "fi_errno", "fi_rma", "fi_tagged"];

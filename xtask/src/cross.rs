@@ -13,8 +13,8 @@ const TARGET: &str = "CARGO_BUILD_TARGET";
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// Builds for another processor, with Debian's cross compilers and qemu-user. CARGO_TARGET_<TRIPLE>_LINKER and
-    /// CARGO_TARGET_<TRIPLE>_RUNNER name others.
+    /// Builds for another processor, with Debian's cross compilers and qemu-user. `CARGO_TARGET_<TRIPLE>_LINKER` and
+    /// `CARGO_TARGET_<TRIPLE>_RUNNER` name others.
     #[arg(long, value_name = "TRIPLE", value_parser = [ARM, "x86_64-unknown-linux-gnu"])]
     pub target: Option<String>,
 }

@@ -1,6 +1,6 @@
 //! The C++ bindings of MPI 2.2: `mpicxx.h`, and the source of their library. Both are the same for every ABI.
 //!
-//! `cxx/classes.txt` lists the methods, and [`method`] derives each from the row of its C function.
+//! `cxx/classes.txt` lists the methods, and `method.rs` derives each from the row of its C function.
 
 mod method;
 

@@ -33,12 +33,12 @@ fn all_but_the_largest_pass_on_the_mpich_abi() {
 
 #[test]
 fn all_but_the_largest_pass_on_the_mpich_abi_over_tcp() {
-    pass(&[TCP, &[("MPICC", "mpicc --abi=mpich")]].concat(), "$(ls *.c | grep -v 2gib)");
+    pass(&[TCP, &[("MPICC", "mpicc --abi=mpich"), ("CASE_LAUNCH", "0")]].concat(), "$(ls *.c | grep -v 2gib)");
 }
 
 #[test]
 fn all_but_the_largest_pass_on_the_open_mpi_abi() {
-    pass(&[("MPICC", "mpicc --abi=openmpi")], "$(ls *.c | grep -v 2gib)");
+    pass(&[("MPICC", "mpicc --abi=openmpi"), ("CASE_LAUNCH", "1")], "$(ls *.c | grep -v 2gib)");
 }
 
 #[test]

@@ -53,7 +53,7 @@ fn a_death_is_told_once_and_the_status_is_that_of_the_survivors() {
     let program = Program::new("../cases/ft/master-hands-work-on");
     let outcome = run(&[("RAILMPI_MPI_FT_ENABLE", "on")], &format!("mpiexec -n 6 {program} 1"));
     assert!(outcome.code == Some(0) && outcome.stderr.lines().count() == 1, "{outcome:#?}");
-    assert!(outcome.stderr.ends_with("was killed by SIGKILL; the job goes on without it\n"), "{outcome:#?}");
+    assert!(outcome.stderr.ends_with("(SIGKILL, Killed); the job goes on without it\n"), "{outcome:#?}");
     run(SM, &format!("mpiexec -n 6 {program} 1")).failed_saying(&["SIGKILL"]);
 }
 

@@ -60,3 +60,10 @@ fn cm_that_cannot_be_had_is_warned_of_and_ranks_that_differ_say_so() {
     let line = format!("mpiexec -n 1 {program} 3 : -n 1 env RAILMPI_PML=ob1 {program} 3");
     run(&cm("tcp;ofi_rxm"), &line).failed_saying(&["has the PML", "--mca pml ob1"]);
 }
+
+#[test]
+fn the_files_of_a_killed_job_do_not_hinder_one_with_the_same_pids() {
+    let job = format!("unshare -pf --mount-proc mpiexec -n 2 --timeout 3 {} deadlock", Program::new("faults"));
+    let outcome = run(&cm("shm"), &format!("unshare -m sh -c 'mount -t tmpfs shm /dev/shm; {job}; {job}'"));
+    assert_eq!(outcome.stderr.matches("has reached its timeout").count(), 2, "{outcome:#?}");
+}

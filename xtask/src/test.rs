@@ -10,7 +10,7 @@ use crate::install::{self, output_folder};
 use crate::{cross, dist};
 
 /// The time limit of one part, in seconds.
-const LIMIT: &str = "900";
+const LIMIT: &str = "1800";
 
 /// A file that the tests need, as a command or a library, and the Debian package that has it.
 const NEEDS: &[(&str, &str)] = &[

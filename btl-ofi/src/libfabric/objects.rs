@@ -51,6 +51,12 @@ impl Objects {
             let can_wait = it.open_queue(completions, description.queue_format())?;
             check("open an endpoint", call!(it.domain, ops.endpoint(it.domain, info, &mut it.endpoint, none)))?;
             let (endpoint, both) = (it.endpoint.cast::<fid>(), u64::from(sys::FI_SEND | sys::FI_RECV));
+            // It would name its file after the pid, and so meet one that a killed process has left.
+            if description.facts.provider == "shm" {
+                let mut name = format!("fi_shm://railmpi-{:x}\0", railmpi_btl_api::host::secret());
+                let code = call!(it.endpoint, cm.setname(endpoint, name.as_mut_ptr().cast(), name.len()));
+                check("name the endpoint", code)?;
+            }
             check("bind the address vector", call!(endpoint, ops.bind(endpoint, it.addresses.cast(), 0)))?;
             check("bind the completion queue", call!(endpoint, ops.bind(endpoint, it.queue.cast(), both)))?;
             let set_room = || {

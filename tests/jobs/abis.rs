@@ -47,6 +47,16 @@ fn the_header_claims_the_version_that_it_is_asked_to() {
 }
 
 #[test]
+fn a_library_that_says_mpi_3_shows_large_counts_only_to_its_own_header() {
+    let other = "#include <dlfcn.h>\n#include <mpi.h>\n#include <stdio.h>\nint other(void) { MPI_Count size; \
+        MPI_Type_size_c(MPI_INT, &size); return printf(\"%lld %d\", size, !!dlsym(0, \"MPI_Type_size_c\")); }";
+    for (abi, seen) in [("mpich", "4 1"), ("openmpi", "4 0")] {
+        let line = format!("mpicc --abi={abi} a.c b.c && ./a.out");
+        assert_eq!(among(&[("a.c", MAIN), ("b.c", other)], &line).clean(), seen);
+    }
+}
+
+#[test]
 fn a_profiler_in_c_sees_fortran_where_the_peer_would_let_it() {
     let program = "use mpi\ncall MPI_Init(i)\ncall MPI_Send(i, 0, MPI_BYTE, MPI_PROC_NULL, 0, MPI_COMM_SELF, i)\n\
         call MPI_Finalize(i)\nend";

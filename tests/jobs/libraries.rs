@@ -15,7 +15,7 @@ fn the_libraries_export_every_function_and_its_profiling_twin() {
         let symbols: HashSet<&str> = listing.split_whitespace().collect();
         for function in functions.iter().filter(|function| function.is_in(abi)) {
             assert!(
-                symbols.contains(&*function.name) && symbols.contains(&*format!("P{}", function.name)),
+                symbols.contains(&*function.symbol(abi)) && symbols.contains(&*format!("P{}", function.name)),
                 "{}",
                 function.name
             );

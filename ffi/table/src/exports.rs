@@ -177,7 +177,7 @@ pub(crate) fn exports(abi: Abi) -> String {
         }
         let former = function.former_name(abi).into_iter().flat_map(|name| [format!("P{name}"), name]);
         let twins: String = former
-            .chain([name.clone()])
+            .chain([function.symbol(abi)])
             .map(|twin| format!("entry!({twin} = {}, P{name});\n", function.index))
             .collect();
         format!("#[unsafe(no_mangle)] #[inline(never)] unsafe extern \"C\" fn P{name}{signature} {{ {body} }}\n{twins}")

@@ -118,6 +118,12 @@ impl Function {
         is_renamed.then(|| self.name.replacen("MPI_", "MPIX_", 1))
     }
 
+    /// Its symbol in the library of an ABI. Open MPI's says that it is MPI 3.1, and a program that looks for symbols as
+    /// it runs would take those of large counts for MPI 4.0. There they are extensions, and `mpi.h` renames them.
+    pub fn symbol(&self, abi: Abi) -> String {
+        if abi == Abi::OpenMpi && self.large { self.name.replacen("MPI_", "MPIX_", 1) } else { self.name.clone() }
+    }
+
     /// The name by which a program knows it.
     pub(crate) fn standard_name(&self) -> &str {
         self.name.trim_start_matches("RAIL")

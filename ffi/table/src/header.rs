@@ -103,13 +103,15 @@ pub fn header(abi: Abi) -> String {
         functions_of(abi).into_iter().filter(|function| !function.is("fortran") && !function.is("refused")).collect();
     let prototypes: String =
         ["", "P"].iter().flat_map(|prefix| functions.iter().map(|function| prototype(function, prefix))).collect();
+    let renamed = functions.iter().filter(|function| function.symbol(abi) != function.name);
+    let symbols: String = renamed.map(|it| format!("#define {} {}\n", it.name, it.symbol(abi))).collect();
     include_str!("../mpi.h.in")
         .replace("@ABI@", ["the MPI 5.0 standard ABI", "the MPICH ABI", "the Open MPI ABI"][abi as usize])
         .replace("@IDENTITY@\n", identity(abi))
         .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
         .replace("@TYPES@\n", &types(abi))
         .replace("@CONSTANTS@\n", &constants(abi))
-        .replace("@FUNCTIONS@\n", &prototypes)
+        .replace("@FUNCTIONS@\n", &(symbols + &prototypes))
 }
 
 /// The text of `mpi-ext.h`. `mpi.h` has the extensions themselves, so this says which there are.

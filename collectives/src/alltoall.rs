@@ -31,12 +31,12 @@ pub(crate) async fn direct<C: Channel>(
     travels: fn(Buffer) -> Option<Buffer>,
 ) {
     let Some(send) = send else { return swap(team, recv, travels).await };
-    let linear = algorithm == Algorithm::Linear;
-    let started = linear.then(|| team.start_with_all(|to| travels(send.get(to)), |from| travels(recv.get(from))));
-    team.copy(&send.get(team.rank), &recv.get(team.rank));
-    if let Some(transfers) = started {
-        return team.wait(transfers).await;
+    if algorithm == Algorithm::Linear {
+        let mut started = team.start_with_all(|to| travels(send.get(to)), |from| travels(recv.get(from)));
+        team.copy(&send.get(team.rank), &recv.get(team.rank));
+        return team.wait_each(&mut started).await;
     }
+    team.copy(&send.get(team.rank), &recv.get(team.rank));
     for distance in 1..team.size {
         let (to, from) = (team.ahead(distance), team.behind(distance));
         let receiving = travels(recv.get(from)).map(|block| team.start_recv(from, block));

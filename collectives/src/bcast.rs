@@ -54,8 +54,8 @@ async fn binomial<C: Channel>(team: &mut Team<'_, C>, data: &Buffer, root: usize
     if let Some(parent) = tree.parent() {
         team.recv(parent, data.clone()).await;
     }
-    let sends: Requests<C> = tree.children().rev().map(|(child, _)| team.start_send(child, data.clone())).collect();
-    team.wait(sends).await;
+    let mut sends: Requests<C> = tree.children().rev().map(|(child, _)| team.start_send(child, data.clone())).collect();
+    team.wait_each(&mut sends).await;
 }
 
 /// A chain, in which each rank forwards one segment while it receives the next.

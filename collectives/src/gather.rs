@@ -49,24 +49,24 @@ pub(crate) async fn linear<C: Channel>(
     if team.rank != root {
         return team.send(root, send.cloned().unwrap_or(Buffer::EMPTY)).await;
     }
-    let receives: Requests<C> =
+    let mut receives: Requests<C> =
         (1..team.size).map(|k| team.ahead(k)).map(|from| team.start_recv(from, block(from))).collect();
     if let Some(send) = send {
         team.copy(send, &block(root));
     }
-    team.wait(receives).await;
+    team.wait_each(&mut receives).await;
 }
 
 async fn binomial<C: Channel>(team: &mut Team<'_, C>, send: Option<&Buffer>, recv: &Blocks, len: usize, root: usize) {
     let tree = Tree::new(team.rank, team.size, root);
     let packed = team.scratch(tree.subtree().len() * len);
-    let receives: Requests<C> = (tree.children())
+    let mut receives: Requests<C> = (tree.children())
         .map(|(child, nodes)| team.start_recv(child, packed.slice((nodes.start - tree.node) * len, nodes.len() * len)))
         .collect();
     if let Some(send) = send {
         team.copy(send, &if team.rank == root { recv.get(root) } else { packed.slice(0, len) });
     }
-    team.wait(receives).await;
+    team.wait_each(&mut receives).await;
     match tree.parent() {
         Some(parent) => team.send(parent, packed.all()).await,
         None => (1..team.size).for_each(|node| recv.get(tree.rank_of(node)).copy_from(&packed.slice(node * len, len))),

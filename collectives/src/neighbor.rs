@@ -23,6 +23,6 @@ pub async fn exchange<C: Channel>(
     for (index, to) in destinations.iter().enumerate() {
         requests.extend(to.map(|to| team.start_send(to, send.get(index))));
     }
-    team.wait(requests).await;
+    team.wait_each(&mut requests).await;
     team.outcome()
 }

@@ -65,11 +65,12 @@ pub(crate) async fn linear<C: Channel>(
     if team.rank != root {
         return team.recv(root, recv.cloned().unwrap_or(Buffer::EMPTY)).await;
     }
-    let sends: Requests<C> = (1..team.size).map(|k| team.ahead(k)).map(|to| team.start_send(to, block(to))).collect();
+    let mut sends: Requests<C> =
+        (1..team.size).map(|k| team.ahead(k)).map(|to| team.start_send(to, block(to))).collect();
     if let Some(recv) = recv {
         team.copy(&block(root), recv);
     }
-    team.wait(sends).await;
+    team.wait_each(&mut sends).await;
 }
 
 async fn binomial<C: Channel>(team: &mut Team<'_, C>, send: &Blocks, recv: Option<&Buffer>, len: usize, root: usize) {
@@ -81,11 +82,11 @@ async fn binomial<C: Channel>(team: &mut Team<'_, C>, send: &Blocks, recv: Optio
             (0..team.size).for_each(|node| team.copy(&send.get(tree.rank_of(node)), &packed.slice(node * len, len)))
         }
     }
-    let sends: Requests<C> = (tree.children().rev())
+    let mut sends: Requests<C> = (tree.children().rev())
         .map(|(child, nodes)| team.start_send(child, packed.slice((nodes.start - tree.node) * len, nodes.len() * len)))
         .collect();
     if let Some(recv) = recv {
         team.copy(&packed.slice(0, len), &recv.slice(0, len.min(recv.len())));
     }
-    team.wait(sends).await;
+    team.wait_each(&mut sends).await;
 }

@@ -9,7 +9,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 
 use railmpi_datatype::Buffer;
 use smallvec::SmallVec;
@@ -169,19 +169,35 @@ impl<'a, C: Channel> Team<'a, C> {
         let mut requests = requests.into_iter();
         let mut current = requests.next();
         poll_fn(move |context| {
-            while let Some(Started { request, to_fill }) = &mut current {
-                let received = ready!(Pin::new(request).poll(context));
-                self.note(received.map(drop));
-                if let Some(buffer) = to_fill {
-                    self.make_up(
-                        buffer,
-                        if received == Err(Error::Truncated) { buffer.len() } else { received.unwrap_or(0) },
-                    );
-                }
+            while let Some(started) = &mut current {
+                ready!(self.poll(started, context));
                 current = requests.next();
             }
             Poll::Ready(())
         })
+    }
+
+    /// The same for requests that stay where they are, since moving many takes long.
+    #[inline]
+    pub fn wait_each(&mut self, requests: &mut [Started<C>]) -> impl Future<Output = ()> {
+        let mut done = 0;
+        poll_fn(move |context| {
+            while let Some(started) = requests.get_mut(done) {
+                ready!(self.poll(started, context));
+                done += 1;
+            }
+            Poll::Ready(())
+        })
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, Started { request, to_fill }: &mut Started<C>, context: &mut Context<'_>) -> Poll<()> {
+        let received = ready!(Pin::new(request).poll(context));
+        self.note(received.map(drop));
+        if let Some(buffer) = to_fill {
+            self.make_up(buffer, if received == Err(Error::Truncated) { buffer.len() } else { received.unwrap_or(0) });
+        }
+        Poll::Ready(())
     }
 
     /// Fills up a buffer of which only so many bytes have been written.

@@ -76,6 +76,18 @@ impl Message {
         self.context
     }
 
+    /// Its payload, if that is here and its sender waits for nothing. It may then go to [`Engine::discard`].
+    ///
+    /// [`Engine::discard`]: crate::Engine::discard
+    #[inline]
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match &self.payload {
+            Payload::Tiny(bytes) if self.sync.is_none() => Some(&bytes[..self.summary.len]),
+            Payload::Buffered { bytes, .. } if self.sync.is_none() => Some(bytes),
+            _ => None,
+        }
+    }
+
     /// The id by which its sender may cancel it.
     pub(crate) fn send(&self) -> Option<u64> {
         if let Payload::Rts(rts) = &self.payload { Some(rts.send) } else { self.sync }

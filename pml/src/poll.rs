@@ -9,6 +9,7 @@ use std::time::Instant;
 use railmpi_btl_api::{Caps, Sleep};
 
 use crate::Engine;
+use crate::event::Rest;
 use crate::lane::is_near;
 use crate::rendezvous::takeover;
 
@@ -105,9 +106,27 @@ impl Engine {
         happened
     }
 
+    /// Most tests find nothing, so a rail gets one bare poll before the loop that handles events.
     #[inline(always)]
     pub(crate) fn poll_all(&mut self) -> bool {
-        (0..self.rails.len()).fold(false, |any, rail| self.poll_any(rail, Effort::BATCH) | any)
+        let (mut happened, mut index) = (false, 0);
+        while let Some(rail) = self.rails.get_mut(index) {
+            let mut event = ManuallyDrop::new(rail.btl.poll());
+            if event.is_some() {
+                let rest = self.state.on_event_aside(&rail.lanes, &rail.paths, &mut event);
+                self.finish_batch(index, rest);
+                happened = true;
+            }
+            index += 1;
+        }
+        happened
+    }
+
+    #[inline(never)]
+    fn finish_batch(&mut self, rail: usize, rest: Option<Rest>) {
+        rest.into_iter().for_each(|rest| self.follow_up(rail, rest));
+        self.poll(rail, Effort::BATCH);
+        self.make_hot(rail);
     }
 
     /// Sends what nonblocking sends have left waiting for company.
@@ -147,10 +166,15 @@ impl Engine {
     fn poll_any(&mut self, rail: usize, effort: Effort) -> bool {
         let happened = self.poll(rail, effort);
         if happened {
-            let old = std::mem::replace(&mut self.rota.hot, rail);
-            self.note_use(old);
+            self.make_hot(rail);
         }
         happened
+    }
+
+    #[inline(always)]
+    fn make_hot(&mut self, rail: usize) {
+        let old = std::mem::replace(&mut self.rota.hot, rail);
+        self.note_use(old);
     }
 
     /// Has a rail polled in every round for some time.
@@ -161,7 +185,7 @@ impl Engine {
         }
     }
 
-    /// The one place where events are taken from a rail.
+    /// Takes events from a rail.
     #[inline(never)]
     fn poll(&mut self, index: usize, Effort { mut polls, mut events }: Effort) -> bool {
         let Some(rail) = self.rails.get_mut(index) else { return false };

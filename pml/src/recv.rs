@@ -110,6 +110,15 @@ impl Engine {
         }
     }
 
+    /// Throws away a message that has been claimed.
+    #[inline]
+    pub fn discard(&mut self, message: Message) {
+        self.state.discard(message);
+        if self.state.has_work() {
+            self.pump();
+        }
+    }
+
     /// Starts the receive of a message that has been claimed.
     #[inline(always)]
     pub fn recv_message(&mut self, message: Message, into: Buffer) -> RequestId {

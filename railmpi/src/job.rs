@@ -87,7 +87,9 @@ pub(crate) fn take_part<T, E: From<Error>>(
     let kept = std::mem::ManuallyDrop::new(Arc::clone(mpi));
     let mut world = Comm::new(mpi::Comm::world(mpi));
     if world.rank() == 0 && mpi.wanted_tools().iter().any(Option::is_some) {
-        railmpi_runtime::tell("the profile and the check see calls of the C interface, and so none of the crate `railmpi`");
+        railmpi_runtime::tell(
+            "the profile and the check see calls of the C interface, and so none of the crate `railmpi`",
+        );
     }
     // A parent waits in its spawn until this is done, whether or not the program asks for it.
     world.parent = world.raw.connect_to_parent().map_err(Error::of)?.map(|raw| Box::new(InterComm(Comm::new(raw))));

@@ -96,6 +96,19 @@ pub unsafe fn irecv<A: Abi>(
     Some(Ok(()))
 }
 
+/// It may make progress, and still leave the call to the general way.
+#[inline(always)]
+pub unsafe fn iprobe<A: Abi>(
+    from: i32,
+    tag: i32,
+    comm: A::Handle,
+    flag: *mut i32,
+    status: *mut i32,
+) -> Option<Result<()>> {
+    let ((from, tag), flag, _) = (selector::<A>(from, tag)?, flag.as_mut()?, crate::kind::status::plain::<A>(status)?);
+    communicator::<A>(comm)?.probes_in_vain(from, tag).then(|| *flag = 0).map(Ok)
+}
+
 /// The origin's bytes and the target's, if both are one run of the same length and the target is mapped here.
 #[inline(always)]
 fn mapped_runs(origin: &Data, target: Target, win: WinRef) -> Option<(*mut u8, *mut u8, usize)> {

@@ -3,6 +3,7 @@
 //! Making one costs as much as it saves in hundreds of short collectives, which most of the many communicators that some
 //! programs create never run. So it is made once it would have paid. All ranks count alike, and make it in the same call.
 
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
@@ -83,7 +84,8 @@ impl Comm {
             (channels.local.placement, channels.local.area) =
                 (&agreed.placement, agreed.area.as_ref().map(|(area, _)| area));
         }
-        let outcome = self.run_steps(call, channels.local.area.map_or(Rouser::Engine, Rouser::Area), run(&channels));
+        let rouser = channels.local.area.map_or(Rouser::Engine, Rouser::Area);
+        let outcome = self.run_pinned_steps(call, rouser, pin!(run(&channels)));
         channels.local.area.and_then(Area::end_collective).into_iter().for_each(|bytes| self.account_for_area(bytes));
         outcome
     }

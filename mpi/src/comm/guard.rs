@@ -22,10 +22,20 @@ impl Comm {
         rouser: Rouser<'_>,
         steps: impl Future<Output = Result<T>>,
     ) -> Result<T> {
+        self.run_pinned_steps(call, rouser, pin!(steps))
+    }
+
+    /// The same for steps that are too large to move.
+    #[inline(always)]
+    pub(crate) fn run_pinned_steps<T>(
+        &self,
+        call: &'static str,
+        rouser: Rouser<'_>,
+        mut steps: Pin<&mut impl Future<Output = Result<T>>>,
+    ) -> Result<T> {
         if self.is_broken() {
             return Err(self.ailment());
         }
-        let mut steps = pin!(steps);
         self.mpi().wait_for(call, rouser, || output_now(steps.as_mut()).or_else(|| self.obstacle().map(Err)))
     }
 

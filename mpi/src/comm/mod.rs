@@ -35,6 +35,7 @@ pub(crate) use registry::{Owner, Registry};
 pub use sharing::{RESOURCE_KEY, SplitType};
 
 use self::registry::{CommId, Reservation};
+use crate::topology::Neighborhood;
 use crate::{Group, Info, Likeness, Mpi, Rank, Result, SendBuffer, Tag, Topology, bail, ensure};
 
 /// Up to so many ranks all tell each other what each must know. More take steps that cost no memory for each.
@@ -144,6 +145,8 @@ pub struct Comm {
     area: area::LateArea,
     converts: OnceLock<bool>,
     topology: OnceLock<Arc<Topology>>,
+    /// What the topology means for this rank, from its first neighbourhood collective on.
+    pub(crate) neighborhood: OnceLock<Box<Neighborhood>>,
     extras: Mutex<Extras>,
     neighbours: Option<Arc<Neighbours>>,
 }
@@ -171,6 +174,7 @@ impl Comm {
             area: area::LateArea::default(),
             converts: OnceLock::new(),
             topology: OnceLock::new(),
+            neighborhood: OnceLock::new(),
             extras: Mutex::default(),
             neighbours,
         });

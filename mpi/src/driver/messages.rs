@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context as TaskContext, Poll};
+use std::time::Instant;
 
 use railmpi_btl_api::Error;
 use railmpi_datatype::Buffer;
@@ -113,6 +114,18 @@ impl Driver {
         let is_undisturbed = self.tasks.is_idle() && engine.failure().is_none();
         let polls = if self.is_oversubscribed() { 1 } else { 2 * TIGHT_POLLS };
         if is_undisturbed { engine.recv_now(context, wanted, into, polls) } else { None }
+    }
+
+    /// The fast path of a probe that finds nothing, which is one turn of [`Driver::drive`] in which nothing happens.
+    #[inline(always)]
+    pub fn probes_in_vain(&self, context: Context, wanted: Selector) -> bool {
+        let Some(mut engine) = self.lock.lock_as_owner() else { return false };
+        self.background.polled.store(true, Relaxed);
+        let is_undisturbed = self.tasks.is_idle() && !self.is_oversubscribed() && engine.failure().is_none();
+        is_undisturbed
+            && engine.probe(context, wanted).is_none()
+            && !engine.progress()
+            && !engine.take_over(Instant::now)
     }
 
     /// Starts any receive. `from` gives its peer unless that is a wildcard, and `into` makes its buffer.

@@ -48,6 +48,14 @@ impl Message {
         self.0.as_ref().map(railmpi_pml::Message::context)
     }
 
+    /// Lends its packed bytes and ends it, if they are here. Otherwise it comes back.
+    #[inline]
+    pub(crate) fn read<T>(self, mpi: &Mpi, read: impl FnOnce(&[u8]) -> T) -> std::result::Result<T, Self> {
+        let Some(outcome) = self.0.as_ref().and_then(railmpi_pml::Message::bytes).map(read) else { return Err(self) };
+        self.0.into_iter().for_each(|message| mpi.engine().discard(message));
+        Ok(outcome)
+    }
+
     /// Starts its receive.
     pub fn start_recv(self, mpi: &Mpi, into: Buffer) -> Request {
         let Some(message) = self.0 else { return Request::Complete(Status::NULL) };
@@ -241,14 +249,25 @@ impl Comm {
     pub fn persistent_send(self: &Arc<Self>, data: Buffer, to: Rank, tag: Tag, mode: SendMode) -> Result<Persistent> {
         self.destination(to, tag)?;
         let (comm, data) = (Arc::clone(self), Kept::new(self.mpi(), data));
-        Ok(Persistent::new(move || comm.start_send(data.buffer(), to, tag, mode)))
+        Ok(Persistent::new(move || {
+            let bytes = data.1.as_bytes().filter(|_| mode == SendMode::Standard);
+            match bytes.and_then(|bytes| comm.try_run(bytes, to, tag, Caller::Leaves)) {
+                Some(started) => Ok(started.into()),
+                None => comm.start_send(data.buffer(), to, tag, mode),
+            }
+        }))
     }
 
     /// Prepares a receive that can be started again and again.
     pub fn persistent_recv(self: &Arc<Self>, into: Buffer, from: Rank, tag: Tag) -> Result<Persistent> {
         self.selector(from, tag)?;
         let (comm, into) = (Arc::clone(self), Kept::new(self.mpi(), into));
-        Ok(Persistent::new(move || comm.start_recv(into.buffer(), from, tag)))
+        Ok(Persistent::new(move || {
+            match into.1.contiguous().and_then(|_| comm.post_recv(|| into.buffer(), from, tag)) {
+                Some(id) => Ok(Request::Message(id)),
+                None => comm.start_recv(into.buffer(), from, tag),
+            }
+        }))
     }
 
     /// Looks for a message, and waits for one if `call` names the wait.
@@ -285,6 +304,14 @@ impl Comm {
     /// Waits for a message that a receive would get.
     pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
         Ok(self.find(from, tag, Some("MPI_Probe"))?.expect("the search has waited"))
+    }
+
+    /// The fast path of [`Comm::try_probe`]. With `false` that must be asked.
+    #[inline(always)]
+    pub fn probes_in_vain(&self, from: Rank, tag: Tag) -> bool {
+        let wanted = self.plain_selector(from, tag).filter(|_| tag == Tag::ANY || self.takes_fast(tag));
+        wanted.is_some_and(|wanted| self.mpi().driver.probes_in_vain(self.context(Owner::Program), wanted))
+            && self.is_healthy()
     }
 
     /// The message that a receive would get now.

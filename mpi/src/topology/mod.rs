@@ -47,7 +47,16 @@ impl Comm {
         Ok(comm.map(|comm| comm.with_topology(topology)))
     }
 
-    pub(crate) fn neighborhood(&self) -> Result<Neighborhood> {
+    #[inline]
+    pub(crate) fn neighborhood(&self) -> Result<&Neighborhood> {
+        if let Some(known) = self.neighborhood.get() {
+            return Ok(known);
+        }
+        self.find_neighborhood().map(|found| &**self.neighborhood.get_or_init(|| Box::new(found)))
+    }
+
+    #[cold]
+    fn find_neighborhood(&self) -> Result<Neighborhood> {
         let listed = |ranks: &[i32]| ranks.iter().map(|&rank| usize::try_from(rank).ok()).collect::<Vec<_>>();
         let (sources, destinations) = match self.topology() {
             None => bail!(Topology, "{} has no topology", self.label()),

@@ -1,10 +1,13 @@
 //! The operations on a window: their checks, and what they do to memory that can be reached.
 
 use railmpi_datatype::{Basic, Buffer, Datatype, Kernel, LongDouble, Op, common_kernel, kernel};
+use smallvec::SmallVec;
 
 use super::active_message::{Action, malformed};
 use super::control::Control;
+use super::epoch::Epoch;
 use super::memory::{check_range, combine};
+use super::remote::Dispatch;
 use super::{Ticket, Window};
 use crate::{Comm, Flavor, Rank, Result, bail, ensure};
 
@@ -120,8 +123,9 @@ impl Operation {
         target: &Buffer,
         (uniform, kernels): (Option<Basic>, Kernels),
         guard: Guard<'_>,
-    ) -> Result<Vec<u8>> {
-        let (mut before, half) = (vec![0; if action.is_answered() { target.len() } else { 0 }], data.len() / 2);
+    ) -> Result<SmallVec<[u8; WIDEST]>> {
+        let mut before = SmallVec::from_elem(0, if action.is_answered() { target.len() } else { 0 });
+        let half = data.len() / 2;
         // SAFETY: the operation ends within this call, and only reads the data.
         let (data, old) = unsafe {
             (Buffer::bytes(data.as_ptr().cast_mut(), data.len()), Buffer::bytes(before.as_mut_ptr(), before.len()))
@@ -232,7 +236,9 @@ impl Window {
                 check_range(offset, count, ty, 0, target.facts.size)?;
             }
             let operation = if ty.has_long_double() { self.packed(operation) } else { operation };
-            return self.core.start_remote(rank, operation, offset, count, ty);
+            let is_active = self.epochs.window.is([Epoch::FencedAndUsed, Epoch::Started]) && !self.has_adapter_atomics;
+            let dispatch = if is_active { Dispatch::WithOthers } else { Dispatch::Now };
+            return self.core.start_remote(rank, (operation, dispatch), offset, count, ty);
         };
         let elements = if dynamic { self.core.memory.view(offset, count, ty)? } else { span.view(offset, count, ty)? };
         let guard = Guard(control, &self.core.comm);

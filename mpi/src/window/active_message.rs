@@ -1,6 +1,6 @@
 //! The active messages of a window. They travel on its own communicator, and a target handles those of each origin in order.
 
-use railmpi_datatype::{Basic, Datatype, Op};
+use railmpi_datatype::{Basic, Buffer, Datatype, Op};
 use serde::{Deserialize, Serialize};
 
 use super::LockKind;
@@ -9,7 +9,7 @@ use crate::{Class, Error, Result, Tag};
 /// No rail matches such tags. The server always waits for any rank, which would keep every receive out of that rail.
 const FIRST_TAG: i32 = 1 << 30;
 
-/// An [`ActiveMessage`], and any data that is short enough to ride behind it.
+/// An [`ActiveMessage`], and any data that is short enough to ride behind it. Accesses with such data may go ahead of it.
 pub(super) const HEADER: Tag = Tag(FIRST_TAG);
 /// Longer data, which follows its active message.
 pub(super) const DATA: Tag = Tag(FIRST_TAG + 1);
@@ -110,6 +110,19 @@ pub(super) enum ActiveMessage {
     },
     /// Asks for the target's size, unit and keys.
     Describe,
+}
+
+impl ActiveMessage {
+    /// Writes it, and the data that rides behind it.
+    pub fn append_to(&self, bytes: &mut Vec<u8>, inline: &[&Buffer]) {
+        *bytes = postcard::to_extend(self, std::mem::take(bytes)).expect("a vector takes any length");
+        for part in inline {
+            match part.as_bytes() {
+                Some(part) => bytes.extend_from_slice(part),
+                None => bytes.append(&mut part.to_vec()),
+            }
+        }
+    }
 }
 
 pub(super) fn malformed() -> Error {

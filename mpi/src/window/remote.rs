@@ -30,6 +30,18 @@ use crate::{Error, Rank, Request, Result, SendMode, Status, Tag, ensure};
 /// With so many unfinished operations on one target, the next waits for the older half.
 const MOST_UNFINISHED: usize = 1024;
 
+/// The most data of an access that is gathered with others, and the bytes with which those leave.
+const LONGEST_GATHERED: usize = 256;
+const MOST_GATHERED: usize = 3 << 10;
+
+/// When a short access with no answer leaves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dispatch {
+    Now,
+    /// Ahead of the next active message. That is for epochs whose target sees nothing before they end.
+    WithOthers,
+}
+
 /// An operation that was not complete at once.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
@@ -55,6 +67,8 @@ struct Link {
     unflushed_write: Option<u64>,
     /// The first failure that nobody has heard of.
     error: Option<Error>,
+    /// The active messages that have been gathered.
+    outgoing: Vec<u8>,
 }
 
 /// Its lock also keeps each active message and the receive of its answer in step.
@@ -64,7 +78,7 @@ pub(super) struct Origin {
     /// The last link that was forgotten, for the sake of its memory.
     spare: Option<Link>,
     serial: u64,
-    /// Where active messages are put together.
+    /// Where active messages are put together for a target with no link.
     bytes: Vec<u8>,
 }
 
@@ -96,23 +110,16 @@ impl Core {
         self.comm.start_recv(into, Rank(from as i32), tag)
     }
 
-    /// Sends an active message, with data that rides behind it.
-    fn post(
-        &self,
-        bytes: &mut Vec<u8>,
-        rank: usize,
-        message: &ActiveMessage,
-        inline: &[&Buffer],
-    ) -> Result<Option<Owned>> {
+    /// Sends an active message, behind those that have been gathered in `bytes`.
+    fn post(&self, bytes: &mut Vec<u8>, rank: usize, message: &ActiveMessage) -> Result<Option<Owned>> {
+        message.append_to(bytes, &[]);
+        self.send_gathered(bytes, rank)
+    }
+
+    fn send_gathered(&self, bytes: &mut Vec<u8>, rank: usize) -> Result<Option<Owned>> {
+        let sent = self.comm.send_copy(bytes, Rank(rank as i32), HEADER);
         bytes.clear();
-        *bytes = postcard::to_extend(message, std::mem::take(bytes)).expect("a vector takes any length");
-        for part in inline {
-            match part.as_bytes() {
-                Some(part) => bytes.extend_from_slice(part),
-                None => bytes.append(&mut part.to_vec()),
-            }
-        }
-        self.comm.send_copy(bytes, Rank(rank as i32), HEADER)
+        sent
     }
 
     /// Starts an operation as an active message. Says too whether it takes a flush to know that it has taken effect.
@@ -120,7 +127,7 @@ impl Core {
         &self,
         bytes: &mut Vec<u8>,
         rank: usize,
-        operation: &Operation,
+        (operation, dispatch): (&Operation, Dispatch),
         elements: Elements,
     ) -> Result<(Unfinished, bool)> {
         let (action, data, answer): (_, &[&Buffer], _) = match operation {
@@ -131,9 +138,16 @@ impl Core {
         };
         let (len, mut unfinished) = (data.iter().map(|part| part.len()).sum(), Unfinished::default());
         let (inline, following) = if len <= MOST_INLINE { (data, None) } else { (&[][..], data.first()) };
-        unfinished.header = self.post(bytes, rank, &ActiveMessage::Access { action, elements, len }, inline)?;
-        unfinished.requests.extend(answer.map(|into| self.recv(into.clone(), rank, REPLY)).transpose()?);
-        unfinished.requests.extend(following.map(|&data| self.send(data.clone(), rank, DATA)).transpose()?);
+        ActiveMessage::Access { action, elements, len }.append_to(bytes, inline);
+        if dispatch == Dispatch::Now || answer.is_some() || len > LONGEST_GATHERED || bytes.len() >= MOST_GATHERED {
+            unfinished.header = self.send_gathered(bytes, rank)?;
+        }
+        if let Some(into) = answer {
+            unfinished.requests.push(self.recv(into.clone(), rank, REPLY)?);
+        }
+        if let Some(&data) = following {
+            unfinished.requests.push(self.send(data.clone(), rank, DATA)?);
+        }
         // Only a dynamic window's target can refuse an access, so elsewhere an answer is as good as a flush.
         Ok((unfinished, !action.is_answered() || matches!(self.memory, Memory::Attached(_))))
     }
@@ -156,7 +170,7 @@ impl Core {
     pub fn start_remote(
         &self,
         rank: usize,
-        operation: Operation,
+        (operation, dispatch): (Operation, Dispatch),
         offset: i64,
         count: usize,
         ty: &Datatype,
@@ -173,7 +187,7 @@ impl Core {
             _ => None,
         };
         origin.serial += 1;
-        let Origin { links, spare, serial, bytes } = &mut *origin;
+        let Origin { links, spare, serial, .. } = &mut *origin;
         let (link, serial) = (links.entry(rank).or_insert_with(|| spare.take().unwrap_or_default()), *serial);
         let unfinished = if let Some(request) = direct {
             let is_delivered = || self.comm.mpi().engine().puts_are_delivered(self.comm.group().peer(rank));
@@ -182,7 +196,8 @@ impl Core {
             }
             Unfinished { header: None, requests: smallvec![request], fallback: Some(Box::new((operation, elements))) }
         } else {
-            let (unfinished, needs_flush) = self.post_access(bytes, rank, &operation, elements)?;
+            let (unfinished, needs_flush) =
+                self.post_access(&mut link.outgoing, rank, (&operation, dispatch), elements)?;
             link.unflushed_message = needs_flush.then_some(serial).or(link.unflushed_message);
             unfinished
         };
@@ -203,20 +218,14 @@ impl Core {
     }
 
     /// Polls the operation at this place of a link. It stays there, with nothing left to wait for.
-    fn poll_one(
-        &self,
-        bytes: &mut Vec<u8>,
-        (rank, link): (usize, &mut Link),
-        place: usize,
-        task: &mut Context<'_>,
-    ) -> Poll<()> {
+    fn poll_one(&self, (rank, link): (usize, &mut Link), place: usize, task: &mut Context<'_>) -> Poll<()> {
         let (serial, unfinished) = &mut link.unfinished[place];
         while let Some(request) = unfinished.requests.last_mut() {
             let status = ready!(request.poll_last(self.comm.mpi(), task));
             unfinished.requests.pop();
             link.error = link.error.take().or(status.error);
             if let Some((operation, elements)) = unfinished.fallback.take().filter(|_| status.cancelled).map(|it| *it) {
-                match self.post_access(bytes, rank, &operation, elements) {
+                match self.post_access(&mut link.outgoing, rank, (&operation, Dispatch::Now), elements) {
                     Ok((again, _)) => {
                         (*unfinished, link.unflushed_message) = (again, link.unflushed_message.max(Some(*serial)))
                     }
@@ -233,20 +242,20 @@ impl Core {
 
     /// Reaps a target's operations up to a serial number. It registers no waker, as a task may be waiting for one of them.
     fn poll_up_to(&self, rank: usize, last: u64) -> Poll<Result<()>> {
-        let Origin { links, bytes, .. } = &mut *self.origin.lock();
-        let Some(link) = links.get_mut(&rank) else { return Poll::Ready(Ok(())) };
+        let mut origin = self.origin.lock();
+        let Some(link) = origin.links.get_mut(&rank) else { return Poll::Ready(Ok(())) };
         while link.unfinished.front().is_some_and(|(serial, _)| *serial <= last) {
-            ready!(self.poll_one(bytes, (rank, link), 0, &mut Context::from_waker(NO_WAKER)));
+            ready!(self.poll_one((rank, link), 0, &mut Context::from_waker(NO_WAKER)));
             link.unfinished.pop_front();
         }
         Poll::Ready(link.error.take().map_or(Ok(()), Err))
     }
 
     fn poll_ticket(&self, Ticket { rank, serial }: Ticket, task: &mut Context<'_>) -> Poll<Result<()>> {
-        let Origin { links, bytes, .. } = &mut *self.origin.lock();
-        let Some(link) = links.get_mut(&rank) else { return Poll::Ready(Ok(())) };
+        let mut origin = self.origin.lock();
+        let Some(link) = origin.links.get_mut(&rank) else { return Poll::Ready(Ok(())) };
         if let Ok(place) = link.unfinished.binary_search_by_key(&serial, |(serial, _)| *serial) {
-            ready!(self.poll_one(bytes, (rank, link), place, task));
+            ready!(self.poll_one((rank, link), place, task));
             link.unfinished.remove(place);
         }
         Poll::Ready(link.error.take().map_or(Ok(()), Err))
@@ -303,7 +312,7 @@ impl Core {
             let answered = links.get(&rank).is_some_and(|link| link.unflushed_message.is_some());
             let message = if unlocks(rank) { ActiveMessage::Unlock { answered } } else { ActiveMessage::Flush };
             if answered || unlocks(rank) {
-                self.post(bytes, rank, &message, &[])?;
+                self.post(links.get_mut(&rank).map_or(bytes, |link| &mut link.outgoing), rank, &message)?;
             }
             if answered {
                 answers.push((rank, Owned::start(mpi, vec![0], |byte| self.recv(byte, rank, REPLY))?));
@@ -323,14 +332,14 @@ impl Core {
 
     pub fn ask_for_description(&self, rank: usize) -> Result<Description> {
         let answer = Owned::start(self.comm.mpi(), vec![0; MOST_INLINE], |room| self.recv(room, rank, DESCRIPTION))?;
-        self.post(&mut self.origin.lock().bytes, rank, &ActiveMessage::Describe, &[])?;
+        self.post(&mut self.origin.lock().bytes, rank, &ActiveMessage::Describe)?;
         let (status, bytes) = self.run("an access to a window", answer);
         postcard::from_bytes(&bytes[..status.checked()?.len]).map_err(|_| malformed())
     }
 
     /// Asks a target's server for its lock, and waits for it if that is to be `answered`.
     pub fn lock(&self, call: &'static str, rank: usize, kind: Claim, answered: bool) -> Result<()> {
-        self.post(&mut self.origin.lock().bytes, rank, &ActiveMessage::Lock { kind, answered }, &[])?;
+        self.post(&mut self.origin.lock().bytes, rank, &ActiveMessage::Lock { kind, answered })?;
         if answered {
             self.recv(Buffer::EMPTY, rank, GRANT)?.wait(self.comm.mpi(), call).checked().map(drop)
         } else {

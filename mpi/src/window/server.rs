@@ -104,7 +104,6 @@ enum Delay {
 
 impl Core {
     pub async fn serve(self: Arc<Self>) {
-        let mut bytes = Vec::new();
         loop {
             let message = self.comm.next_message(HEADER).await;
             let origin = message.status().source.0 as usize;
@@ -112,7 +111,7 @@ impl Core {
                 queue.push_back(message);
                 continue;
             }
-            if let Some(delay) = self.receive(origin, message, &mut bytes) {
+            if let Some(delay) = self.receive(origin, message) {
                 self.server.lock().queues.insert(origin, VecDeque::new());
                 self.comm.mpi().spawn(Arc::clone(&self).serve_origin(origin, delay)).detach();
             }
@@ -121,7 +120,7 @@ impl Core {
 
     /// Serves an origin that is held up, until its queue is empty.
     async fn serve_origin(self: Arc<Self>, origin: usize, first: Delay) {
-        let (mut next, mut bytes) = (Some(first), Vec::new());
+        let mut next = Some(first);
         loop {
             while let Some(delay) = next.take() {
                 next = self.overcome(origin, delay).await;
@@ -132,42 +131,51 @@ impl Core {
                 return;
             };
             drop(server);
-            next = self.receive(origin, message, &mut bytes);
+            next = self.receive(origin, message);
         }
     }
 
-    fn receive(&self, origin: usize, message: Message, room: &mut Vec<u8>) -> Option<Delay> {
+    fn receive(&self, origin: usize, message: Message) -> Option<Delay> {
         let mpi = self.comm.mpi();
-        room.resize(message.status().len, 0);
-        let mut header = Owned::start(mpi, std::mem::take(room), |into| Ok(message.start_recv(mpi, into))).ok()?;
-        let Some((_, bytes)) = header.try_finish() else { return Some(Delay::Header(header)) };
-        *room = bytes;
-        self.handle(origin, room)
+        message.read(mpi, |bytes| self.handle(origin, bytes)).unwrap_or_else(|message| {
+            let room = vec![0; message.status().len];
+            Owned::start(mpi, room, |into| Ok(message.start_recv(mpi, into))).ok().map(Delay::Header)
+        })
     }
 
-    fn handle(&self, origin: usize, bytes: &[u8]) -> Option<Delay> {
-        match postcard::take_from_bytes(bytes) {
-            Ok((ActiveMessage::Access { action, elements, len }, inline)) => {
-                let target = self.locate(&elements, len, inline).ok();
-                if len > MOST_INLINE {
-                    return Some(Delay::Data(action, len, target));
+    /// Handles the accesses that have been gathered, and then the last active message.
+    fn handle(&self, origin: usize, mut bytes: &[u8]) -> Option<Delay> {
+        loop {
+            match postcard::take_from_bytes(bytes) {
+                Ok((ActiveMessage::Access { action, elements, len }, rest)) if len <= MOST_INLINE.min(rest.len()) => {
+                    self.access(origin, action, self.locate(&elements, len).ok(), &rest[..len]);
+                    bytes = Some(&rest[len..]).filter(|rest| !rest.is_empty())?;
                 }
-                self.access(origin, action, target, inline);
+                last => return self.handle_last(origin, last.map(|(message, _)| message)),
             }
-            Ok((ActiveMessage::Lock { kind, answered }, _)) => {
+        }
+    }
+
+    fn handle_last(&self, origin: usize, message: postcard::Result<ActiveMessage>) -> Option<Delay> {
+        match message {
+            Ok(ActiveMessage::Access { action, elements, len }) if len > MOST_INLINE => {
+                return Some(Delay::Data(action, len, self.locate(&elements, len).ok()));
+            }
+            Ok(ActiveMessage::Access { action, .. }) => self.access(origin, action, None, &[]),
+            Ok(ActiveMessage::Lock { kind, answered }) => {
                 if !self.server.lock().locks.ask(origin, kind) {
                     return Some(Delay::Lock { answered });
                 }
                 self.grant(origin, answered);
             }
-            Ok((ActiveMessage::Flush, _)) => self.confirm(origin),
-            Ok((ActiveMessage::Unlock { answered }, _)) => {
+            Ok(ActiveMessage::Flush) => self.confirm(origin),
+            Ok(ActiveMessage::Unlock { answered }) => {
                 self.server.lock().locks.leave();
                 if answered {
                     self.confirm(origin);
                 }
             }
-            Ok((ActiveMessage::Describe, _)) => {
+            Ok(ActiveMessage::Describe) => {
                 let facts = postcard::to_allocvec(&self.targets[self.comm.rank()].facts);
                 self.answer(origin, DESCRIPTION, &facts.expect("a vector takes any length"));
             }
@@ -208,14 +216,10 @@ impl Core {
         None
     }
 
-    fn locate(&self, elements: &Elements, len: usize, inline: &[u8]) -> Result<Located> {
+    fn locate(&self, elements: &Elements, len: usize) -> Result<Located> {
         let ty = elements.datatype()?;
         let target = self.memory.view(elements.offset, elements.count, &ty)?;
-        ensure!(
-            len <= 2 * target.len() && (len > MOST_INLINE || inline.len() == len),
-            Intern,
-            "the data has the wrong length"
-        );
+        ensure!(len <= 2 * target.len(), Intern, "the data has the wrong length");
         let kernels = if ty.has_long_double() && self.comm.converts() { common_kernel } else { kernel };
         Ok((self.comm.packed(target), (ty.uniform(), kernels)))
     }

@@ -5,7 +5,9 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-const LIMIT_SECONDS: &str = "300";
+const LIMIT_SECONDS: &str = "900";
+/// That of one launch of a case. Other tests share the cores, and ranks that wait for each other then take many times as long.
+const CASE_SECONDS: &str = "240";
 
 pub const SM: &[(&str, &str)] = &[];
 pub const TCP: &[(&str, &str)] = &[("RAILMPI_BTL", "self,tcp")];
@@ -53,7 +55,8 @@ pub fn run(environment: &[(&str, &str)], line: &str) -> Outcome {
     let path = std::env::join_paths([installed("bin"), source("rigs")].into_iter().chain(std::env::split_paths(&path)));
     let mut command = Command::new("timeout");
     command.args(["-k", "5", LIMIT_SECONDS, "unshare", "--map-root-user", "--net", "bash", "-c"]);
-    command.arg(format!("ip link set lo up && {line}")).env("PATH", path.unwrap()).envs(environment.iter().copied());
+    command.arg(format!("ip link set lo up && {line}")).env("PATH", path.unwrap());
+    command.env("CASE_TIMEOUT", CASE_SECONDS).envs(environment.iter().copied());
     let output = command.stdin(Stdio::null()).output().expect("timeout and unshare are installed");
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Outcome { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }

@@ -35,7 +35,8 @@ fn messages_are_tagged_and_a_quiesce_and_the_hang_report_see_them() {
     let [stream, quiesce, faults] = ["stream", "quiesce", "faults"].map(Program::new);
     let traffic = run(&cm("tcp;ofi_rxm"), &format!("mpiexec -n 2 -prot {stream} 12"));
     assert!(traffic.code == Some(0) && traffic.stderr.contains("tagged"), "{traffic:#?}");
-    assert_eq!(run(&cm("tcp;ofi_rxm"), &format!("mpiexec -n 3 {quiesce}")).clean(), "");
+    let digest = |environment: &[(&str, &str)]| run(environment, &format!("mpiexec -n 3 {quiesce} 1")).clean();
+    assert_eq!(digest(&cm("tcp;ofi_rxm")), digest(&[]));
     run(&cm("tcp;ofi_rxm"), &format!("mpiexec -n 2 --timeout 3 {faults} deadlock")).failed_saying(&["deadlock", "77"]);
 }
 
@@ -63,7 +64,8 @@ fn cm_that_cannot_be_had_is_warned_of_and_ranks_that_differ_say_so() {
 
 #[test]
 fn the_files_of_a_killed_job_do_not_hinder_one_with_the_same_pids() {
-    let job = format!("unshare -pf --mount-proc mpiexec -n 2 --timeout 3 {} deadlock", Program::new("faults"));
+    let program = Program::new("faults");
+    let job = format!("unshare -pf --mount-proc mpiexec -n 2 --timeout 3 {program} deadlock");
     let outcome = run(&cm("shm"), &format!("unshare -m sh -c 'mount -t tmpfs shm /dev/shm; {job}; {job}'"));
     assert_eq!(outcome.stderr.matches("has reached its timeout").count(), 2, "{outcome:#?}");
 }

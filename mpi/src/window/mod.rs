@@ -147,12 +147,14 @@ impl Window {
             storage,
             comm,
         });
+        let mut hints = hints.clone();
+        hints.set("alloc_shared_noncontig", flavor == Flavor::Shared && !core.storage.is_contiguous);
         Ok(Self {
             has_adapter_atomics: core.agree_on_adapters(CALL)?,
             server: Mutex::new((!all_mapped).then(|| core.comm.mpi().spawn(Arc::clone(&core).serve()))),
             epochs: Epochs::new(),
             exposed: exposed.into(),
-            hints: hints.clone().into(),
+            hints: hints.into(),
             core,
             flavor,
             all_mapped,
@@ -229,8 +231,7 @@ impl Window {
         if self.has_adapter_atomics {
             hints.set(atomics::HINT, true);
         }
-        // These were settled when the memory was allocated.
-        hints.set("alloc_shared_noncontig", self.flavor == Flavor::Shared && !self.core.storage.is_contiguous);
+        // This was settled when the memory was allocated.
         self.core
             .storage
             .asked_alignment

@@ -36,9 +36,36 @@ pub struct Receive {
     pub envelope: Option<(i32, i32)>,
 }
 
+/// The notes of one envelope, oldest first.
+#[derive(Default)]
+struct Queue {
+    sent: VecDeque<Sent>,
+    /// So many of the first need no answer, which a flood must not have looked at again and again.
+    answered: usize,
+}
+
+impl Queue {
+    fn pop(&mut self) -> Option<Sent> {
+        self.answered = self.answered.saturating_sub(1);
+        self.sent.pop_front()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.sent.is_empty()
+    }
+
+    /// The oldest sender that waits for an answer, and its number.
+    fn next_answer(&mut self) -> Option<(u32, u64)> {
+        self.sent.range_mut(self.answered..).find_map(|sent| {
+            self.answered += 1;
+            Some((sent.origin.rank, sent.serial.take()?))
+        })
+    }
+}
+
 #[derive(Default)]
 struct Inbox {
-    notes: BTreeMap<(i32, i32), VecDeque<Sent>>,
+    notes: BTreeMap<(i32, i32), Queue>,
     receives: BTreeMap<u64, Receive>,
     /// How many receives have each pattern, and how many have ended.
     patterns: FxHashMap<Pattern, usize>,
@@ -59,7 +86,7 @@ fn patterns_of((source, tag): (i32, i32)) -> [Pattern; 4] {
 }
 
 impl Inbox {
-    fn queues(&mut self, pattern: Pattern) -> impl Iterator<Item = &mut VecDeque<Sent>> {
+    fn queues(&mut self, pattern: Pattern) -> impl Iterator<Item = &mut Queue> {
         let (first, last) = match pattern {
             (Some(source), tag) => ((source, tag.unwrap_or(0)), (source, tag.unwrap_or(i32::MAX))),
             (None, _) => ((0, 0), (i32::MAX, i32::MAX)),
@@ -93,8 +120,8 @@ impl Inbox {
             };
             left -= 1;
             if !patterns_of(envelope).iter().any(|pattern| open.contains(pattern)) {
-                pairs.extend(self.notes.get_mut(&envelope).and_then(VecDeque::pop_front).map(|sent| (*serial, sent)));
-                if self.notes.get(&envelope).is_some_and(VecDeque::is_empty) {
+                pairs.extend(self.notes.get_mut(&envelope).and_then(Queue::pop).map(|sent| (*serial, sent)));
+                if self.notes.get(&envelope).is_some_and(Queue::is_empty) {
                     self.notes.remove(&envelope);
                 }
             }
@@ -119,7 +146,7 @@ impl State {
         let answer =
             sent.serial.take_if(|_| is_awaited || inbox.is_blurred || has_stopped).map(|it| (sent.origin.rank, it));
         if !inbox.is_blurred {
-            inbox.notes.entry(sent.envelope).or_default().push_back(sent);
+            inbox.notes.entry(sent.envelope).or_default().sent.push_back(sent);
         }
         self.answer(answer);
         self.compare_pairs(party);
@@ -128,10 +155,7 @@ impl State {
     pub(super) fn post_receive(&mut self, party: PartyId, receive: Receive) -> u64 {
         let serial = self.next_serial();
         let inbox = self.inbox(party);
-        let first = |queue: &mut VecDeque<Sent>| {
-            queue.iter_mut().find_map(|sent| Some((sent.origin.rank, sent.serial.take()?)))
-        };
-        let answers: Vec<_> = inbox.queues(receive.pattern).filter_map(first).collect();
+        let answers: Vec<_> = inbox.queues(receive.pattern).filter_map(Queue::next_answer).collect();
         if !inbox.is_blurred {
             *inbox.patterns.entry(receive.pattern).or_default() += 1;
             inbox.receives.insert(serial, receive);
@@ -180,7 +204,7 @@ impl State {
                 let mut queues: Vec<_> = inbox.queues(receive.pattern).filter(|queue| !queue.is_empty()).collect();
                 match &mut queues[..] {
                     [] => {}
-                    [only] => only.pop_front().into_iter().for_each(|sent| self.compare_message(&receive, &sent)),
+                    [only] => only.pop().into_iter().for_each(|sent| self.compare_message(&receive, &sent)),
                     _ => break,
                 }
             }
@@ -196,7 +220,7 @@ impl State {
     }
 
     fn answer_all(&mut self, party: PartyId) {
-        let notes = self.inbox(party).notes.values_mut().flatten();
+        let notes = self.inbox(party).notes.values_mut().flat_map(|queue| &mut queue.sent);
         let answers: Vec<_> = notes.filter_map(|sent| Some((sent.origin.rank, sent.serial.take()?))).collect();
         self.answer(answers);
     }
@@ -217,7 +241,7 @@ impl State {
         for inbox in std::mem::take(&mut self.messages.inboxes).into_values() {
             // A receive that is still open has been reported, and may have any of them.
             let is_taken = |sent: &&Sent| patterns_of(sent.envelope).iter().any(|it| inbox.patterns.contains_key(it));
-            for sent in inbox.notes.values().flatten().filter(|sent| !is_taken(sent)) {
+            for sent in inbox.notes.values().flat_map(|queue| &queue.sent).filter(|sent| !is_taken(sent)) {
                 let what = format!("sends {} with tag {}", sent.signature, sent.envelope.1);
                 self.report("a message has never been received", &[(&sent.origin, what), (end, "comes first".into())]);
             }

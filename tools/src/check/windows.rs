@@ -127,7 +127,8 @@ impl State {
             seen.iter().filter(is_rival).find_map(|earlier| Some((earlier, earlier.overlap(&access, unit(earlier)?)?)));
         let side = |access: &Access, at| {
             let verb = ["reads", "writes", "updates"][access.effect as usize];
-            (access.origin.clone(), format!("{verb} byte {at} of rank {}", self.rank))
+            let place = window.unit.map_or(format!("displacement {}", access.displacement), |_| format!("byte {at}"));
+            (access.origin.clone(), format!("{verb} {place} of rank {}", self.rank))
         };
         let sides = conflict.map(|(earlier, at)| [side(earlier, at), side(&access, at)]);
         seen.drain(..seen.len().saturating_sub(REMEMBERED - 1));

@@ -139,6 +139,9 @@ async fn recursive_halving<C: Channel>(
         };
         let peer = seating.active_rank(seat ^ width);
         team.exchange(peer, half(partial, seat ^ width), peer, half(&incoming, seat)).await;
+        if width == 1 && !seating.shares(team.rank) {
+            return op.combine(&half(&incoming, seat), &half(partial, seat), out);
+        }
         op.combine(&half(&incoming, seat), &half(partial, seat), &half(&sums, seat));
         partial = &sums;
     }

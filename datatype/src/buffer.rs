@@ -120,6 +120,14 @@ impl Buffer {
         Some(if self.len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(base, self.len) } })
     }
 
+    /// Visits the address and length of each run of its memory, in order. Those of a `long double` are not its packed bytes.
+    pub fn runs(&self, visit: &mut dyn FnMut(*mut u8, usize)) {
+        match &self.ty {
+            Some(ty) => ty.blocks(self.skip, self.len, &mut |at, len| visit(self.base.wrapping_offset(at), len)),
+            None => visit(self.base, self.len),
+        }
+    }
+
     #[inline]
     fn check(&self, offset: usize, len: usize) {
         assert!(offset <= self.len && len <= self.len - offset, "the range lies outside the buffer");

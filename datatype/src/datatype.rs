@@ -188,9 +188,14 @@ impl Datatype {
     /// Visits the displacement and length of each run behind packed bytes `offset..offset + len` of an endless
     /// repetition of the type. Adjacent runs are merged. A type of size zero has none.
     pub fn blocks(&self, offset: usize, len: usize, visit: &mut dyn FnMut(isize, usize)) {
-        let ty = self.get();
+        self.get().blocks(offset, len, visit);
+    }
+}
+
+impl Type {
+    pub(crate) fn blocks(&self, offset: usize, len: usize, visit: &mut dyn FnMut(isize, usize)) {
         let mut merger = Merger { at: 0, len: 0, visit };
-        ty.plan.walk_copies(0, ty.extent, offset, len, &mut merger);
+        self.plan.walk_copies(0, self.extent, offset, len, &mut merger);
         merger.flush();
     }
 }

@@ -110,8 +110,26 @@ pub(super) fn combine(target: &Buffer, operand: &Buffer, kernel: Kernel, basic: 
     match operand.contiguous().zip(target.contiguous()).filter(|_| ty.is_dense()) {
         // SAFETY: both buffers have that many elements, laid out as the kernel expects.
         Some((from, into)) => unsafe { kernel.apply(from, into, into, len / basic.size()) },
+        None if combine_runs(&target.slice(0, len), operand, kernel, ty) => {}
         None => combine_scattered(target, operand, kernel, ty, len),
     }
+}
+
+/// Combines a contiguous operand into each run where that lies, unless the runs begin short. It says whether it has.
+#[inline(never)]
+fn combine_runs(target: &Buffer, operand: &Buffer, kernel: Kernel, ty: &Datatype) -> bool {
+    const LONG_RUN: usize = 128;
+    let Some(mut from) = operand.contiguous().filter(|_| ty.is_dense() && !ty.has_long_double()) else { return false };
+    let mut first_runs = 0;
+    target.slice(0, LONG_RUN.min(target.len())).runs(&mut |_, _| first_runs += 1);
+    if first_runs == 1 {
+        // SAFETY: a run is whole elements, and the operand has as many as all runs.
+        target.runs(&mut |into, len| unsafe {
+            kernel.apply(from, into, into, len / ty.size());
+            from = from.add(len);
+        });
+    }
+    first_runs == 1
 }
 
 #[inline(never)]

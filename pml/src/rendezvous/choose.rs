@@ -9,6 +9,7 @@
 
 use std::time::{Duration, Instant};
 
+use railmpi_btl_api::host::processor;
 use railmpi_btl_api::{Access, Features, LONGEST_COPIED};
 use railmpi_datatype::Buffer;
 
@@ -18,13 +19,14 @@ use crate::params::Protocol;
 use crate::wire::Rts;
 use crate::{Engine, rdma};
 
-/// The first needs nothing of the sender, and so is the one to begin with.
 const CANDIDATES: [Protocol; 4] = [Protocol::Get, Protocol::Copy, Protocol::Split, Protocol::Uncached];
 /// A lap is as many messages as come to this, within the bounds below.
 const LAP_BYTES: usize = 8 << 20;
 const LAP_MESSAGES: (u32, u32) = (8, 128);
 /// The fewest and the most laps that a winner runs before it is challenged again.
 const REIGN: (u32, u32) = (16, 512);
+/// The same for the one that begins, whose first laps include the program's setting up.
+const FIRST_REIGN: u32 = 4;
 
 /// The contest among the candidates for one size of message.
 #[derive(Clone, Copy, Default)]
@@ -49,6 +51,12 @@ struct Contest {
 }
 
 impl Contest {
+    /// Many programs send too few messages of a size for a challenge, so the likeliest winner begins.
+    fn opened_by(favorite: Protocol) -> Self {
+        let champion = CANDIDATES.iter().position(|candidate| *candidate == favorite).expect("it is a candidate");
+        Self { running: champion, champion, reign: FIRST_REIGN, ..Self::default() }
+    }
+
     fn next(&mut self, lap: u32, now: impl FnOnce() -> Instant) -> Protocol {
         if self.warming != 0 {
             self.warming -= 1;
@@ -93,7 +101,7 @@ impl Contest {
         (self.record, self.laps) = (Some(record), self.laps + 1);
         // Another pace means that the program is doing something else now. One that keeps changing is followed ever
         // more slowly, as each challenge costs time.
-        let changed = record * 3 > self.proven * 4 || record * 4 < self.proven * 3;
+        let changed = !self.proven.is_zero() && (record * 3 > self.proven * 4 || record * 4 < self.proven * 3);
         if self.laps >= self.reign || (changed && self.laps >= (self.reign / 32).max(2)) {
             self.challengers = ((1 << CANDIDATES.len()) - 1) & !(1 << self.champion);
             (self.laps, self.reign, self.proven) = (0, (self.reign * 4).clamp(REIGN.0, REIGN.1), record);
@@ -112,7 +120,10 @@ pub(crate) struct Chooser {
 impl Chooser {
     fn race(&mut self, len: usize) -> Protocol {
         let class = len.ilog2() as usize;
-        self.contests.resize(self.contests.len().max(class + 1), Contest::default());
+        if class >= self.contests.len() {
+            let favorite = if processor::attaches_slowly() { Protocol::Copy } else { Protocol::Get };
+            self.contests.resize(class + 1, Contest::opened_by(favorite));
+        }
         self.contests[class].next(((LAP_BYTES >> class) as u32).clamp(LAP_MESSAGES.0, LAP_MESSAGES.1), Instant::now)
     }
 }
@@ -187,6 +198,13 @@ mod tests {
             let shares = shares(&mut contest, &mut clock, costs, 10_000);
             assert!(shares[fastest] > 9300, "{costs:?} gave {shares:?}");
         }
+    }
+
+    #[test]
+    fn the_favorite_moves_the_first_messages_and_still_loses_to_a_faster_one() {
+        let (mut contest, mut clock) = (Contest::opened_by(Protocol::Copy), Instant::now());
+        assert_eq!(shares(&mut contest, &mut clock, [20, 30, 10, 40], 64), [0, 64, 0, 0]);
+        assert!(shares(&mut contest, &mut clock, [20, 30, 10, 40], 2000)[2] > 1700);
     }
 
     #[test]

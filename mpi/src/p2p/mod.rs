@@ -48,12 +48,15 @@ impl Message {
         self.0.as_ref().map(railmpi_pml::Message::context)
     }
 
-    /// Lends its packed bytes and ends it, if they are here. Otherwise it comes back.
+    /// Its packed bytes, if they are here. It may then be discarded instead of received.
     #[inline]
-    pub(crate) fn read<T>(self, mpi: &Mpi, read: impl FnOnce(&[u8]) -> T) -> std::result::Result<T, Self> {
-        let Some(outcome) = self.0.as_ref().and_then(railmpi_pml::Message::bytes).map(read) else { return Err(self) };
+    pub(crate) fn bytes(&self) -> Option<&[u8]> {
+        self.0.as_ref()?.bytes()
+    }
+
+    #[inline]
+    pub(crate) fn discard(self, mpi: &Mpi) {
         self.0.into_iter().for_each(|message| mpi.engine().discard(message));
-        Ok(outcome)
     }
 
     /// Starts its receive.

@@ -137,10 +137,13 @@ impl Core {
 
     fn receive(&self, origin: usize, message: Message) -> Option<Delay> {
         let mpi = self.comm.mpi();
-        message.read(mpi, |bytes| self.handle(origin, bytes)).unwrap_or_else(|message| {
+        let Some(bytes) = message.bytes() else {
             let room = vec![0; message.status().len];
-            Owned::start(mpi, room, |into| Ok(message.start_recv(mpi, into))).ok().map(Delay::Header)
-        })
+            return Owned::start(mpi, room, |into| Ok(message.start_recv(mpi, into))).ok().map(Delay::Header);
+        };
+        let delay = self.handle(origin, bytes);
+        message.discard(mpi);
+        delay
     }
 
     /// Handles the accesses that have been gathered, and then the last active message.

@@ -197,7 +197,23 @@ fn one(manner: Manner, request: &mut Handle, status: StatusRef) -> Outcome<bool>
     }
 }
 
+/// The fast path of a test that finds nothing, for plain requests. With `false` the general way must be asked.
+#[inline(always)]
+fn is_in_vain(requests: &[Handle]) -> bool {
+    mpi().is_ok_and(|mpi| {
+        mpi.tests_in_vain(|messages| {
+            let mut alive = requests.iter().filter(|request| !request.is_null());
+            let is_under_way = |request: &Handle| matches!(request.look_up(messages), Lookup::Pending(_));
+            alive.next().is_some_and(is_under_way) && alive.all(is_under_way)
+        })
+    })
+}
+
 pub fn test(request: &mut Handle, flag: &mut bool, status: StatusRef) -> Outcome {
+    if is_in_vain(&[*request]) {
+        *flag = false;
+        return Ok(());
+    }
     let outcome = one(Manner::Test, request, status);
     *flag = outcome.as_ref().map_or_else(|failure| failure.error().class() != Class::ProcFailedPending, |flag| *flag);
     outcome.map(drop)
@@ -214,7 +230,8 @@ pub fn is_complete<A: crate::abi::Abi>(request: Handle) -> i32 {
 }
 
 pub fn test_all(requests: &mut [Handle], flag: &mut bool, statuses: StatusRef) -> Outcome {
-    let outcome = all(Manner::Test, requests, statuses);
+    let outcome =
+        if is_in_vain(&requests[..requests.len().min(1)]) { Ok(false) } else { all(Manner::Test, requests, statuses) };
     *flag = !matches!(outcome, Ok(false));
     outcome.map(drop)
 }
@@ -228,7 +245,7 @@ pub fn wait_any(requests: &mut [Handle], index: &mut Option<usize>, status: Stat
 }
 
 pub fn test_any(requests: &mut [Handle], index: &mut Option<usize>, flag: &mut bool, status: StatusRef) -> Outcome {
-    any(Manner::Test, requests, index, flag, status)
+    if is_in_vain(requests) { Ok(()) } else { any(Manner::Test, requests, index, flag, status) }
 }
 
 pub fn inspect_any(
@@ -245,6 +262,10 @@ pub fn wait_some(requests: &mut [Handle], count: &mut Option<usize>, indices: In
 }
 
 pub fn test_some(requests: &mut [Handle], count: &mut Option<usize>, indices: Ints, statuses: StatusRef) -> Outcome {
+    if is_in_vain(requests) {
+        *count = Some(0);
+        return Ok(());
+    }
     some(Manner::Test, requests, count, indices, statuses)
 }
 

@@ -116,16 +116,13 @@ impl Driver {
         if is_undisturbed { engine.recv_now(context, wanted, into, polls) } else { None }
     }
 
-    /// The fast path of a probe that finds nothing, which is one turn of [`Driver::drive`] in which nothing happens.
+    /// The fast path of a test or probe that finds nothing, which is one turn of [`Driver::drive`] in which nothing happens.
     #[inline(always)]
-    pub fn probes_in_vain(&self, context: Context, wanted: Selector) -> bool {
+    pub fn turns_in_vain(&self, is_unmet: impl FnOnce(&mut Engine) -> bool) -> bool {
         let Some(mut engine) = self.lock.lock_as_owner() else { return false };
         self.background.polled.store(true, Relaxed);
         let is_undisturbed = self.tasks.is_idle() && !self.is_oversubscribed() && engine.failure().is_none();
-        is_undisturbed
-            && engine.probe(context, wanted).is_none()
-            && !engine.progress()
-            && !engine.take_over(Instant::now)
+        is_undisturbed && is_unmet(&mut engine) && !engine.progress() && !engine.take_over(Instant::now)
     }
 
     /// Starts any receive. `from` gives its peer unless that is a wildcard, and `into` makes its buffer.

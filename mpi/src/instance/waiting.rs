@@ -42,6 +42,12 @@ impl Mpi {
         self.drive(Persistence::Test, Anywhere(check))
     }
 
+    /// The fast path of a test of sends and receives: whether they are `under_way`, and progress brings no news.
+    #[inline(always)]
+    pub fn tests_in_vain(&self, under_way: impl FnOnce(&Messages<'_>) -> bool) -> bool {
+        self.driver.turns_in_vain(|engine| under_way(&Messages(engine)))
+    }
+
     /// Makes progress until `check` gives a value. `call` names the wait in a hang report.
     ///
     /// Whatever makes `check` succeed must be a completion, an arrival, or be followed by [`Mpi::stir`].

@@ -313,7 +313,8 @@ impl Comm {
     #[inline(always)]
     pub fn probes_in_vain(&self, from: Rank, tag: Tag) -> bool {
         let wanted = self.plain_selector(from, tag).filter(|_| tag == Tag::ANY || self.takes_fast(tag));
-        wanted.is_some_and(|wanted| self.mpi().driver.probes_in_vain(self.context(Owner::Program), wanted))
+        let Some(wanted) = wanted else { return false };
+        self.mpi().driver.turns_in_vain(|engine| engine.probe(self.context(Owner::Program), wanted).is_none())
             && self.is_healthy()
     }
 

@@ -99,8 +99,12 @@ static PARAMS: &[&Param] = &[
 pub static PLUGIN: Plugin = Plugin::new("ofi", Scope::Network, PARAMS, open).surveyed_by(save_survey).matching();
 
 fn save_survey(settings: &Settings) -> String {
-    let list = |provider: &String| Description::all(Some(provider), plan::service(Some(provider), settings), settings);
-    let providers = plan::providers(&Host::survey(), settings);
+    let host = Host::survey();
+    let list = |provider: &String| {
+        libfabric::set_defaults(plan::variables(&host, Some(provider)));
+        Description::all(Some(provider), plan::service(Some(provider), settings), settings)
+    };
+    let providers = plan::providers(&host, settings);
     let listed = libfabric::shielded_from_signals(|| Vec::from_iter(providers.iter().flat_map(list).flatten()));
     serde_json::to_string(&Vec::from_iter(listed.iter().map(|it| &it.facts))).expect("a survey has only text as keys")
 }
@@ -140,6 +144,7 @@ fn select(setup: &Setup<'_>, host: &Host, provider: Option<&str>) -> Result<(Vec
         let facts = Vec::from_iter(listed.iter().map(|description| description.facts.clone()));
         plan::choose(host, &facts, setup.settings, setup.seat, setup.scope)
     };
+    libfabric::set_defaults(plan::variables(host, provider));
     let service = plan::service(provider, setup.settings);
     if service == Service::Reliable && plan::asks_for_tags(setup.matching, provider) {
         let listed = Description::all_tagged(provider, setup.settings)?;

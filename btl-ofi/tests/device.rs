@@ -23,3 +23,8 @@ static DEVICE: LazyLock<String> = LazyLock::new(|| {
 conforms!(reliable: provider = "verbs;ofi_rxm", if_include = crate::DEVICE);
 conforms!(datagram: provider = "verbs", if_include = format!("{}-dgram", *crate::DEVICE),
     endpoint = "datagram", peer_timeout = "10");
+
+#[test]
+fn a_rail_may_leave_amid_traffic() {
+    rails::leaving::amid_traffic(&[("provider", "verbs;ofi_rxm"), ("if_include", &DEVICE)]);
+}

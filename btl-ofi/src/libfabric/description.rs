@@ -149,10 +149,6 @@ impl Description {
     }
 
     fn best(provider: Option<&str>, service: Service, wishes: Vec<u64>) -> Result<Vec<Self>, Error> {
-        if provider == Some("efa") {
-            // SAFETY: the C library frees no old entry. With its own shared memory, EFA has no descriptor to sleep on.
-            unsafe { libc::setenv(c"FI_EFA_ENABLE_SHM_TRANSFER".as_ptr(), c"0".as_ptr(), 0) };
-        }
         for caps in wishes {
             let mut all = Self::list(provider, service, caps)?;
             if all.is_empty() {

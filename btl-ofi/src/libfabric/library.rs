@@ -39,6 +39,14 @@ pub fn check(attempt: &str, code: i32) -> Result<(), Error> {
     if code < 0 { Err(failure(attempt, code)) } else { Ok(()) }
 }
 
+/// Sets those of libfabric's variables that the user has not.
+pub fn set_defaults(variables: &[(&CStr, &CStr)]) {
+    for (name, value) in variables {
+        // SAFETY: the C library frees no old entry.
+        unsafe { libc::setenv(name.as_ptr(), value.as_ptr(), 0) };
+    }
+}
+
 /// Runs `open`, and then removes the handlers that libfabric, its providers or their libraries have installed.
 /// Threads that start meanwhile inherit a full mask, and so never take the program's signals.
 pub fn shielded_from_signals<T>(open: impl FnOnce() -> T) -> T {

@@ -20,7 +20,7 @@ use std::mem::MaybeUninit;
 
 pub use buffers::{Message, Reader, Slot};
 pub use description::{Description, Facts, Prefixes, Service};
-pub use library::shielded_from_signals;
+pub use library::{set_defaults, shielded_from_signals};
 pub use port::{Completion, Destination, Port, Shape, Taken};
 pub use tags::Operation;
 pub use transfer::Direction;

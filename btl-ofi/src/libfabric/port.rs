@@ -372,8 +372,8 @@ impl Port {
 }
 
 impl Drop for Port {
-    /// `verbs;ofi_rxm` of libfabric 1.17 crashes in closing an endpoint that has completions left to handle. Its own
-    /// messages give us none, so an empty queue does not show that it has finished.
+    /// With no shared receive queue, `verbs;ofi_rxm` crashes in closing an endpoint that has completions left to handle.
+    /// Its own messages give us none, so an empty queue does not show that it has finished.
     fn drop(&mut self) {
         (0..SEND_SLOTS + RECEIVE_SLOTS).for_each(|_| _ = self.read_queue());
     }

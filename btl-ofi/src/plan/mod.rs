@@ -3,9 +3,10 @@
 #[cfg(test)]
 mod tests;
 
+use std::ffi::CStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use railmpi_adapters::{Candidate, Family, Host, Role};
+use railmpi_adapters::{Adapter, Candidate, Family, Host, Role};
 use railmpi_btl_api::{Caps, Error, Features, Matching, Scope, Seat, Settings, host};
 
 use crate::libfabric::{Facts, Service};
@@ -25,6 +26,25 @@ pub fn providers(host: &Host, settings: &Settings) -> Vec<String> {
     let is_present = |family| host.adapters.iter().any(|adapter| adapter.family() == family);
     let found = PROVIDERS.iter().filter(|(family, _)| is_present(*family)).map(|(_, provider)| provider.to_string());
     if named.is_empty() { found.collect() } else { named }
+}
+
+/// What a provider must be told by the environment, before libfabric is first asked.
+pub fn variables(host: &Host, provider: Option<&str>) -> &'static [(&'static CStr, &'static CStr)] {
+    // iWARP has no retry for a send that finds the queue empty, and some adapters have no such queue.
+    let shares_receives = |adapter: &Adapter| {
+        ["mlx4_core", "mlx5_core", "bnxt_en"].contains(&adapter.driver.as_str()) || adapter.name.starts_with("rxe")
+    };
+    let all_share = !host.adapters.is_empty() && host.adapters.iter().all(shares_receives);
+    match provider {
+        // With its own shared memory it has no descriptor to sleep on.
+        Some("efa") => &[(c"FI_EFA_ENABLE_SHM_TRANSFER", c"0")],
+        // Without a shared receive queue, `ofi_rxm` crashes on a message that arrives as its connection closes: it posts
+        // the buffer again to the queue that it has just freed.
+        _ if all_share && provider.is_none_or(|name| name.contains("verbs")) => {
+            &[(c"FI_OFI_RXM_USE_SRX", c"1"), (c"FI_OFI_RXM_MSG_RX_SIZE", c"1024")]
+        }
+        _ => &[],
+    }
 }
 
 pub fn service(provider: Option<&str>, settings: &Settings) -> Service {

@@ -22,6 +22,13 @@ fn each_adapter_is_given_its_providers_and_others_none() {
 }
 
 #[test]
+fn only_adapters_that_can_do_so_share_receives() {
+    let shares = |name, provider| variables(&survey(name).0, provider).contains(&(c"FI_OFI_RXM_USE_SRX", c"1"));
+    assert!(shares("eight-connectx7", Some("verbs;ofi_rxm")) && shares("eight-connectx7", None));
+    assert!(!shares("chelsio", Some("verbs;ofi_rxm")) && !shares("eight-connectx7", Some("tcp;ofi_rxm")));
+}
+
+#[test]
 fn efa_is_used_through_the_fabric_that_takes_long_messages() {
     let second_socket = [0, 1].map(|rank| rails("efa", Seat::new(rank, 2, Some(1))));
     assert_eq!(second_socket, ["efa rdmap48s27-rdm", "efa rdmap64s27-rdm"].map(|name| [(name.into(), Role::Open)]));

@@ -1,5 +1,8 @@
 //! Opening ofi rails for tests.
 
+#[allow(dead_code, reason = "only the conformance suites use it")]
+pub mod leaving;
+
 use railmpi_btl_api::{Error, Process, Rails, Scope, Settings, Setup};
 use railmpi_btl_ofi::PLUGIN;
 

@@ -22,9 +22,15 @@ impl Line {
     pub const BYTES: usize = 64;
 }
 
+/// Within a block they are cache lines. That also keeps its start well away from those of the program's long arrays, 0
+/// and 16 bytes into a page, where some processors copy slowly.
+#[derive(Clone, Copy, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine(Line);
+
 /// Spare blocks, smallest first.
 #[derive(Default)]
-pub(crate) struct Pool(Mutex<Vec<Vec<Line>>>);
+pub(crate) struct Pool(Mutex<Vec<Vec<CacheLine>>>);
 
 impl Pool {
     #[inline]
@@ -34,7 +40,7 @@ impl Pool {
         Scratch { inline: UnsafeCell::new(Line([0; Line::BYTES])), heap, block, len, pool: self }
     }
 
-    fn block(&self, lines: usize) -> Vec<Line> {
+    fn block(&self, lines: usize) -> Vec<CacheLine> {
         let mut spare = self.0.lock();
         match spare.iter().position(|block| block.capacity() >= lines) {
             Some(index) => spare.remove(index),
@@ -42,8 +48,8 @@ impl Pool {
         }
     }
 
-    fn give_back(&self, block: Vec<Line>) {
-        let bytes = |block: &Vec<Line>| block.capacity() * Line::BYTES;
+    fn give_back(&self, block: Vec<CacheLine>) {
+        let bytes = |block: &Vec<CacheLine>| block.capacity() * Line::BYTES;
         if bytes(&block) > KEPT_BYTES {
             return;
         }
@@ -63,7 +69,7 @@ impl Pool {
 pub(crate) struct Scratch<'a> {
     inline: UnsafeCell<Line>,
     heap: *mut u8,
-    block: Vec<Line>,
+    block: Vec<CacheLine>,
     len: usize,
     pool: &'a Pool,
 }

@@ -32,6 +32,11 @@ pub fn invalidates_slowly() -> bool {
     AMD_FAMILY.is_some_and(|family| family < ZEN_5)
 }
 
+/// Whether the string instruction, by which the kernel copies, takes 16 times as long between these addresses.
+pub fn copies_slowly(from: u64, to: u64) -> bool {
+    (1..32).contains(&(to.wrapping_sub(from) % 4096)) && AMD_FAMILY.is_some_and(|family| family < ZEN_5)
+}
+
 /// The bytes of a cache line.
 #[inline(always)]
 pub fn line() -> usize {

@@ -3,6 +3,7 @@
 use railmpi_btl_api::{Access, Btl, Error, Event, Header, Pace, Posted, Rdma, Region, Remote, Sent, Transfer};
 
 use super::SharedMemoryRail;
+use crate::address::Address;
 use crate::attach::{self, Direction};
 
 impl SharedMemoryRail {
@@ -13,7 +14,8 @@ impl SharedMemoryRail {
     unsafe fn copy(&mut self, transfer: Transfer, direction: Direction, notice: Option<Header>) -> Posted {
         let Transfer { peer, local, remote, len, .. } = transfer;
         // SAFETY: the caller vouches for the local range.
-        let copy = |address| unsafe { attach::copy(address, direction, local, remote.address, len) };
+        let copy =
+            |address: &Address| unsafe { attach::copy(address.ticket().pid(), direction, local, remote.address, len) };
         if !self.peers.attachable(peer).is_some_and(copy) {
             return Posted::Refused;
         }

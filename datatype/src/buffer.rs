@@ -203,7 +203,7 @@ impl Buffer {
                     let words = [0, len - 8].map(|at| (at, source.base.add(at).cast::<u64>().read_unaligned()));
                     words.into_iter().for_each(|(at, word)| self.base.add(at).cast::<u64>().write_unaligned(word));
                 }
-                (None, None) => ptr::copy(source.base, self.base, len),
+                (None, None) => copy_run(source.base, self.base, len),
                 (None, Some(_)) => source.transfer::<true>(0, self.base, len),
                 (Some(_), None) => self.transfer::<false>(0, source.base, len),
                 (Some(_), Some(_)) => self.bounce(source, len),
@@ -243,7 +243,10 @@ impl Buffer {
         let mut mover = Mover::<PACK> { base: self.base, packed };
         match &self.ty {
             None if len == 0 => {}
-            None => mover.copy(self.base.wrapping_add(offset), len),
+            // SAFETY: the range has been checked, and the caller vouches for `packed`.
+            None if PACK => unsafe { copy_run(self.base.add(offset), packed, len) },
+            // SAFETY: as above.
+            None => unsafe { copy_run(packed, self.base.add(offset), len) },
             Some(ty) => match &ty.converter {
                 None => ty.plan.walk_copies(0, ty.extent, self.skip + offset, len, &mut mover),
                 Some(converter) => mover.convert(ty, converter, self.skip + offset, len),
@@ -251,6 +254,34 @@ impl Buffer {
         }
     }
 }
+
+/// Up to this length glibc copies without the string instruction.
+const BY_VECTORS: usize = 2048;
+
+/// [`ptr::copy`]. The string instruction of Zen 3 takes 16 times as long if the target is 1 to 31 bytes further into a
+/// page than the source, as what `malloc` gives is than what `mmap` gives.
+#[inline(always)]
+unsafe fn copy_run(from: *const u8, to: *mut u8, len: usize) {
+    #[inline(never)]
+    unsafe fn in_pieces(from: *const u8, to: *mut u8, len: usize) {
+        for start in (0..len).step_by(BY_VECTORS) {
+            // SAFETY: by the caller's promise.
+            unsafe { ptr::copy(from.add(start), to.add(start), BY_VECTORS.min(len - start)) };
+        }
+    }
+    let is_slow = len > BY_VECTORS && (1..32).contains(&(to.addr().wrapping_sub(from.addr()) % 4096));
+    // SAFETY: by the caller's promise.
+    unsafe {
+        if is_slow && to.addr().abs_diff(from.addr()) >= len {
+            in_pieces(from, to, len)
+        } else {
+            ptr::copy(from, to, len)
+        }
+    }
+}
+
+/// Packed columns often lie a power of two apart, so more than a cache has ways would evict each other.
+const TILE_COLUMNS: usize = 8;
 
 /// Copies runs to or from a cursor. Only `Buffer::transfer` makes one, and feeds it a checked range, or a
 /// value that has a byte in that range.
@@ -321,6 +352,22 @@ impl<const PACK: bool> Mover<PACK> {
         }
         self.packed = local.packed;
     }
+
+    /// Copies columns of `N` bytes that lie side by side a few at a time, so that each line of a row is fetched once.
+    #[inline(never)]
+    fn transpose<const N: usize>(&mut self, at: isize, (rows, stride): (usize, isize), columns: usize) {
+        let Self { base, packed } = *self;
+        for first in (0..columns).step_by(TILE_COLUMNS) {
+            for row in 0..rows {
+                let memory = base.wrapping_offset(nth(at, row, stride));
+                for column in first..columns.min(first + TILE_COLUMNS) {
+                    let packed = packed.wrapping_add((column * rows + row) * N);
+                    Self { base, packed }.copy(memory.wrapping_add(column * N), N);
+                }
+            }
+        }
+        self.packed = packed.wrapping_add(columns * rows * N);
+    }
 }
 
 impl<const PACK: bool> Sink for Mover<PACK> {
@@ -337,6 +384,16 @@ impl<const PACK: bool> Sink for Mover<PACK> {
 
     fn runs(&mut self, at: isize, len: usize, count: usize, stride: isize) {
         self.copy_each(len, (0..count).map(|index| nth(at, index, stride)));
+    }
+
+    fn columns(&mut self, at: isize, len: usize, (count, stride): (usize, isize), (copies, step): (usize, isize)) {
+        let is_matrix = copies > 1 && step == len as isize && stride.unsigned_abs() >= copies * len;
+        match len {
+            4 if is_matrix => self.transpose::<4>(at, (count, stride), copies),
+            8 if is_matrix => self.transpose::<8>(at, (count, stride), copies),
+            16 if is_matrix => self.transpose::<16>(at, (count, stride), copies),
+            _ => (0..copies).for_each(|copy| self.runs(nth(at, copy, step), len, count, stride)),
+        }
     }
 
     fn runs_at(&mut self, origin: isize, len: usize, places: &[isize]) {

@@ -48,6 +48,11 @@ pub(crate) trait Sink {
         (0..count).for_each(|index| self.run(nth(at, index, stride), len));
     }
 
+    /// Takes `count` runs `stride` apart, and then the same again `step` further on, until there have been `copies`.
+    fn columns(&mut self, at: isize, len: usize, (count, stride): (usize, isize), (copies, step): (usize, isize)) {
+        (0..copies).for_each(|copy| self.runs(nth(at, copy, step), len, count, stride));
+    }
+
     /// Takes a run at each of some distances from `origin`.
     fn runs_at(&mut self, origin: isize, len: usize, places: &[isize]) {
         places.iter().for_each(|place| self.run(origin.wrapping_add(*place), len));
@@ -114,10 +119,13 @@ impl Plan {
             (index, len) = (index + 1, len - head);
         }
         let (whole, tail) = (len / self.size, len % self.size);
-        if self.is_run() {
-            sink.runs(nth(origin, index, stride).wrapping_add(self.at), self.size, whole, stride);
-        } else {
-            (index..index + whole).for_each(|copy| self.walk(nth(origin, copy, stride), 0, self.size, sink));
+        let first = nth(origin, index, stride).wrapping_add(self.at);
+        match &self.step {
+            Step::Run => sink.runs(first, self.size, whole, stride),
+            Step::Loop { stride: inner, body } if body.is_run() => {
+                sink.columns(first.wrapping_add(body.at), body.size, (self.size / body.size, *inner), (whole, stride));
+            }
+            _ => (index..index + whole).for_each(|copy| self.walk(nth(origin, copy, stride), 0, self.size, sink)),
         }
         if tail > 0 {
             self.walk(nth(origin, index + whole, stride), 0, tail, sink);

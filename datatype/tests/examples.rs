@@ -38,6 +38,42 @@ fn a_copy_past_the_cache_writes_just_its_bytes_at_any_alignment() {
 }
 
 #[test]
+fn a_long_copy_writes_just_its_bytes_at_any_distance() {
+    let before: Vec<u8> = (0..40_000).map(|at| (at % 251) as u8).collect();
+    for distance in [1, 16, 31, 32, 4096 + 16, 3 * 4096, 3 * 4096 + 1, 3 * 4096 + 31] {
+        let (mut bytes, mut expected, len) = (before.clone(), before.clone(), 10_001);
+        expected.copy_within(..len, distance);
+        let base = bytes.as_mut_ptr();
+        // SAFETY: both views lie in the vector, may overlap, and end with this statement.
+        unsafe { Buffer::bytes(base.add(distance), len).copy_from(&Buffer::bytes(base, len)) };
+        assert!(bytes == expected, "at a distance of {distance}");
+    }
+}
+
+#[test]
+fn the_columns_of_a_matrix_are_packed_and_unpacked_in_any_range() {
+    let (rows, columns, width) = (5usize, 19, 21);
+    for element in [Basic::Int, Basic::Double, Basic::CDoubleComplex, Basic::Short].map(Datatype::basic) {
+        let each = element.size();
+        let column = Datatype::vector(rows as i64, 1, width as i64, element).unwrap();
+        let column = Datatype::resized(&column, 0, each as _).unwrap();
+        let place = |at: usize| (at / each % rows * width + at / each / rows) * each + at % each;
+        let total = rows * columns * each;
+        for range in [0..total, 3..total - 1, rows * each..9 * rows * each + 1] {
+            let mut matrix: Vec<u8> = (0..rows * width * each).map(|at| (at % 251 + 1) as u8).collect();
+            let (mut copy, mut expected) = (vec![0; matrix.len()], vec![0; matrix.len()]);
+            range.clone().for_each(|at| expected[place(at)] = matrix[place(at)]);
+            // SAFETY: each vector holds those columns, and outlives its view.
+            let view = |bytes: &mut Vec<u8>| unsafe { Buffer::new(bytes.as_mut_ptr(), columns, &column) };
+            let packed = view(&mut matrix).slice(range.start, range.len()).to_vec();
+            assert_eq!(packed, Vec::from_iter(range.clone().map(|at| matrix[place(at)])));
+            view(&mut copy).unpack(range.start, &packed);
+            assert_eq!(copy, expected);
+        }
+    }
+}
+
+#[test]
 fn a_huge_type_is_compact_and_seeks_at_once() {
     let (huge, mut wire) = (Datatype::vector(1 << 40, 1, 2, int()).unwrap(), Vec::new());
     assert_eq!(runs(&huge, (1 << 41) + 2, 4), [((1 << 42) + 2, 2), ((1 << 42) + 8, 2)]);

@@ -3,6 +3,7 @@
 use railmpi_datatype::{Basic, Buffer, Datatype, Op};
 
 use crate::alltoall::direct;
+use crate::area::uneven;
 use crate::parcel::Packet;
 use crate::table::{Algorithm, BUNDLED_BLOCK_BYTES, DIRECT_RANKS, Operation};
 use crate::team::Team;
@@ -16,6 +17,7 @@ const OPEN_BLOCKS: usize = 256;
 pub async fn alltoallv<C: Channel>(channel: &C, send: Option<&Blocks>, recv: &Blocks) -> Result<(), Error> {
     let team = &mut Team::new(channel);
     match (team.choose(Operation::Alltoallv, 0, None), send) {
+        (Algorithm::Shared, Some(send)) if team.size > 1 => uneven::alltoallv(team, send, recv).await,
         (Algorithm::TwoLevel, Some(send)) => Box::pin(two_level(team, send, recv)).await,
         (algorithm, _) => direct(team, algorithm, send, recv, |block| (!block.is_empty()).then_some(block)).await,
     }

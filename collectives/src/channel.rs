@@ -52,6 +52,10 @@ pub enum Call {
     Allgather,
     #[error("MPI_Alltoall")]
     Alltoall,
+    #[error("MPI_Alltoallv")]
+    Alltoallv,
+    #[error("MPI_Reduce_scatter")]
+    ReduceScatter,
     #[error("MPI_Barrier")]
     Barrier,
 }

@@ -32,6 +32,11 @@ impl Cuts<'_> {
         self.start(part + 1) - self.start(part)
     }
 
+    /// The length of the longest of so many parts.
+    pub fn longest(&self, parts: usize) -> usize {
+        (0..parts).map(|part| self.len(part)).max().unwrap_or(0)
+    }
+
     pub fn range(&self, part: usize) -> Range<usize> {
         self.start(part)..self.start(part + 1)
     }

@@ -3,8 +3,9 @@
 use railmpi_datatype::Buffer;
 use smallvec::SmallVec;
 
-use crate::partition::{Cuts, Seating, doublings};
-use crate::table::{Algorithm, Operation};
+use crate::area::reducing;
+use crate::partition::{Cuts, Seating, clipped, doublings, segments, whole_elements};
+use crate::table::{Algorithm, Operation, RING_SEGMENT};
 use crate::team::Team;
 use crate::{Channel, Error, Operands, Reduction, reduce, scatter};
 
@@ -56,6 +57,8 @@ async fn run<C: Channel>(
 ) {
     match algorithm {
         _ if team.size == 1 => out.copy_from(send),
+        Algorithm::Shared => reducing::scatter(team, send, cuts, out, op).await,
+        Algorithm::Split => split(team, send, cuts, out, op).await,
         Algorithm::RecursiveHalving => recursive_halving(team, send, cuts, out, op).await,
         Algorithm::Ring => ring(team, send, cuts, out, op).await,
         _ => pairwise(team, send, cuts, out, op).await,
@@ -91,6 +94,20 @@ pub(crate) fn starts(counts: &[usize], reduction: &Reduction) -> SmallVec<[usize
     starts
 }
 
+/// Each rank gets its part of every operand straight from its owner, and combines them in the area's order.
+async fn split<C: Channel>(team: &mut Team<'_, C>, send: &Buffer, cuts: Cuts<'_>, out: &Buffer, op: &Reduction) {
+    let (me, size) = (team.rank, team.size);
+    for (offset, len) in segments(cuts.longest(size), whole_elements(RING_SEGMENT, op.unit())) {
+        let piece = |owner| clipped(&cuts.part(send, owner), offset, len);
+        let mine = piece(me);
+        let room = team.scratch(size * mine.len());
+        let slot = |rank| room.slice(rank * mine.len(), mine.len());
+        let unless_empty = |piece: Buffer| (!piece.is_empty()).then_some(piece);
+        team.exchange_with_all(|to| unless_empty(piece(to)), |from| unless_empty(slot(from))).await;
+        team.fold(op, |rank| if rank == me { mine.clone() } else { slot(rank) }, &clipped(out, offset, len));
+    }
+}
+
 /// Each part goes once round the ring and ends at its owner. `out` may be that part of `send`.
 pub(crate) async fn ring<C: Channel>(
     team: &mut Team<'_, C>,
@@ -99,7 +116,7 @@ pub(crate) async fn ring<C: Channel>(
     out: &Buffer,
     op: &Reduction,
 ) {
-    let longest = (0..team.size).map(|rank| cuts.len(rank)).max().unwrap_or(0);
+    let longest = cuts.longest(team.size);
     let room = team.scratch((team.size - 1).min(2) * longest);
     let mut partial = cuts.part(send, team.behind(1));
     for step in 2..=team.size {

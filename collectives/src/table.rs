@@ -23,6 +23,16 @@ pub(crate) const FOLD_SEGMENT: usize = 16 * KIB;
 /// The bytes per message of a segmented ring, and of a split reduction.
 pub(crate) const RING_SEGMENT: usize = 512 * KIB;
 
+/// Up to here a block of an uneven all-to-all passes through an area. In its one round no reader overlaps with a writer,
+/// which only ranks without a core of their own do not miss.
+pub(crate) fn longest_uneven_block(oversubscribed: bool, long_blocks: bool) -> usize {
+    match (oversubscribed, long_blocks) {
+        (false, _) => SHARED_WHOLE_BYTES,
+        (true, false) => SINGLE_COPY_BYTES,
+        (true, true) => SHARED_BLOCK_BYTES,
+    }
+}
+
 /// Beyond this, the ranks of an intercommunicator share out a reduction and its way to the other group.
 pub(crate) const SPOKESMAN_BYTES: usize = 256 * KIB;
 /// So many ranks are served directly although the lengths of their blocks differ, which a tree would have to pass on.
@@ -123,7 +133,7 @@ pub(crate) struct Facts {
     pub bytes: usize,
     pub commutative: bool,
     pub oversubscribed: bool,
-    /// The team has an area that can hold an element.
+    /// The team has an area whose slots can hold the least that a round carries.
     pub shared: bool,
     /// That area beats messages for long blocks too.
     pub long_blocks: bool,
@@ -143,6 +153,7 @@ struct Rule {
     only_oversubscribed: bool,
     only_long_blocks: bool,
     only_between_hosts: bool,
+    only_within_host: bool,
 }
 
 const fn rule(algorithm: Algorithm) -> Rule {
@@ -153,6 +164,7 @@ const fn rule(algorithm: Algorithm) -> Rule {
         only_oversubscribed: false,
         only_long_blocks: false,
         only_between_hosts: false,
+        only_within_host: false,
     }
 }
 
@@ -178,13 +190,18 @@ impl Rule {
         Self { only_between_hosts: true, ..self }
     }
 
+    /// For a reduction that is chosen because its order is the area's.
+    const fn within_host(self) -> Self {
+        Self { only_within_host: true, ..self }
+    }
+
     #[inline(always)]
     fn holds(&self, facts: &Facts) -> bool {
         facts.bytes <= self.bytes
             && facts.ranks <= self.ranks
             && (facts.oversubscribed || !self.only_oversubscribed)
             && (facts.long_blocks || !self.only_long_blocks)
-            && !(facts.local && self.only_between_hosts)
+            && !(if facts.local { self.only_between_hosts } else { self.only_within_host })
     }
 }
 
@@ -230,8 +247,13 @@ const ALLTOALL: &[Rule] = &[
     rule(Linear).bytes(LINEAR_BLOCK_BYTES).ranks(LINEAR_RANKS),
     rule(Pairwise),
 ];
-const ALLTOALLV: &[Rule] =
-    &[rule(Linear).ranks(DIRECT_RANKS), rule(TwoLevel), rule(Linear).ranks(LINEAR_RANKS), rule(Pairwise)];
+const ALLTOALLV: &[Rule] = &[
+    rule(Shared).ranks(LINEAR_RANKS),
+    rule(Linear).ranks(DIRECT_RANKS),
+    rule(TwoLevel),
+    rule(Linear).ranks(LINEAR_RANKS),
+    rule(Pairwise),
+];
 const REDUCE: &[Rule] = &[
     rule(Shared).bytes(SHARED_WHOLE_BYTES),
     rule(Shared).ranks(SHARED_WHOLE_RANKS),
@@ -258,6 +280,8 @@ const ALLREDUCE: &[Rule] = &[
     rule(ScatterAllgather),
 ];
 const REDUCE_SCATTER: &[Rule] = &[
+    rule(Shared).ranks(DIRECT_RANKS),
+    rule(Split).ranks(DIRECT_RANKS).within_host(),
     rule(TwoLevel).bytes(LOGARITHMIC_BYTES),
     rule(RecursiveHalving).bytes(LOGARITHMIC_BYTES),
     rule(Ring),
@@ -339,6 +363,7 @@ pub fn table() -> impl Iterator<Item = String> {
             rule.only_oversubscribed.then(|| "if oversubscribed".to_owned()),
             rule.only_long_blocks.then(|| "where two copies beat messages".to_owned()),
             rule.only_between_hosts.then(|| "between hosts".to_owned()),
+            rule.only_within_host.then(|| "within a host".to_owned()),
         ];
         limits.into_iter().flatten().fold(rule.algorithm.name().to_owned(), |text, limit| text + " " + &limit)
     };

@@ -111,12 +111,14 @@ impl<'a, C: Channel> Team<'a, C> {
         let placement = self.channel.placement();
         let commutative = reduction.is_none_or(Reduction::is_commutative);
         let nested = matches!(self.members, Members::All) && (2..self.size).contains(&placement.hosts());
+        let elements = if operation == Operation::ReduceScatter { self.size } else { 1 };
         let facts = Facts {
             ranks: self.size,
             bytes,
             commutative,
             oversubscribed: placement.is_oversubscribed(),
-            shared: self.area().is_some() && reduction.is_none_or(|reduction| reduction.unit() <= Area::SLOT),
+            shared: self.area().is_some()
+                && reduction.is_none_or(|reduction| reduction.unit() <= Area::SLOT / elements),
             long_blocks: self.area().is_some_and(|area| area.serves_long_blocks),
             nested: nested && (commutative || placement.is_consecutive()),
             consecutive: placement.is_consecutive(),

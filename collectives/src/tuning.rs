@@ -25,10 +25,10 @@ pub static PARAMS: &[&Param] = params! {
     "scatter": TwoLevel Linear Binomial;
     "allgather": Shared TwoLevel Linear Bruck RecursiveDoubling NeighborExchange Ring;
     "alltoall": Shared TwoLevel Linear Bruck Pairwise;
-    "alltoallv": TwoLevel Linear Pairwise;
+    "alltoallv": Shared TwoLevel Linear Pairwise;
     "reduce": Shared SharedSplit TwoLevel Binomial Pipeline ScatterGather Split;
     "allreduce": Shared SharedSplit TwoLevel Linear Star RecursiveDoubling ScatterAllgather Ring SegmentedRing Split;
-    "reduce_scatter": TwoLevel RecursiveHalving Ring Pairwise;
+    "reduce_scatter": Shared TwoLevel RecursiveHalving Ring Pairwise Split;
     "gatherv": TwoLevel Linear;
     "scatterv": TwoLevel Linear;
     "scan": TwoLevel RecursiveDoubling;

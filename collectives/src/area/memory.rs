@@ -1,7 +1,7 @@
 //! The layout of a host's shared area.
 //!
 //! It holds a count of sleepers, a gate, a sleep flag and a retirement for each rank, `DEPTH` posts for each rank, and a slot for each post.
-//! No address or length is ever read from it, so a faulty peer can corrupt only data.
+//! No address is ever read from it, and lengths are checked, so a faulty peer can corrupt only data.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;

@@ -16,6 +16,7 @@ mod residence;
 mod rounds;
 mod short;
 mod sync;
+pub(crate) mod uneven;
 
 pub use memory::Area;
 pub use short::ShortRound;

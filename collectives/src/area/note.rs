@@ -18,8 +18,9 @@ impl Note {
 
     #[inline]
     pub fn call(self) -> Call {
-        let calls = [Call::Allreduce, Call::Reduce, Call::Bcast, Call::Allgather, Call::Alltoall];
-        calls.into_iter().find(|call| *call as u64 == self.0 >> LEN_BITS).unwrap_or(Call::Barrier)
+        use Call::*;
+        let calls = [Allreduce, Reduce, Bcast, Allgather, Alltoall, Alltoallv, ReduceScatter];
+        calls.into_iter().find(|call| *call as u64 == self.0 >> LEN_BITS).unwrap_or(Barrier)
     }
 
     #[inline]

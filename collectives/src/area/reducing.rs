@@ -6,10 +6,10 @@ use railmpi_datatype::Buffer;
 
 use super::note::Note;
 use super::rounds::Rounds;
-use crate::partition::{Cuts, segments, whole_elements};
+use crate::partition::{Cuts, clipped, segments, whole_elements};
 use crate::table::{SHARED_CHUNK, SHARED_SPLIT_CHUNK, UNCACHED_BYTES};
 use crate::team::Team;
-use crate::{Call, Channel, Reduction};
+use crate::{Area, Call, Channel, Reduction};
 
 fn note(send: &Buffer, root: Option<usize>) -> Note {
     Note::new(if root.is_some() { Call::Reduce } else { Call::Allreduce }, send.len())
@@ -88,5 +88,37 @@ pub(crate) async fn split<C: Channel>(
                 deliver(&cuts.part(&recv.slice(offset, len), rank), &result(rank));
             }
         }
+    }
+}
+
+/// One round per chunk, which carries the same range of every other rank's part. `out` is apart from `send`.
+pub(crate) async fn scatter<C: Channel>(
+    team: &mut Team<'_, C>,
+    send: &Buffer,
+    cuts: Cuts<'_>,
+    out: &Buffer,
+    reduction: &Reduction,
+) {
+    let (rounds, me, size) = (Rounds::new(team), team.rank, team.size);
+    let note = Note::new(Call::ReduceScatter, send.len());
+    let most = whole_elements(rounds.chunk(SHARED_CHUNK).min(Area::SLOT / (size - 1)), reduction.unit());
+    for (offset, len) in segments(cuts.longest(size), most) {
+        let piece = |owner| clipped(&cuts.part(send, owner), offset, len);
+        rounds.claim().await;
+        let outbox = rounds.outbox((size - 1) * len);
+        (1..size).for_each(|k| outbox.slice((k - 1) * len, len).copy_from(&piece(team.ahead(k))));
+        rounds.post(note);
+        rounds.prepare_next(outbox.len());
+        rounds.everyone().await;
+        if let Err(error) = rounds.agree(note) {
+            return team.note(Err(error));
+        }
+        let mine = piece(me);
+        let posted_by = |rank| rounds.inbox(rank, outbox.len()).slice((me + size - 1 - rank) % size * len, mine.len());
+        team.fold(
+            reduction,
+            |rank| if rank == me { mine.clone() } else { posted_by(rank) },
+            &clipped(out, offset, len),
+        );
     }
 }

@@ -144,15 +144,17 @@ impl<'a, C: Channel> Rounds<'a, C> {
         self.area.post(round, round + above, note, |local| self.channel.wake(self.channel.placement().local(local)));
     }
 
-    /// Waits for one rank's post of the current round, and gives its note.
+    /// The note of one rank's post of the current round, if that has come.
+    #[inline(always)]
+    pub fn try_arrival(&self, rank: usize) -> Option<Note> {
+        let round = self.current();
+        self.sees_post(rank, round, round).then(|| self.area.note(rank, round))
+    }
+
+    /// Waits for that.
     #[inline]
     pub fn arrival(&self, rank: usize) -> impl Future<Output = Note> {
-        let (area, round) = (self.area, self.current());
-        poll_fn(
-            move |_| {
-                if self.sees_post(rank, round, round) { Poll::Ready(area.note(rank, round)) } else { Poll::Pending }
-            },
-        )
+        poll_fn(move |_| self.try_arrival(rank).map_or(Poll::Pending, Poll::Ready))
     }
 
     /// Waits for all posts of the current round.

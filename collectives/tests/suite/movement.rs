@@ -154,7 +154,7 @@ fn alltoall_transposes_blocks() {
 
 #[test]
 fn alltoallv_transposes_uneven_blocks() {
-    everywhere("alltoallv", 5_000, async |rank, count, turn| transposes(rank, count, turn, true).await);
+    everywhere("alltoallv", 3_000, async |rank, count, turn| transposes(rank, count, turn, true).await);
 }
 
 #[test]

@@ -136,7 +136,7 @@ fn a_float_sum_has_the_same_bits_with_and_without_an_area_and_under_load() {
     let one_host = [3, 4, 5, 6, 7, 8, 13, 19].map(|size| vec![0; size]);
     for hosts in one_host.into_iter().chain([vec![0, 1, 0, 0, 1, 2, 0, 1, 0], (0..6).collect()]) {
         for count in [8, 60, 200, 3_000, 70_000].into_iter().filter(|count| count * hosts.len() < 700_000) {
-            let results = RefCell::new([Vec::new(), Vec::new()]);
+            let results = RefCell::new([Vec::new(), Vec::new(), Vec::new()]);
             for (shared, oversubscribed) in [(false, false), (false, true), (true, false), (true, true)] {
                 World { hosts: hosts.clone(), shared, oversubscribed, ..World::default() }.run(async |rank| {
                     let floats = values(rank.rank(), count).into_iter().map(|v| (v as i64 as f64 / 3.0).to_bits());
@@ -146,6 +146,12 @@ fn a_float_sum_has_the_same_bits_with_and_without_an_area_and_under_load() {
                     results.borrow_mut()[0].push(recv.read());
                     coll::reduce(rank, &operands, &sum, 2).await.unwrap();
                     results.borrow_mut()[1].extend((rank.rank() == 2).then(|| recv.read()));
+                    let counts = Vec::from_iter(
+                        (0..rank.size())
+                            .map(|owner| [count / 2, 0, count - count / 2].get(owner).map_or(0, |count| *count)),
+                    );
+                    coll::reduce_scatter(rank, &operands, &counts, &sum).await.unwrap();
+                    results.borrow_mut()[2].extend((rank.rank() == 2).then(|| recv.read()));
                 });
             }
             let agree = |results: &Vec<Vec<u64>>| results.windows(2).all(|pair| pair[0] == pair[1]);

@@ -1,6 +1,6 @@
 //! What holds beyond right answers: costs, errors, wake-ups, and the futures themselves.
 
-use railmpi_collectives::{self as coll, Channel, Error, Root};
+use railmpi_collectives::{self as coll, Call, Channel, Error, Root};
 
 use crate::data::{Words, values};
 use crate::reductions::Case;
@@ -84,6 +84,25 @@ fn unequal_counts_leave_the_shared_area_usable() {
         let words = Words::new(&[1], false);
         coll::allreduce(rank, &words.operands(None, 1), &sum).await.unwrap();
         assert_eq!(words.read(), [3]);
+    });
+}
+
+#[test]
+fn an_alltoallv_in_the_area_notices_a_long_block_and_another_collective() {
+    World { shared: true, ..World::one_host(3) }.run(async |rank| {
+        for count in [2, 5_000] {
+            let (send, recv) = (Words::blank(3 * count, false), Words::blank(3 * count, false));
+            let room = [if rank.rank() == 1 { 1 } else { count }, count, count];
+            let outcome = coll::alltoallv(rank, Some(&send.equal(count)), &recv.varying(&room)).await;
+            assert_eq!(outcome, if rank.rank() == 1 { Err(Error::Truncated) } else { Ok(()) });
+        }
+        let (send, recv) = (Words::blank(3, false), Words::blank(3, false));
+        if rank.rank() == 0 {
+            assert!(matches!(coll::barrier(rank).await, Err(Error::Mismatch { theirs: Call::Alltoallv, .. })));
+        } else {
+            let outcome = coll::alltoallv(rank, Some(&send.equal(1)), &recv.equal(1)).await;
+            assert_eq!(outcome, Err(Error::Mismatch { mine: Call::Alltoallv, theirs: Call::Barrier, rank: 0 }));
+        }
     });
 }
 

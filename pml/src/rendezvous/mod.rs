@@ -59,7 +59,7 @@ impl Engine {
                 let watched = can_get && bulk.rts.has(Rts::UNATTENDED) && self.state.config.protocol.is_none();
                 if watched {
                     bulk.frames = Frames::Confirmed;
-                    self.state.takeover.watched.push_back(id);
+                    self.state.takeover.watch(id, wanted);
                 }
                 self.state.lanes.enqueue(lane, cts(id, &bulk.rts, 0..wanted, bulk.frames));
             }

@@ -10,8 +10,11 @@ use super::Purpose;
 use crate::request::Frames;
 use crate::{Engine, RequestId};
 
-/// How long the frames may pause.
+/// How long the frames may pause, at least and at most.
 pub(crate) const PATIENCE: Duration = Duration::from_micros(50);
+const MOST_PATIENCE: Duration = Duration::from_micros(500);
+/// What a slow get moves in a nanosecond.
+const BYTES_PER_NANOSECOND: usize = 2;
 /// The fewest and the most messages that are got at once after a sender was absent.
 const DISTRUST: (u32, u32) = (8, 4096);
 
@@ -19,6 +22,8 @@ const DISTRUST: (u32, u32) = (8, 4096);
 pub(crate) struct Takeover {
     /// The receives that could be taken over, oldest first. Some may have ended.
     pub watched: VecDeque<RequestId>,
+    /// The bytes that have been watched since none were.
+    bytes: usize,
     /// Since when none of their frames has come, if that has been looked at.
     quiet_since: Option<Instant>,
     /// How many of the next messages are got at once, and how many after the next absence.
@@ -27,6 +32,17 @@ pub(crate) struct Takeover {
 }
 
 impl Takeover {
+    pub fn watch(&mut self, id: RequestId, len: usize) {
+        self.bytes = if self.watched.is_empty() { len } else { self.bytes.saturating_add(len) };
+        self.watched.push_back(id);
+    }
+
+    /// In an exchange the sender may be getting as many bytes from here. If that counted as an absence, each side's gets
+    /// would keep the other distrustful.
+    fn patience(&self) -> Duration {
+        Duration::from_nanos((self.bytes / BYTES_PER_NANOSECOND) as u64).clamp(PATIENCE, MOST_PATIENCE)
+    }
+
     pub fn note_frame(&mut self) {
         self.quiet_since = None;
     }
@@ -44,8 +60,9 @@ impl Takeover {
     }
 
     fn is_due(&mut self, now: Instant) -> bool {
+        let patience = self.patience();
         self.quiet_since.get_or_insert(now);
-        self.quiet_since.take_if(|since| now - *since >= PATIENCE).is_some()
+        self.quiet_since.take_if(|since| now - *since >= patience).is_some()
     }
 
     fn note_absence(&mut self) {
@@ -92,6 +109,14 @@ mod tests {
         let mut is_asked = || takeover.trusts().then(|| takeover.note_absence()).is_some();
         let asked = (0..1000).filter(|_| is_asked()).count();
         assert_eq!(asked, 7);
+    }
+
+    #[test]
+    fn a_sender_may_pause_for_as_long_as_it_would_take_to_get_as_much() {
+        let (mut takeover, start) = (Takeover::default(), Instant::now());
+        (0..4).for_each(|id| takeover.watch(RequestId(id), 100_000));
+        let is_due = [0, 199, 200].map(|pause| takeover.is_due(start + Duration::from_micros(pause)));
+        assert_eq!(is_due, [false, false, true]);
     }
 
     #[test]

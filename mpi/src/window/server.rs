@@ -1,7 +1,8 @@
 //! The target's side: a task that handles active messages, whenever this rank makes progress.
 //!
 //! Those of one origin take effect in order. Most are handled at once. One that must wait, for its payload or for the
-//! lock, gets a task of its own, and its origin a queue, so that no other origin waits with it.
+//! lock, gets a task of its own, and its origin a queue, so that no other origin waits with it. Long puts that follow
+//! each other wait for their payloads together.
 //!
 //! A message is checked like any bytes from a peer. One that is refused touches no memory; its data is dropped, its
 //! answer is empty, and its origin hears of it at the next flush.
@@ -120,10 +121,16 @@ impl Core {
 
     /// Serves an origin that is held up, until its queue is empty.
     async fn serve_origin(self: Arc<Self>, origin: usize, first: Delay) {
-        let mut next = Some(first);
+        let (mut next, mut puts) = (Some(first), VecDeque::new());
         loop {
             while let Some(delay) = next.take() {
-                next = self.overcome(origin, delay).await;
+                match delay {
+                    Delay::Data(Action::Put, _, Some((target, _))) => puts.extend(self.recv(target, origin, DATA)),
+                    delay => next = self.overcome(origin, delay).await,
+                }
+            }
+            while let Some(put) = puts.pop_front_if(|_| !self.has_long_put_next(origin)) {
+                put.completion(self.comm.mpi()).await.error.into_iter().for_each(|_| self.refuse(origin));
             }
             let mut server = self.server.lock();
             let Some(message) = server.queues.get_mut(&origin).and_then(VecDeque::pop_front) else {
@@ -133,6 +140,12 @@ impl Core {
             drop(server);
             next = self.receive(origin, message);
         }
+    }
+
+    fn has_long_put_next(&self, origin: usize) -> bool {
+        let server = self.server.lock();
+        let next = server.queues.get(&origin).and_then(|queue| postcard::from_bytes(queue.front()?.bytes()?).ok());
+        matches!(next, Some(ActiveMessage::Access { action: Action::Put, len, .. }) if len > MOST_INLINE)
     }
 
     fn receive(&self, origin: usize, message: Message) -> Option<Delay> {
@@ -193,10 +206,6 @@ impl Core {
             Delay::Lock { answered } => {
                 poll_fn(|task| self.server.lock().locks.poll_granted(origin, task.waker())).await;
                 self.grant(origin, answered);
-            }
-            Delay::Data(Action::Put, _, Some((target, _))) => {
-                let status = self.recv(target, origin, DATA).ok()?.completion(self.comm.mpi()).await;
-                status.error.into_iter().for_each(|_| self.refuse(origin));
             }
             Delay::Data(action, len, target) => {
                 // Into no room at all, the data of a refused access is dropped.

@@ -53,7 +53,9 @@ pub fn start_exchange(send: Route, recv: Route, comm: CommRef) -> Result<Handle>
 }
 
 pub fn replace(send: Route, from: Rank, tag: Tag, comm: CommRef, status: StatusRef) -> Result<()> {
-    status.report(comm.start_replace(send, from, tag)?.wait(comm.mpi(), "MPI_Sendrecv_replace"))
+    const CALL: &str = "MPI_Sendrecv_replace";
+    let at_once = comm.exchange_runs(CALL, (&send.0, send.1, send.2), (&send.0, from, tag));
+    status.report(at_once.unwrap_or_else(|| Ok(comm.start_replace(send, from, tag)?.wait(comm.mpi(), CALL)))?)
 }
 
 pub fn start_replace(send: Route, from: Rank, tag: Tag, comm: CommRef) -> Result<Handle> {

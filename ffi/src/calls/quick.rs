@@ -96,6 +96,29 @@ pub unsafe fn irecv<A: Abi>(
     Some(Ok(()))
 }
 
+#[inline(always)]
+#[allow(clippy::too_many_arguments, reason = "they are the standard's")]
+pub unsafe fn sendrecv<A: Abi>(
+    send_at: *mut u8,
+    send_count: impl Into<i64>,
+    send_ty: A::Handle,
+    to: i32,
+    send_tag: i32,
+    at: *mut u8,
+    count: impl Into<i64>,
+    ty: A::Handle,
+    from: i32,
+    tag: i32,
+    comm: A::Handle,
+    status: *mut i32,
+) -> Option<Result<()>> {
+    let runs = [run::<A>(send_at, send_count.into(), send_ty)?, run::<A>(at, count.into(), ty)?];
+    let ([data, into], (from, tag)) = (runs.map(|run| Buffer::bytes(run.cast(), run.len())), selector::<A>(from, tag)?);
+    let (comm, status) = (communicator::<A>(comm)?, crate::kind::status::plain::<A>(status)?);
+    let received = comm.exchange_runs("MPI_Sendrecv", (&data, Rank(to), Tag(send_tag)), (&into, from, tag))?;
+    Some(received.and_then(|received| status.report(received)))
+}
+
 /// It may make progress, and still leave the call to the general way.
 #[inline(always)]
 pub unsafe fn iprobe<A: Abi>(

@@ -110,10 +110,14 @@ impl Comm {
     /// The same for [`Comm::recv`].
     #[inline(always)]
     pub fn recv_now(&self, into: impl Fn() -> Buffer, from: Rank, tag: Tag) -> Option<Status> {
-        let wanted = self.plain_selector(from, tag)?;
+        self.recv_selected("MPI_Recv", self.plain_selector(from, tag)?, into)
+    }
+
+    #[inline(always)]
+    fn recv_selected(&self, call: &'static str, wanted: Selector, into: impl Fn() -> Buffer) -> Option<Status> {
         Some(match self.mpi().driver.recv_now(self.context(Owner::Program), wanted, into)? {
             Received::Done(summary) => summary.into(),
-            Received::Pending(id) => self.mpi().wait_message("MPI_Recv", id),
+            Received::Pending(id) => self.mpi().wait_message(call, id),
         })
     }
 
@@ -121,6 +125,12 @@ impl Comm {
     fn plain_selector(&self, from: Rank, tag: Tag) -> Option<Selector> {
         let valid = tag.0 >= ANY && (from == Rank::ANY || (from.0 as u32 as usize) < self.peer_count());
         valid.then_some(Selector { source: from.0, tag: tag.0 })
+    }
+
+    /// The same where no later check would find a tag that is too high.
+    #[inline(always)]
+    fn checked_selector(&self, from: Rank, tag: Tag) -> Option<Selector> {
+        self.plain_selector(from, tag).filter(|_| tag == Tag::ANY || self.takes_fast(tag))
     }
 
     #[inline(never)]
@@ -210,6 +220,22 @@ impl Comm {
     pub(crate) fn start_recv_packed(&self, into: Buffer, from: Rank, tag: Tag) -> Result<Request> {
         let Some(wanted) = self.selector(from, tag)? else { return Ok(self.recv_from_nobody()) };
         Ok(Request::Message(self.begin_recv(wanted, into)))
+    }
+
+    /// The fast path of [`Comm::exchange`], for two runs of bytes. They may be the same, since an eager send has finished
+    /// with its own. With `None` nothing has happened.
+    #[inline(never)]
+    pub fn exchange_runs(
+        &self,
+        call: &'static str,
+        (data, to, send_tag): (&Buffer, Rank, Tag),
+        (into, from, tag): (&Buffer, Rank, Tag),
+    ) -> Option<Result<Status>> {
+        let wanted = into.contiguous().and(self.checked_selector(from, tag))?;
+        let sending = self.try_run(data.as_bytes()?, to, send_tag, Caller::Waits)?;
+        let post_and_wait = || self.mpi().wait_message(call, self.begin_recv(wanted, into.clone()));
+        let received = self.recv_selected(call, wanted, || into.clone()).unwrap_or_else(post_and_wait);
+        Some(self.finish_send(sending, call).map(|()| received))
     }
 
     /// Sends and receives at the same time. Neither is started unless both can be.
@@ -312,8 +338,7 @@ impl Comm {
     /// The fast path of [`Comm::try_probe`]. With `false` that must be asked.
     #[inline(always)]
     pub fn probes_in_vain(&self, from: Rank, tag: Tag) -> bool {
-        let wanted = self.plain_selector(from, tag).filter(|_| tag == Tag::ANY || self.takes_fast(tag));
-        let Some(wanted) = wanted else { return false };
+        let Some(wanted) = self.checked_selector(from, tag) else { return false };
         self.mpi().driver.turns_in_vain(|engine| engine.probe(self.context(Owner::Program), wanted).is_none())
             && self.is_healthy()
     }

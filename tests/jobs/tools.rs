@@ -63,6 +63,13 @@ fn the_check_names_both_lines_of_each_mistake() {
 }
 
 #[test]
+fn a_program_with_sessions_alone_is_told_that_it_has_no_profile() {
+    let case = source("cases/life-session-restart.c");
+    let outcome = apart(&format!("mpicc '{}' -o case && mpiexec --profile -n 2 ./case", case.display()));
+    assert_eq!((outcome.code, outcome.stderr.matches("has only had sessions").count()), (Some(0), 1), "{outcome:#?}");
+}
+
+#[test]
 fn the_check_is_silent_on_correct_programs() {
     let cases = "coll-all[rt]*.c coll-p*.c comm-keyval-*.c comm-split-*.c p2p-iprobe-*.c p2p-mrecv-*.c p2p-part*.c \
         rma-accumulate-*.c rma-unlock-*.c io-interleaved-c*.c thread-*.c type-*.c dyn-spawn-d*.c";

@@ -6,8 +6,11 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;
 
 use railmpi_btl_api::Token;
+use railmpi_btl_api::host::processor;
 use rustix::net::SendFlags;
 use socket2::Socket;
+
+use crate::wire::{FRAME_PREFIX, filler};
 
 /// A buffer that has grown beyond this is given back to the rail once it is empty.
 const SMALL: usize = 8 << 10;
@@ -62,6 +65,16 @@ impl Outbox {
             self.bytes = large;
         }
         self.bytes.reserve(len);
+    }
+
+    /// Appends the prefix of a payload that will be written from where it lies. The kernel most often copies a write to the
+    /// start of a page.
+    pub fn announce(&mut self, prefix: &[u8], payload: *const u8, spare: &mut Vec<Vec<u8>>) {
+        self.reserve(FRAME_PREFIX + prefix.len(), spare);
+        if processor::copies_slowly(payload.addr() as u64, (self.waiting() + prefix.len()) as u64) {
+            self.bytes.extend_from_slice(&filler());
+        }
+        self.bytes.extend_from_slice(prefix);
     }
 
     /// Hands an empty large buffer back, unless the rail has some already, so that memory does not grow with peers.

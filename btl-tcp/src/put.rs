@@ -6,7 +6,7 @@ use railmpi_btl_api::{Header, Posted, Sent, Transfer};
 
 use crate::outbox::Payload;
 use crate::rail::Rail;
-use crate::wire::{PUT_PREFIX, Put};
+use crate::wire::Put;
 
 impl Rail {
     /// Only `Rdma::put` may call this, whose caller vouches for the transfer's memory.
@@ -23,8 +23,7 @@ impl Rail {
         if outbox.payload.is_some() {
             return Posted::Full;
         }
-        outbox.reserve(PUT_PREFIX, &mut self.spare);
-        outbox.bytes.extend_from_slice(&Put { key: remote.key, offset: remote.address, len, notice }.prefix());
+        outbox.announce(&Put { key: remote.key, offset: remote.address, len, notice }.prefix(), local, &mut self.spare);
         outbox.payload = Some(Payload { after: outbox.bytes.len(), address: local.expose_provenance(), len, token });
         drop(outbox);
         self.push(index);

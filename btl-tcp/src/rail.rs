@@ -220,7 +220,7 @@ impl Rail {
         }
     }
 
-    /// Sends a frame whose body is the `copied` bytes that `fill` appends, followed by `tail`.
+    /// Sends a frame whose body is either the `copied` bytes that `fill` appends, or `tail`.
     #[inline]
     fn transmit(
         &mut self,
@@ -242,9 +242,13 @@ impl Rail {
         let flowing = flowing(&self.peers[index]);
         let peer = &mut self.peers[index];
         let mut outbox = peer.outbox.lock();
-        outbox.reserve(FRAME_PREFIX + copied, &mut self.spare);
-        outbox.bytes.extend_from_slice(&frame_prefix(head, len));
-        fill(&mut outbox.bytes);
+        if tail.is_empty() {
+            outbox.reserve(FRAME_PREFIX + copied, &mut self.spare);
+            outbox.bytes.extend_from_slice(&frame_prefix(head, len));
+            fill(&mut outbox.bytes);
+        } else {
+            outbox.announce(&frame_prefix(head, len), tail.as_ptr(), &mut self.spare);
+        }
         let mut rest = tail;
         if flowing {
             if pace == Pace::MoreMayFollow && tail.is_empty() && outbox.waiting() < BACKLOG {

@@ -18,6 +18,8 @@ use crate::rail::{Rail, source};
 use crate::wire::{FRAME_PREFIX, Item, MAX_FRAME, PUT_PREFIX};
 
 const CAPACITY: usize = 2 * MAX_FRAME;
+/// The buffer begins 16 bytes into a page, and some processors [copy slowly](host::processor::copies_slowly) to there.
+const MARGIN: usize = 48;
 /// How far to read ahead while a put may come, whose payload should not pass through the buffer.
 const CAUTIOUS: usize = 8 << 10;
 const BATCH: usize = 64;
@@ -84,6 +86,10 @@ impl Rail {
                         self.inbox.start += PUT_PREFIX;
                         self.peers[index].incoming = Some(put);
                         self.land(index);
+                        continue;
+                    }
+                    Item::Filler => {
+                        self.inbox.start += FRAME_PREFIX;
                         continue;
                     }
                     Item::Garbage => {
@@ -177,7 +183,10 @@ impl Rail {
             return self.land(index);
         }
         let Item::Short(missing) = Item::parse(inbox.unread()) else { return };
-        if inbox.unread().is_empty() || inbox.bytes.len() + missing > CAPACITY {
+        if inbox.unread().is_empty() {
+            inbox.bytes.resize(MARGIN, 0);
+            inbox.start = MARGIN;
+        } else if inbox.bytes.len() + missing > CAPACITY {
             inbox.bytes.drain(..std::mem::take(&mut inbox.start));
         }
         let wanted = if self.regions.expects_puts() { missing + CAUTIOUS } else { usize::MAX };

@@ -13,7 +13,7 @@ pub const PUT_PREFIX: usize = 40;
 
 const MAGIC: [u8; 4] = *b"rMPI";
 /// What both ends must agree on: wire version, byte order and word size.
-const DIALECT: [u8; 3] = [2, cfg!(target_endian = "big") as u8, usize::BITS as u8];
+const DIALECT: [u8; 3] = [3, cfg!(target_endian = "big") as u8, usize::BITS as u8];
 
 fn join<const N: usize>(words: &[u64]) -> [u8; N] {
     let mut bytes = [0; N];
@@ -145,6 +145,11 @@ pub(crate) fn frame_prefix(head: Header, len: usize) -> [u8; FRAME_PREFIX] {
     join(&[len as u64, head.0, head.1])
 }
 
+/// It means nothing, and moves what follows further into the kernel's page.
+pub(crate) fn filler() -> [u8; FRAME_PREFIX] {
+    join(&[3 << 32])
+}
+
 /// What a stream of bytes begins with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Item {
@@ -152,6 +157,8 @@ pub enum Item {
     Frame(Header, usize),
     /// The prefix of a put.
     Put(Put),
+    /// As many bytes as a frame's prefix, which are to be skipped.
+    Filler,
     /// Something that needs this many more bytes at least.
     Short(usize),
     /// Nothing that railmpi sends.
@@ -174,6 +181,7 @@ impl Item {
                 }
                 None => Self::Short(PUT_PREFIX - bytes.len()),
             },
+            3 if len == 0 => Self::Filler,
             _ => Self::Garbage,
         }
     }
@@ -199,6 +207,7 @@ mod tests {
         let head = Header(1, 2);
         assert_eq!(Item::parse(&frame_prefix(head, 0)), Item::Frame(head, 0));
         assert_eq!(Item::parse(&frame_prefix(head, 9)), Item::Short(9));
+        assert_eq!(Item::parse(&filler()), Item::Filler);
         assert_eq!(Item::parse(&frame_prefix(head, MAX_FRAME + 1)), Item::Garbage);
     }
 }

@@ -4,6 +4,7 @@ use railmpi_mpi::{Class, Error, Lookup, Mpi, Result};
 
 use super::requests::{Attempt, Found, Handle};
 use crate::handler::Failure;
+use crate::kind::Few;
 use crate::kind::pointers::Ints;
 use crate::kind::status::StatusRef;
 use crate::state::mpi;
@@ -79,23 +80,19 @@ fn all(manner: Manner, requests: &mut [Handle], statuses: StatusRef) -> Outcome<
     manner.conclude_each(mpi, requests, 0..requests.len(), statuses).map(|()| true)
 }
 
-/// Up to `most` active requests that are settled, once there is one. An empty list means that none is active.
-fn some_settled(
-    manner: Manner,
-    mpi: &Mpi,
-    requests: &[Handle],
-    most: usize,
-) -> Result<Option<crate::kind::Few<usize>>> {
+/// Lists up to `most` active requests that are settled, once there is one. An empty list means that none is active, and
+/// `false` that a test has found none settled.
+fn list_settled(manner: Manner, mpi: &Mpi, requests: &[Handle], most: usize, settled: &mut Few<usize>) -> Result<bool> {
     let first = requests.iter().position(|request| !request.is_null()).unwrap_or(requests.len());
     let alive = || requests.iter().enumerate().skip(first).filter(|(_, request)| !request.is_null());
-    manner.until(mpi, || {
+    let listed = manner.until(mpi, || {
         // Taking in all that has arrived is cheaper than a long search after each arrival.
         let is_search_long = requests.len() - first > LONG_SEARCH
             && mpi.messages(|messages| matches!(requests[first].look_up(messages), Lookup::Pending(_)));
         if is_search_long {
             mpi.catch_up();
         }
-        let (mut settled, mut any_active, mut rest) = (crate::kind::Few::new(), false, alive());
+        let (mut any_active, mut rest) = (false, alive());
         while settled.len() < most {
             // Plain requests that are under way, which most are, are passed over with one turn of the lock.
             let next = mpi.messages(|messages| {
@@ -110,8 +107,9 @@ fn some_settled(
             any_active |= found.is_active();
             settled.extend((found.is_active() && found.is_settled(mpi)).then_some(index));
         }
-        Ok((!settled.is_empty() || !any_active).then_some(settled))
-    })
+        Ok((!settled.is_empty() || !any_active).then_some(()))
+    });
+    Ok(listed?.is_some())
 }
 
 fn any(
@@ -122,7 +120,10 @@ fn any(
     status: StatusRef,
 ) -> Outcome {
     let mpi = mpi()?;
-    let Some(settled) = some_settled(manner, mpi, requests, 1)? else { return Ok(()) };
+    let mut settled = Few::new();
+    if !list_settled(manner, mpi, requests, 1, &mut settled)? {
+        return Ok(());
+    }
     (*index, *flag) = (settled.first().copied(), true);
     manner.conclude(mpi, index.map_or(&mut { Handle::NULL }, |index| &mut requests[index]), status)
 }
@@ -137,11 +138,11 @@ fn some(
     let mpi = mpi()?;
     // A caller that serves many requests wants all that have arrived, not the first alone.
     mpi.catch_up();
-    let settled = some_settled(manner, mpi, requests, usize::MAX)?;
-    *count = settled.as_ref().map_or(Some(0), |settled| Some(settled.len()).filter(|&len| len != 0));
-    let settled = settled.unwrap_or_default();
+    let mut settled = Few::new();
+    let is_listed = list_settled(manner, mpi, requests, usize::MAX, &mut settled)?;
+    *count = Some(settled.len()).filter(|&len| len != 0 || !is_listed);
     settled.iter().enumerate().try_for_each(|(place, &index)| indices.write(place, index as i32))?;
-    manner.conclude_each(mpi, requests, settled.into_iter(), statuses)
+    manner.conclude_each(mpi, requests, settled.iter().copied(), statuses)
 }
 
 /// Ends the first of some requests, as far as they need nothing unusual, and says how many.
@@ -199,18 +200,17 @@ fn one(manner: Manner, request: &mut Handle, status: StatusRef) -> Outcome<bool>
 
 /// The fast path of a test that finds nothing, for plain requests. With `false` the general way must be asked.
 #[inline(always)]
-fn is_in_vain(requests: &[Handle]) -> bool {
-    mpi().is_ok_and(|mpi| {
-        mpi.tests_in_vain(|messages| {
-            let mut alive = requests.iter().filter(|request| !request.is_null());
-            let is_under_way = |request: &Handle| matches!(request.look_up(messages), Lookup::Pending(_));
-            alive.next().is_some_and(is_under_way) && alive.all(is_under_way)
-        })
+pub(super) fn is_in_vain(requests: impl IntoIterator<Item = Handle>) -> bool {
+    let Some(mpi) = crate::state::started() else { return false };
+    mpi.tests_in_vain(|messages| {
+        let mut alive = requests.into_iter().filter(|request| !request.is_null());
+        let is_under_way = |request: Handle| matches!(request.look_up(messages), Lookup::Pending(_));
+        alive.next().is_some_and(is_under_way) && alive.all(is_under_way)
     })
 }
 
 pub fn test(request: &mut Handle, flag: &mut bool, status: StatusRef) -> Outcome {
-    if is_in_vain(&[*request]) {
+    if is_in_vain([*request]) {
         *flag = false;
         return Ok(());
     }
@@ -230,8 +230,7 @@ pub fn is_complete<A: crate::abi::Abi>(request: Handle) -> i32 {
 }
 
 pub fn test_all(requests: &mut [Handle], flag: &mut bool, statuses: StatusRef) -> Outcome {
-    let outcome =
-        if is_in_vain(&requests[..requests.len().min(1)]) { Ok(false) } else { all(Manner::Test, requests, statuses) };
+    let outcome = if is_in_vain(requests.first().copied()) { Ok(false) } else { all(Manner::Test, requests, statuses) };
     *flag = !matches!(outcome, Ok(false));
     outcome.map(drop)
 }
@@ -245,7 +244,7 @@ pub fn wait_any(requests: &mut [Handle], index: &mut Option<usize>, status: Stat
 }
 
 pub fn test_any(requests: &mut [Handle], index: &mut Option<usize>, flag: &mut bool, status: StatusRef) -> Outcome {
-    if is_in_vain(requests) { Ok(()) } else { any(Manner::Test, requests, index, flag, status) }
+    any(Manner::Test, requests, index, flag, status)
 }
 
 pub fn inspect_any(
@@ -262,7 +261,7 @@ pub fn wait_some(requests: &mut [Handle], count: &mut Option<usize>, indices: In
 }
 
 pub fn test_some(requests: &mut [Handle], count: &mut Option<usize>, indices: Ints, statuses: StatusRef) -> Outcome {
-    if is_in_vain(requests) {
+    if is_in_vain(requests.iter().copied()) {
         *count = Some(0);
         return Ok(());
     }

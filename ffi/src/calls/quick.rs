@@ -12,7 +12,7 @@ use super::bundle::{Data, SPECIAL, Target, plain_run};
 use super::communicator::CommRef;
 use super::requests::Handle;
 use super::windows::WinRef;
-use super::{datatypes, world};
+use super::{completion, datatypes, world};
 use crate::abi::{Abi, Bits};
 use crate::handle::Object;
 use crate::kind::pointers::Address;
@@ -130,6 +130,21 @@ pub unsafe fn iprobe<A: Abi>(
 ) -> Option<Result<()>> {
     let ((from, tag), flag, _) = (selector::<A>(from, tag)?, flag.as_mut()?, crate::kind::status::plain::<A>(status)?);
     communicator::<A>(comm)?.probes_in_vain(from, tag).then(|| *flag = 0).map(Ok)
+}
+
+/// The same for a test that finds nothing, which programs make between small pieces of work.
+#[inline(always)]
+pub unsafe fn testany<A: Abi>(
+    count: i32,
+    requests: *mut A::Handle,
+    index: *mut i32,
+    flag: *mut i32,
+    status: *mut i32,
+) -> Option<Result<()>> {
+    let (index, flag, _) = (index.as_mut()?, flag.as_mut()?, crate::kind::status::plain::<A>(status)?);
+    let requests = std::ptr::slice_from_raw_parts(requests, usize::try_from(count).ok()?).as_ref()?;
+    let handles = requests.iter().map_while(|&raw| crate::kind::objects::request::load::<A>(raw).ok());
+    completion::is_in_vain(handles).then(|| (*index, *flag) = (A::UNDEFINED, 0)).map(Ok)
 }
 
 /// The origin's bytes and the target's, if both are one run of the same length and the target is mapped here.

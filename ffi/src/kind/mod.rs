@@ -71,22 +71,26 @@ pub unsafe fn load_all<R: Copy, T, C: FromIterator<T>>(
     failure.map_or(Ok(values), Err)
 }
 
-/// The same for plain values, in a loop that the compiler can vectorise.
+/// The same for plain values, in a loop that the compiler can vectorise. Returning them would copy all their room.
 #[inline(always)]
 pub unsafe fn load_few<R: Copy, T: Copy>(
+    values: &mut Few<T>,
     array: *mut R,
     name: &'static str,
     len: usize,
     load: impl Fn(R) -> Result<T>,
-) -> Result<Few<T>> {
-    let (mut values, array) = (Few::<T>::with_capacity(len), if len == 0 { array } else { place(array, name)? });
+) -> Result<()> {
+    let array = if len == 0 { array } else { place(array, name)? };
+    if len > values.capacity() {
+        values.grow(len);
+    }
     let room = values.as_mut_ptr();
     // SAFETY: the program vouches for `len` elements, and each of the vector's is written.
     unsafe {
         (0..len).try_for_each(|index| load(array.add(index).read()).map(|value| room.add(index).write(value)))?;
         values.set_len(len);
     }
-    Ok(values)
+    Ok(())
 }
 
 #[inline(always)]

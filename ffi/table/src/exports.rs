@@ -37,7 +37,9 @@ fn conversion(param: &Param, large: bool) -> String {
             format!("let {name}_: Vec<_> = load_all({name}, \"{name}\", {len}_, |raw| {load}(raw))?;")
         }
         (Mode::InOut, Some(Some(len))) => {
-            format!("let mut {name}_: Few<_> = load_few({name}, \"{name}\", {len}_, |raw| {load}(raw))?;")
+            format!(
+                "let mut {name}_ = Few::new(); load_few(&mut {name}_, {name}, \"{name}\", {len}_, |raw| {load}(raw))?;"
+            )
         }
         (Mode::In, Some(None)) => format!("let {name}_ = |len| load_all({name}, \"{name}\", len, |raw| {load}(raw));"),
         (Mode::Out | Mode::OptionalOut, _) => String::new(),

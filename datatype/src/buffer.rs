@@ -171,10 +171,17 @@ impl Buffer {
     /// A copy of the packed bytes.
     pub fn to_vec(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.len);
+        self.append_to(&mut bytes);
+        bytes
+    }
+
+    /// Appends the packed bytes.
+    #[inline]
+    pub fn append_to(&self, bytes: &mut Vec<u8>) {
+        bytes.reserve(self.len);
         self.pack(0, &mut bytes.spare_capacity_mut()[..self.len]);
         // SAFETY: packing wrote that many bytes.
-        unsafe { bytes.set_len(self.len) };
-        bytes
+        unsafe { bytes.set_len(bytes.len() + self.len) };
     }
 
     /// Sets the packed bytes to zero.

@@ -116,12 +116,7 @@ impl ActiveMessage {
     /// Writes it, and the data that rides behind it.
     pub fn append_to(&self, bytes: &mut Vec<u8>, inline: &[&Buffer]) {
         *bytes = postcard::to_extend(self, std::mem::take(bytes)).expect("a vector takes any length");
-        for part in inline {
-            match part.as_bytes() {
-                Some(part) => bytes.extend_from_slice(part),
-                None => bytes.append(&mut part.to_vec()),
-            }
-        }
+        inline.iter().for_each(|part| part.append_to(bytes));
     }
 }
 

@@ -25,8 +25,9 @@ const LAP_BYTES: usize = 8 << 20;
 const LAP_MESSAGES: (u32, u32) = (8, 128);
 /// The fewest and the most laps that a winner runs before it is challenged again.
 const REIGN: (u32, u32) = (16, 512);
-/// The same for the one that begins, whose first laps include the program's setting up.
-const FIRST_REIGN: u32 = 4;
+/// The same for the one that begins, whose first laps include the program's setting up. Short messages take the most,
+/// since their laps are over soon, and a loser can be several times slower there.
+const FIRST_REIGN: (u32, u32) = (4, 16);
 
 /// The contest among the candidates for one size of message.
 #[derive(Clone, Copy, Default)]
@@ -52,9 +53,10 @@ struct Contest {
 
 impl Contest {
     /// Many programs send too few messages of a size for a challenge, so the likeliest winner begins.
-    fn opened_by(favorite: Protocol) -> Self {
+    fn opened_by(favorite: Protocol, lap: u32) -> Self {
         let champion = CANDIDATES.iter().position(|candidate| *candidate == favorite).expect("it is a candidate");
-        Self { running: champion, champion, reign: FIRST_REIGN, ..Self::default() }
+        let reign = (FIRST_REIGN.1 * lap / LAP_MESSAGES.1).max(FIRST_REIGN.0);
+        Self { running: champion, champion, reign, ..Self::default() }
     }
 
     fn next(&mut self, lap: u32, now: impl FnOnce() -> Instant) -> Protocol {
@@ -120,11 +122,13 @@ pub(crate) struct Chooser {
 impl Chooser {
     fn race(&mut self, len: usize) -> Protocol {
         let class = len.ilog2() as usize;
+        let lap = |class: usize| ((LAP_BYTES >> class) as u32).clamp(LAP_MESSAGES.0, LAP_MESSAGES.1);
         if class >= self.contests.len() {
             let favorite = if processor::attaches_slowly() { Protocol::Copy } else { Protocol::Get };
-            self.contests.resize(class + 1, Contest::opened_by(favorite));
+            let classes = self.contests.len()..=class;
+            self.contests.extend(classes.map(|class| Contest::opened_by(favorite, lap(class))));
         }
-        self.contests[class].next(((LAP_BYTES >> class) as u32).clamp(LAP_MESSAGES.0, LAP_MESSAGES.1), Instant::now)
+        self.contests[class].next(lap(class), Instant::now)
     }
 }
 
@@ -202,7 +206,7 @@ mod tests {
 
     #[test]
     fn the_favorite_moves_the_first_messages_and_still_loses_to_a_faster_one() {
-        let (mut contest, mut clock) = (Contest::opened_by(Protocol::Copy), Instant::now());
+        let (mut contest, mut clock) = (Contest::opened_by(Protocol::Copy, 16), Instant::now());
         assert_eq!(shares(&mut contest, &mut clock, [20, 30, 10, 40], 64), [0, 64, 0, 0]);
         assert!(shares(&mut contest, &mut clock, [20, 30, 10, 40], 2000)[2] > 1700);
     }

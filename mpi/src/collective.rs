@@ -169,12 +169,26 @@ impl Comm {
             Collective::Allreduce(operands, op) => {
                 self.short_round("MPI_Allreduce", |channel| ShortRound::allreduce(channel, operands, op))
             }
+            Collective::Reduce(..) | Collective::Bcast(..) => self.short_rooted_round(operation),
             _ => None,
         }
         .unwrap_or_else(|| self.any_collective(operation))
     }
 
-    /// The fast path of the two most frequent. With `None` nothing has happened.
+    #[inline(never)]
+    fn short_rooted_round(&self, operation: &Collective) -> Option<Result<()>> {
+        match operation {
+            Collective::Reduce(operands, op, Root::Remote(root)) => {
+                self.short_round("MPI_Reduce", |channel| ShortRound::reduce(channel, operands, op, *root))
+            }
+            Collective::Bcast(data, Root::Remote(root)) => {
+                self.short_round("MPI_Bcast", |channel| ShortRound::bcast(channel, data, *root))
+            }
+            _ => None,
+        }
+    }
+
+    /// The fast path of the most frequent. With `None` nothing has happened.
     #[inline(always)]
     fn short_round(
         &self,

@@ -79,6 +79,20 @@ impl<'a, C: Channel> Rounds<'a, C> {
         self.area.free_after(self.current() + 1).load(Relaxed) <= self.area.horizon.load(Relaxed)
     }
 
+    /// The same after a look at the others' posts.
+    #[inline(always)]
+    pub fn try_claim(&self) -> bool {
+        let round = self.area.free_after(self.current() + 1).load(Relaxed);
+        self.has_reached(round, round, &mut 0)
+    }
+
+    /// The note of a rank's post of the next round, if it is that far ahead.
+    #[inline(always)]
+    pub fn peek_ahead(&self, rank: usize) -> Option<Note> {
+        let round = self.current() + 1;
+        self.sees_post(rank, round, round).then(|| self.area.note(rank, round))
+    }
+
     /// Whether [`Rounds::everyone`] would not wait.
     #[inline(always)]
     pub fn has_everyone(&self) -> bool {

@@ -1,6 +1,8 @@
-//! The fast path of the two most frequent collectives: one round, with no future around it.
+//! The fast path of the most frequent collectives: one round, with no future around it.
 //!
 //! It is the very round that the `shared` algorithm makes, so each rank may take it or not.
+
+use railmpi_datatype::Buffer;
 
 use super::note::Note;
 use super::rounds::Rounds;
@@ -9,45 +11,84 @@ use crate::table::Operation;
 use crate::team::Team;
 use crate::{Area, Call, Channel, Error, Operands, Reduction};
 
-/// A barrier, or an allreduce of what fits into a post, that this rank has posted. It must be finished.
+/// A barrier, or a collective on what fits into a post, that this rank has posted. It must be finished.
 #[derive(Clone, Copy)]
 #[must_use]
-pub struct ShortRound(Option<Dense>);
+pub struct ShortRound(Rest);
 
-/// The rounds of a channel's area, if the table would choose it and this rank's slot is free.
+/// What is left to do.
+#[derive(Clone, Copy)]
+enum Rest {
+    Nothing,
+    Meet,
+    Fold(Dense, Call),
+}
+
+/// The rounds of a channel's area, if the table would choose it.
 #[inline(always)]
-fn ready<C: Channel>(channel: &C, operation: Operation) -> Option<Rounds<'_, C>> {
+fn chosen<C: Channel>(channel: &C, operation: Operation) -> Option<Rounds<'_, C>> {
     let team = Team::new(channel);
-    let chosen = team.area().is_some() && channel.tuning().forced(operation).is_none();
-    chosen.then(|| Rounds::new(&team)).filter(Rounds::may_post)
+    (team.area().is_some() && channel.tuning().forced(operation).is_none()).then(|| Rounds::new(&team))
 }
 
 impl ShortRound {
     /// Begins a barrier. With `None` nothing has happened.
     #[inline(always)]
     pub fn barrier<C: Channel>(channel: &C) -> Option<Self> {
-        ready(channel, Operation::Barrier)?.post_barrier();
-        Some(Self(None))
+        chosen(channel, Operation::Barrier).filter(Rounds::may_post)?.post_barrier();
+        Some(Self(Rest::Meet))
     }
 
     /// The same for an allreduce.
     #[inline(always)]
     pub fn allreduce<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction) -> Option<Self> {
         let dense = operands.dense(reduction).filter(|dense| dense.len() <= Area::SHORT)?;
-        let rounds = ready(channel, Operation::Allreduce)?;
+        let rounds = chosen(channel, Operation::Allreduce).filter(Rounds::may_post)?;
         rounds.outbox(dense.len()).copy_from(&dense.input());
         rounds.post(Note::new(Call::Allreduce, dense.len()));
-        Some(Self(Some(dense)))
+        Some(Self(Rest::Fold(dense, Call::Allreduce)))
     }
 
-    /// Finishes it, if all ranks have posted after a little looking. A barrier sees only other barriers.
+    /// The same for a reduce.
+    #[inline(always)]
+    pub fn reduce<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction, root: usize) -> Option<Self> {
+        let dense = operands.dense(reduction).filter(|dense| dense.len() <= Area::SHORT && root < channel.size())?;
+        let rounds = chosen(channel, Operation::Reduce).filter(Rounds::try_claim)?;
+        rounds.outbox(dense.len()).copy_from(&dense.input());
+        rounds.post(Note::new(Call::Reduce, dense.len()));
+        Some(Self(if channel.rank() == root { Rest::Fold(dense, Call::Reduce) } else { Rest::Nothing }))
+    }
+
+    /// The same for a broadcast. A receiver takes it only once the root has posted just what it expects.
+    #[inline(always)]
+    pub fn bcast<C: Channel>(channel: &C, data: &Buffer, root: usize) -> Option<Self> {
+        let len = data.contiguous().map(|_| data.len()).filter(|len| *len <= Area::SHORT && root < channel.size())?;
+        let (rounds, note) =
+            (chosen(channel, Operation::Bcast).filter(Rounds::try_claim)?, Note::new(Call::Bcast, len));
+        if channel.rank() == root {
+            rounds.outbox(len).copy_from(data);
+            rounds.post(note);
+        } else {
+            rounds.peek_ahead(root).filter(|posted| *posted == note)?;
+            rounds.post(Note::new(Call::Bcast, 0));
+            data.copy_from(&rounds.inbox(root, len));
+        }
+        Some(Self(Rest::Nothing))
+    }
+
+    /// Finishes it, if all ranks that it needs have posted after a little looking. A barrier sees only other barriers.
     #[inline(always)]
     pub fn try_finish<C: Channel>(self, channel: &C) -> Option<Result<(), Error>> {
         let rounds = Rounds::new(&Team::new(channel));
-        let Some(dense) = self.0 else { return rounds.has_everyone_in_barrier().then_some(Ok(())) };
-        rounds.has_everyone().then_some(())?;
-        let agreement = rounds.agree(Note::new(Call::Allreduce, dense.len()));
-        Some(agreement.map(|()| dense.fold(channel.size(), |rank| rounds.inbox(rank, dense.len()))))
+        match self.0 {
+            Rest::Nothing => Some(Ok(())),
+            Rest::Meet => rounds.has_everyone_in_barrier().then_some(Ok(())),
+            Rest::Fold(dense, call) => {
+                rounds.has_everyone().then_some(())?;
+                let agreement = rounds.agree(Note::new(call, dense.len()));
+                Some(agreement.map(|()| dense.fold(channel.size(), |rank| rounds.inbox(rank, dense.len()))))
+            }
+        }
     }
 
     /// The same for a rank that has to wait, and sees whatever the others have posted.
@@ -55,7 +96,7 @@ impl ShortRound {
     pub fn poll<C: Channel>(self, channel: &C) -> Option<Result<(), Error>> {
         self.try_finish(channel).or_else(|| {
             let rounds = Rounds::new(&Team::new(channel));
-            (self.0.is_none() && rounds.has_everyone()).then(|| rounds.agree(Note::BARRIER))
+            (matches!(self.0, Rest::Meet) && rounds.has_everyone()).then(|| rounds.agree(Note::BARRIER))
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Handles, and the tables that turn them into objects without a lock.
 //!
-//! A handle is `110`, five bits of generation and 24 bits of index; no ABI has a predefined one of that form.
+//! A handle is a mark of three bits, five bits of generation and 24 bits of index; no ABI has a predefined one like it.
 //! It is valid while its object lives, which the program's handles and the library's references both ensure. The
 //! generation changes when the last of them goes, so a stale handle is usually an error, and never a dangling pointer.
 
@@ -13,7 +13,9 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 use parking_lot::Mutex;
 use railmpi_mpi::{Class, Error, Result};
 
-const MARK: u32 = 0b110 << 29;
+pub const MARK: u32 = 0b110 << 29;
+/// In Fortran a file is a positive number on every MPI, and programs such as CP2K keep it where they keep unit numbers.
+pub const FILE_MARK: u32 = 0b011 << 29;
 const INDEX_BITS: u32 = 24;
 const GENERATIONS: u32 = 32;
 
@@ -21,10 +23,10 @@ fn index_of(handle: u32) -> usize {
     handle as usize & ((1 << INDEX_BITS) - 1)
 }
 
-/// Whether a handle has the form of those that tables give out.
+/// Whether a handle has the form of those that tables with this mark give out.
 #[inline(always)]
-pub fn is_made(handle: u32) -> bool {
-    handle >> 29 == MARK >> 29
+pub fn is_made(handle: u32, mark: u32) -> bool {
+    handle >> 29 == mark >> 29
 }
 
 struct Slot<T: Tabled> {
@@ -42,6 +44,7 @@ pub struct Table<T: Tabled> {
 pub trait Tabled: Send + Sync + Sized + 'static {
     /// The generation that its handles begin with, so that a handle of another kind rarely passes for one.
     const FIRST_GENERATION: u32;
+    const MARK: u32;
 
     fn table() -> &'static Table<Self>;
 }
@@ -49,8 +52,12 @@ pub trait Tabled: Send + Sync + Sized + 'static {
 /// Gives a type its table.
 macro_rules! tabled {
     ($type:ty, $generation:literal) => {
+        tabled!($type, $generation, $crate::handle::MARK);
+    };
+    ($type:ty, $generation:literal, $mark:expr) => {
         impl $crate::handle::Tabled for $type {
             const FIRST_GENERATION: u32 = $generation;
+            const MARK: u32 = $mark;
 
             #[inline(always)]
             fn table() -> &'static $crate::handle::Table<Self> {
@@ -92,7 +99,7 @@ impl<T: Tabled> Object<T> {
         let handle = reused.unwrap_or_else(|| {
             let index = table.slots.push(Slot { handle: AtomicU32::new(0), object: AtomicPtr::default() });
             assert!(index < 1 << INDEX_BITS, "more than 16 million MPI objects of one kind exist");
-            MARK | T::FIRST_GENERATION << INDEX_BITS | index as u32
+            T::MARK | T::FIRST_GENERATION << INDEX_BITS | index as u32
         });
         let (object, slot) =
             (Arc::new(Self { value, handle, users: AtomicU32::new(0) }), &table.slots[index_of(handle)]);
@@ -113,7 +120,7 @@ impl<T: Tabled> Object<T> {
         let slot = T::table()
             .slots
             .get(index_of(handle))
-            .filter(|slot| is_made(handle) && slot.handle.load(Acquire) == handle)?;
+            .filter(|slot| is_made(handle, T::MARK) && slot.handle.load(Acquire) == handle)?;
         // SAFETY: a slot has its handle only while the object lives.
         unsafe { slot.object.load(Relaxed).as_ref() }
     }
@@ -133,7 +140,7 @@ impl<T: Tabled> Object<T> {
     }
 
     pub fn is_predefined(&self) -> bool {
-        !is_made(self.handle)
+        !is_made(self.handle, T::MARK)
     }
 
     /// Another reference.
@@ -203,7 +210,7 @@ impl<T: Tabled> Drop for Object<T> {
             let (table, index) = (T::table(), index_of(self.handle));
             table.slots[index].handle.store(0, Release);
             let generation = ((self.handle >> INDEX_BITS) + 1) % GENERATIONS;
-            table.free.lock().push_back(MARK | generation << INDEX_BITS | index as u32);
+            table.free.lock().push_back(T::MARK | generation << INDEX_BITS | index as u32);
         }
     }
 }

@@ -37,7 +37,7 @@ impl<A: Abi> Library for Words<A> {
     }
 
     fn is_made(&self, id: u32) -> bool {
-        handle::is_made(id)
+        handle::is_made(id, handle::MARK) || handle::is_made(id, handle::FILE_MARK)
     }
 
     fn world(&self) -> u32 {

@@ -76,6 +76,18 @@ static void strings(void)
     CHECK(length == MPI_MAX_OBJECT_NAME - 1 && text[MPI_MAX_OBJECT_NAME] == 'x');
 }
 
+// Fortran programs keep a file's handle where they keep unit numbers.
+static void files(void)
+{
+    const char *path = scratch_path();
+    for (int turn = 0; turn < 40; turn++) {
+        MPI_File file;
+        OK(MPI_File_open(MPI_COMM_WORLD, path, MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL, &file));
+        CHECK(MPI_File_c2f(file) > 0 && MPI_File_f2c(MPI_File_c2f(file)) == file);
+        OK(MPI_File_close(&file));
+    }
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -95,5 +107,6 @@ int main(int argc, char **argv)
     statuses(rank);
     callbacks(rank);
     strings();
+    files();
     return MPI_Finalize();
 }

@@ -28,7 +28,7 @@ pub struct OpenFile {
     /// The direction and the bytes of the split collective that has begun.
     pub split: Mutex<Option<(Direction, usize)>>,
 }
-tabled!(OpenFile, 24);
+tabled!(OpenFile, 24, crate::handle::FILE_MARK);
 
 pub type FileRef = &'static Object<OpenFile>;
 

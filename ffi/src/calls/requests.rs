@@ -111,7 +111,7 @@ impl Handle {
 
     #[inline(always)]
     pub fn is_object(self) -> bool {
-        handle::is_made(self.0)
+        handle::is_made(self.0, handle::MARK)
     }
 
     #[inline(always)]

@@ -51,12 +51,16 @@ static int movements(MPI_Comm comm)
     MPI_Request request;
     int n = length(), root = turn % size, blocks = size, fine;
     set(out, n * size, turn + rank), set(in, n * size, -1);
-    switch (turn / 12 % 6) {
+    int counts[MOST], starts[MOST];
+    for (int block = 0; block < size; block++)
+        counts[block] = n, starts[block] = block * n;
+    switch (turn / 12 % 7) {
     case 0: return IN_TURN(Barrier, Ibarrier, comm);
     case 1: return IN_TURN(Bcast, Ibcast, out, n, MPI_INT, root, comm) && all_are(out, n, turn + root);
     case 2: return IN_TURN(Scatter, Iscatter, out, n, MPI_INT, in, n, MPI_INT, root, comm) && all_are(in, n, turn + root);
     case 3: fine = IN_TURN(Gather, Igather, out, n, MPI_INT, in, n, MPI_INT, root, comm), blocks *= rank == root; break;
     case 4: fine = IN_TURN(Allgather, Iallgather, out, n, MPI_INT, in, n, MPI_INT, comm); break;
+    case 5: fine = IN_TURN(Alltoallv, Ialltoallv, out, counts, starts, MPI_INT, in, counts, starts, MPI_INT, comm); break;
     default: fine = IN_TURN(Alltoall, Ialltoall, out, n, MPI_INT, in, n, MPI_INT, comm);
     }
     for (int block = 0; fine && block < blocks; block++)
@@ -211,7 +215,7 @@ int main(int argc, char **argv)
     if (rank_in(comm) == first || rank_in(comm) == second)
         die_in(1000 + delays[rank_in(comm) == second]);
 
-    for (int start = rand() % 72;;) {
+    for (int start = rand() % 84;;) {
         rank = rank_in(comm), size = size_of(comm);
         int is_last = size == MOST - 2;
         for (turn = start; !is_last || turn < start + 6; turn++)

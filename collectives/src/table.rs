@@ -23,8 +23,8 @@ pub(crate) const FOLD_SEGMENT: usize = 16 * KIB;
 /// The bytes per message of a segmented ring, and of a split reduction.
 pub(crate) const RING_SEGMENT: usize = 512 * KIB;
 
-/// Up to here a block of an uneven all-to-all passes through an area. In its one round no reader overlaps with a writer,
-/// which only ranks without a core of their own do not miss.
+/// Up to here a block of an uneven all-to-all passes through an area. Its one round lets no reader overlap with the writer,
+/// which costs nothing where ranks outnumber cores.
 pub(crate) fn longest_uneven_block(oversubscribed: bool, long_blocks: bool) -> usize {
     match (oversubscribed, long_blocks) {
         (false, _) => SHARED_WHOLE_BYTES,

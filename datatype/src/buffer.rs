@@ -266,7 +266,7 @@ impl Buffer {
 const BY_VECTORS: usize = 2048;
 
 /// [`ptr::copy`]. The string instruction of Zen 3 takes 16 times as long if the target is 1 to 31 bytes further into a
-/// page than the source, as what `malloc` gives is than what `mmap` gives.
+/// page than the source. That is common, since `malloc` puts a long array 16 bytes into a page.
 #[inline(always)]
 unsafe fn copy_run(from: *const u8, to: *mut u8, len: usize) {
     #[inline(never)]

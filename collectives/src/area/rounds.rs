@@ -52,6 +52,11 @@ impl<'a, C: Channel> Rounds<'a, C> {
         has_posted() || (!self.channel.placement().is_oversubscribed() && (0..LOOKS).any(look_again))
     }
 
+    #[inline(always)]
+    fn note_of(&self, rank: usize, round: u64) -> Option<Note> {
+        self.sees_post(rank, round, round).then(|| self.area.note(rank, round))
+    }
+
     /// Whether all ranks have posted `round`. Those below `next` are known to have.
     #[inline(always)]
     fn has_reached(&self, round: u64, stamp: u64, next: &mut usize) -> bool {
@@ -73,13 +78,7 @@ impl<'a, C: Channel> Rounds<'a, C> {
         poll_fn(move |_| if self.has_reached(round, round, &mut next) { Poll::Ready(()) } else { Poll::Pending })
     }
 
-    /// Whether [`Rounds::claim`] is known not to wait.
-    #[inline(always)]
-    pub fn may_post(&self) -> bool {
-        self.area.free_after(self.current() + 1).load(Relaxed) <= self.area.horizon.load(Relaxed)
-    }
-
-    /// The same after a look at the others' posts.
+    /// Whether [`Rounds::claim`] would not wait.
     #[inline(always)]
     pub fn try_claim(&self) -> bool {
         let round = self.area.free_after(self.current() + 1).load(Relaxed);
@@ -89,8 +88,7 @@ impl<'a, C: Channel> Rounds<'a, C> {
     /// The note of a rank's post of the next round, if it is that far ahead.
     #[inline(always)]
     pub fn peek_ahead(&self, rank: usize) -> Option<Note> {
-        let round = self.current() + 1;
-        self.sees_post(rank, round, round).then(|| self.area.note(rank, round))
+        self.note_of(rank, self.current() + 1)
     }
 
     /// Whether [`Rounds::everyone`] would not wait.
@@ -161,8 +159,7 @@ impl<'a, C: Channel> Rounds<'a, C> {
     /// The note of one rank's post of the current round, if that has come.
     #[inline(always)]
     pub fn try_arrival(&self, rank: usize) -> Option<Note> {
-        let round = self.current();
-        self.sees_post(rank, round, round).then(|| self.area.note(rank, round))
+        self.note_of(rank, self.current())
     }
 
     /// Waits for that.

@@ -24,47 +24,50 @@ enum Rest {
     Fold(Dense, Call),
 }
 
-/// The rounds of a channel's area, if the table would choose it.
+/// The rounds of a channel's area, if the table would choose it and this rank's slot is free.
 #[inline(always)]
-fn chosen<C: Channel>(channel: &C, operation: Operation) -> Option<Rounds<'_, C>> {
+fn ready<C: Channel>(channel: &C, operation: Operation) -> Option<Rounds<'_, C>> {
     let team = Team::new(channel);
-    (team.area().is_some() && channel.tuning().forced(operation).is_none()).then(|| Rounds::new(&team))
+    let chosen = team.area().is_some() && channel.tuning().forced(operation).is_none();
+    chosen.then(|| Rounds::new(&team)).filter(Rounds::try_claim)
+}
+
+/// Posts this rank's operands of a reduction, if they fit.
+#[inline(always)]
+fn contribute<C: Channel>(channel: &C, operation: Operation, call: Call, dense: Dense) -> Option<Rest> {
+    let rounds = (dense.len() <= Area::SHORT).then(|| ready(channel, operation))??;
+    rounds.outbox(dense.len()).copy_from(&dense.input());
+    rounds.post(Note::new(call, dense.len()));
+    Some(Rest::Fold(dense, call))
 }
 
 impl ShortRound {
     /// Begins a barrier. With `None` nothing has happened.
     #[inline(always)]
     pub fn barrier<C: Channel>(channel: &C) -> Option<Self> {
-        chosen(channel, Operation::Barrier).filter(Rounds::may_post)?.post_barrier();
+        ready(channel, Operation::Barrier)?.post_barrier();
         Some(Self(Rest::Meet))
     }
 
     /// The same for an allreduce.
     #[inline(always)]
     pub fn allreduce<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction) -> Option<Self> {
-        let dense = operands.dense(reduction).filter(|dense| dense.len() <= Area::SHORT)?;
-        let rounds = chosen(channel, Operation::Allreduce).filter(Rounds::may_post)?;
-        rounds.outbox(dense.len()).copy_from(&dense.input());
-        rounds.post(Note::new(Call::Allreduce, dense.len()));
-        Some(Self(Rest::Fold(dense, Call::Allreduce)))
+        contribute(channel, Operation::Allreduce, Call::Allreduce, operands.dense(reduction)?).map(Self)
     }
 
     /// The same for a reduce.
     #[inline(always)]
     pub fn reduce<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction, root: usize) -> Option<Self> {
-        let dense = operands.dense(reduction).filter(|dense| dense.len() <= Area::SHORT && root < channel.size())?;
-        let rounds = chosen(channel, Operation::Reduce).filter(Rounds::try_claim)?;
-        rounds.outbox(dense.len()).copy_from(&dense.input());
-        rounds.post(Note::new(Call::Reduce, dense.len()));
-        Some(Self(if channel.rank() == root { Rest::Fold(dense, Call::Reduce) } else { Rest::Nothing }))
+        let dense = operands.dense(reduction).filter(|_| root < channel.size())?;
+        let fold = contribute(channel, Operation::Reduce, Call::Reduce, dense)?;
+        Some(Self(if channel.rank() == root { fold } else { Rest::Nothing }))
     }
 
     /// The same for a broadcast. A receiver takes it only once the root has posted just what it expects.
     #[inline(always)]
     pub fn bcast<C: Channel>(channel: &C, data: &Buffer, root: usize) -> Option<Self> {
         let len = data.contiguous().map(|_| data.len()).filter(|len| *len <= Area::SHORT && root < channel.size())?;
-        let (rounds, note) =
-            (chosen(channel, Operation::Bcast).filter(Rounds::try_claim)?, Note::new(Call::Bcast, len));
+        let (rounds, note) = (ready(channel, Operation::Bcast)?, Note::new(Call::Bcast, len));
         if channel.rank() == root {
             rounds.outbox(len).copy_from(data);
             rounds.post(note);

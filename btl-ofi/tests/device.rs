@@ -6,6 +6,8 @@ mod rails;
 
 use std::sync::LazyLock;
 
+use railmpi_btl_api::{Process, host};
+
 static DEVICE: LazyLock<String> = LazyLock::new(|| {
     let devices = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
     let device = devices.map(|device| device.file_name().into_string().unwrap()).min();
@@ -17,6 +19,10 @@ static DEVICE: LazyLock<String> = LazyLock::new(|| {
             unsafe { std::env::set_var(name, value) };
         }
     }
+    // libfabric rewrites the C library's `munmap` when its first domain opens and its last closes, which crashes a thread
+    // that is inside, such as that of a test that has just ended. So one rail stays open.
+    let me = Process { job: host::secret(), rank: 0 };
+    std::mem::forget(rails::open(me, &[("provider", "verbs;ofi_rxm"), ("if_include", &device)]).unwrap());
     device
 });
 

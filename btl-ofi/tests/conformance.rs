@@ -9,10 +9,10 @@ conforms!(sockets: provider = "sockets", if_include = "lo");
 conforms!(udp: provider = "udp", if_include = "lo", peer_timeout = "5");
 conforms!(udp_with_prefix: provider = "udp", if_include = "lo", peer_timeout = "5", prefix_size = "64");
 
-/// `shm` is left out: within one process its endpoints share a mapping, which goes with the first to be closed.
 #[test]
 fn a_rail_may_leave_amid_traffic() {
     for provider in ["tcp;ofi_rxm", "udp;ofi_rxd", "sockets", "udp"] {
         rails::leaving::amid_traffic(&[("provider", provider), ("if_include", "lo")]);
     }
+    rails::leaving::amid_traffic(&[("provider", "shm")]);
 }

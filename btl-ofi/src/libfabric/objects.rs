@@ -1,7 +1,9 @@
 //! The libfabric objects behind one endpoint. They are closed in the reverse order of their opening.
 
 use std::ptr::null_mut;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use railmpi_btl_api::Error;
 use railmpi_libfabric_sys::{self as sys, fid, fid_av, fid_cq, fid_domain, fid_ep, fid_fabric};
 
@@ -18,6 +20,22 @@ pub struct Objects {
     pub buffers: *mut fid,
     /// The queue's descriptor to sleep on, or -1.
     pub descriptor: i32,
+    kin: Option<Arc<Kin>>,
+}
+
+// SAFETY: `FI_THREAD_DOMAIN` allows calls from any thread, one at a time, and no other endpoint has this domain.
+unsafe impl Send for Objects {}
+
+/// The endpoints of `shm` in one process write to each other's memory, which closing unmaps. So those that have been
+/// dropped wait here for the last.
+type Kin = Mutex<Vec<Objects>>;
+
+fn kin() -> Arc<Kin> {
+    static LIVING: Mutex<Weak<Kin>> = Mutex::new(Weak::new());
+    let mut living = LIVING.lock();
+    let kin = living.upgrade().unwrap_or_default();
+    *living = Arc::downgrade(&kin);
+    kin
 }
 
 /// # Safety
@@ -39,6 +57,7 @@ impl Objects {
             endpoint: null_mut(),
             buffers: null_mut(),
             descriptor: -1,
+            kin: (description.facts.provider == "shm").then(kin),
         };
         let (info, none) = (description.info.raw(), null_mut());
         // SAFETY: each object is used only once it is open, and each begins with its `fid`.
@@ -112,6 +131,9 @@ impl Objects {
 
 impl Drop for Objects {
     fn drop(&mut self) {
+        if let Some(kin) = self.kin.take() {
+            return kin.lock().push(Self { kin: None, ..*self });
+        }
         // SAFETY: each object that is not null is open, and is closed once.
         let close = |object: *mut fid| object.is_null() || unsafe { close(object) } == 0;
         // Posted receives use the registration, unless it is bound to the endpoint, which then refuses to go first.

@@ -91,7 +91,9 @@ fn a_program_that_a_rank_starts_is_a_singleton() {
 
 #[test]
 fn one_of_many_tasks_without_a_launcher_says_so() {
-    let output = job(&["env", "SLURM_STEP_NUM_TASKS=4"], |_| {});
+    // With the variables of a living rank, such as one of another run of this test, it would count as that one's child.
+    let own_job = format!("SLURM_JOB_ID={}", std::process::id());
+    let output = job(&["env", "SLURM_STEP_NUM_TASKS=4", &own_job], |_| {});
     assert!(String::from_utf8_lossy(&output.stderr).contains("srun --mpi=pmi2"));
 }
 

@@ -56,3 +56,9 @@ fn shm_delivers_all_frames_without_multi_receive() {
 fn tcp_delivers_all_frames() {
     flood(4, &[("provider", "tcp;ofi_rxm"), ("if_include", "lo")], 4000);
 }
+
+/// Its frames arrive in pieces, and so end in another order than they began. With TCP that takes a busy machine.
+#[test]
+fn rxd_delivers_all_frames() {
+    flood(5, &[("provider", "udp;ofi_rxd"), ("if_include", "lo")], 4000);
+}

@@ -128,6 +128,13 @@ pub struct Description {
     pub(super) info: Info,
 }
 
+/// Whether a provider keeps a multi-receive buffer until all its messages are whole. Others give it back with the one
+/// that began last, and go on writing to it.
+fn keeps_buffers(provider: &str, major_version: u32) -> bool {
+    ["cxi", "efa", "opx", "psm2", "psm3", "shm", "sockets"].contains(&provider)
+        || major_version >= 2 && (provider == "tcp" || provider.ends_with(";ofi_rxm"))
+}
+
 /// The capabilities to ask for, best first.
 fn wishes(service: Service, settings: &Settings) -> Vec<u64> {
     let multi = if settings.switch(&crate::MULTI_RECEIVE) { sys::FI_MULTI_RECV } else { 0 };
@@ -172,13 +179,9 @@ impl Description {
         }
     }
 
-    /// Only multi-receive and tags need the longer one, which datagram providers may lack.
+    /// Multi-receive and tags need the longer one, which datagram providers may lack.
     pub(super) fn queue_format(&self) -> sys::fi_cq_format {
-        if self.facts.has_multi_receive || self.facts.tag_bits != 0 {
-            sys::FI_CQ_FORMAT_TAGGED
-        } else {
-            sys::FI_CQ_FORMAT_MSG
-        }
+        if self.facts.service == Service::Reliable { sys::FI_CQ_FORMAT_TAGGED } else { sys::FI_CQ_FORMAT_MSG }
     }
 
     fn new(info: Info, service: Service, asked: u64) -> Self {
@@ -198,9 +201,12 @@ impl Description {
             let pci = pci
                 .map(|it| format!("{:04x}:{:02x}:{:02x}.{:x}", it.domain_id, it.bus_id, it.device_id, it.function_id));
             let node = |pci| std::fs::read_to_string(format!("/sys/bus/pci/devices/{pci}/numa_node")).ok();
+            let provider = string(fabric.prov_name);
+            let is_multi = asked & u64::from(sys::FI_MULTI_RECV) != 0;
             let facts = Facts {
                 service,
-                provider: string(fabric.prov_name),
+                has_multi_receive: is_multi && keeps_buffers(&provider, info.0.fi_version() >> 16),
+                provider,
                 fabric: string(fabric.name),
                 domain: string(domain.name),
                 address_format: entry.addr_format,
@@ -208,7 +214,6 @@ impl Description {
                 leaves_host: service == Service::Datagram
                     || (asked | entry.caps | domain.caps) & sys::FI_REMOTE_COMM != 0,
                 has_rma: entry.caps & u64::from(sys::FI_RMA) != 0 && domain.mr_key_size <= 8,
-                has_multi_receive: asked & u64::from(sys::FI_MULTI_RECV) != 0,
                 tag_bits: match endpoint.mem_tag_format {
                     _ if asked & u64::from(sys::FI_TAGGED) == 0 => 0,
                     0 => u64::BITS,

@@ -77,6 +77,8 @@ pub struct Port {
     spent: Vec<Slot>,
     deafness: Option<Error>,
     batch: [sys::fi_cq_tagged_entry; BATCH],
+    /// An entry of the shorter format is the beginning of one of those, so such entries come one at a time.
+    longest_batch: usize,
     unread: Range<usize>,
 }
 
@@ -144,6 +146,7 @@ impl Port {
             spent: (sending.count..slots).rev().map(Slot).collect(),
             deafness: None,
             batch: Default::default(),
+            longest_batch: if description.queue_format() == sys::FI_CQ_FORMAT_TAGGED { BATCH } else { 1 },
             unread: 0..0,
         };
         port.post_receives()?;
@@ -333,8 +336,7 @@ impl Port {
     #[inline]
     fn read_queue(&mut self) -> Option<(sys::fi_cq_tagged_entry, i32)> {
         if self.unread.is_empty() {
-            // An entry of the shorter format is the beginning of one of these, so those come one at a time.
-            let (queue, most) = (self.objects.queue, if self.is_multi || self.tags.is_some() { BATCH } else { 1 });
+            let (queue, most) = (self.objects.queue, self.longest_batch);
             // SAFETY: the batch has room for that many.
             let code = unsafe { call!(queue, ops.read(queue, self.batch.as_mut_ptr().cast(), most)) };
             if code == -(sys::FI_EAVAIL as isize) {

@@ -19,7 +19,8 @@ pub(crate) enum Rest {
 
 #[inline(always)]
 pub(crate) fn lane_in(table: &[LaneId], endpoint: Endpoint) -> Option<LaneId> {
-    table.get(endpoint.0 as usize).copied().filter(|lane| *lane != LaneId::NONE)
+    let lane = *table.get(endpoint.0 as usize)?;
+    (lane != LaneId::NONE).then_some(lane)
 }
 
 /// The most common event: an eager message on a lane of one rail.

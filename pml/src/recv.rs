@@ -188,22 +188,10 @@ impl State {
         }
     }
 
-    /// Records which message a receive has met, and returns how many of its bytes fit.
-    #[inline(always)]
-    pub(crate) fn record_match(&mut self, id: RequestId, summary: Summary) -> usize {
-        let request = self.requests.get(id);
-        let report = &mut request.report;
-        (report.source, report.tag, report.len) = (summary.source, summary.tag, summary.len);
-        if summary.len > request.buffer.len() {
-            (report.outcome, report.len) = (Outcome::Truncated, request.buffer.len());
-        }
-        report.len
-    }
-
-    /// The same for a receive that will need its sender again.
+    /// Records the match of a receive that will need its sender again, and returns how many bytes fit.
     fn begin_receiving(&mut self, id: RequestId, lane: LaneId, summary: Summary) -> usize {
-        let fits = self.record_match(id, summary);
         let request = self.requests.get(id);
+        let fits = request.record_match(summary);
         (request.phase, request.bulk.lane, request.bulk.frames) = (Phase::Receiving, lane, Frames::Stored);
         // Until its RTS is answered, no frame can complete it.
         request.due = Due { bytes: fits as u64, frames: 1 };
@@ -216,16 +204,15 @@ impl State {
     /// Gives a receive a payload that is here.
     #[inline(always)]
     pub(crate) fn deliver(&mut self, id: RequestId, lane: LaneId, summary: Summary, bytes: &[u8], sync: Option<u64>) {
-        let fits = self.record_match(id, summary);
-        let request = self.requests.get(id);
-        request.buffer.unpack(0, &bytes[..fits]);
         match sync {
             Some(send) if !self.lanes[lane].down => {
+                let request = self.requests.get(id);
+                request.take_payload(summary, bytes);
                 (request.phase, request.bulk.lane, request.due) = (Phase::Receiving, lane, Due::ONE_FRAME);
                 let debt = Some(Debt::frame(id));
                 self.lanes.enqueue(lane, Op::Control { head: Kind::Matched.header(0, send), range: None, debt });
             }
-            _ => self.requests.complete(id),
+            _ => self.requests.complete_after(id, |request| request.take_payload(summary, bytes)),
         }
     }
 

@@ -9,6 +9,7 @@ use railmpi_btl_api::{Region, Token};
 use railmpi_datatype::Buffer;
 
 use crate::lane::LaneId;
+use crate::message::Summary;
 use crate::wire::Rts;
 use crate::{ContextId, Engine};
 
@@ -199,6 +200,26 @@ pub(crate) struct Request {
     pub bulk: Bulk,
 }
 
+impl Request {
+    /// Records which message a receive has met, and returns how many of its bytes fit.
+    #[inline(always)]
+    pub fn record_match(&mut self, summary: Summary) -> usize {
+        let report = &mut self.report;
+        (report.source, report.tag, report.len) = (summary.source, summary.tag, summary.len);
+        if summary.len > self.buffer.len() {
+            (report.outcome, report.len) = (Outcome::Truncated, self.buffer.len());
+        }
+        report.len
+    }
+
+    /// The same, and it takes those bytes.
+    #[inline(always)]
+    pub fn take_payload(&mut self, summary: Summary, bytes: &[u8]) {
+        let fits = self.record_match(summary);
+        self.buffer.unpack(0, &bytes[..fits]);
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Requests {
     slots: Vec<Request>,
@@ -284,7 +305,13 @@ impl Requests {
 
     #[inline(always)]
     pub fn complete(&mut self, id: RequestId) {
+        self.complete_after(id, |_| {});
+    }
+
+    #[inline(always)]
+    pub fn complete_after(&mut self, id: RequestId, last_step: impl FnOnce(&mut Request)) {
         let request = self.get(id);
+        last_step(request);
         request.phase = Phase::Complete;
         if !matches!(request.listener, Listener::Owner) {
             self.tell_listener(id);

@@ -74,7 +74,7 @@ impl State {
         if fields.is_stub {
             return self.join(lane, fields.number, Half::Stub(Some(id)));
         }
-        let fits = self.record_match(id, Summary { source: wanted.source, tag: fields.tag, len });
+        let fits = self.requests.get(id).record_match(Summary { source: wanted.source, tag: fields.tag, len });
         staging.iter().for_each(|staging| self.requests.get(id).buffer.unpack(0, staging.received(fits)));
         self.requests.complete(id);
         self.return_credit(lane, len);

@@ -56,6 +56,10 @@ pub enum Call {
     Alltoallv,
     #[error("MPI_Reduce_scatter")]
     ReduceScatter,
+    #[error("MPI_Scan")]
+    Scan,
+    #[error("MPI_Exscan")]
+    Exscan,
     #[error("MPI_Barrier")]
     Barrier,
 }

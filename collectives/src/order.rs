@@ -2,7 +2,7 @@
 //!
 //! That choice follows the form of a call, the load, and whether the communicator has an area yet, and none of them
 //! may change a result's bits. The order is recursive doubling's: the ranks that share a seat, and then neighbouring
-//! groups of 1, 2, 4 and so on seats, with the lower ranks on the left.
+//! groups of 1, 2, 4 and so on seats, with the lower ranks on the left. Scans have [an order of their own](Prefixes).
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use railmpi_datatype::Buffer;
 use crate::partition::{Seating, doublings, segments, whole_elements};
 use crate::table::FOLD_SEGMENT;
 use crate::team::Team;
-use crate::{Channel, Reduction};
+use crate::{Call, Channel, Reduction};
 
 /// The left and the right ranks of each combination that takes in the operand of `rank`, from the first to the last.
 pub(crate) fn merges(rank: usize, size: usize) -> impl Iterator<Item = [Range<usize>; 2]> + Clone {
@@ -48,6 +48,46 @@ pub(crate) fn fold<T>(size: usize, operand: impl Fn(usize) -> T, room: impl Fn(u
             combine(room(depth), room(depth - 1), room(depth - 1));
             depth -= 1;
         }
+    }
+}
+
+/// The operands of a scan, the rooms for its partial results, and `combine(left, right, out)`.
+pub(crate) struct Prefixes<O, R, F> {
+    pub operand: O,
+    pub room: R,
+    pub combine: F,
+}
+
+impl<T, O: Fn(usize) -> T, R: Fn(usize) -> T, F: Fn(T, T, T)> Prefixes<O, R, F> {
+    /// The result of a scan or an exscan at `rank`, if it has any. That is an operand, or else `room(0)`.
+    ///
+    /// The order is that of messages over doubling distances. It takes rooms up to the logarithm of `rank + 1`.
+    #[inline(always)]
+    pub fn result(&self, call: Call, rank: usize) -> Option<T> {
+        self.widen(0..rank + 1, (call == Call::Scan).then(|| (self.operand)(rank)), 0)
+    }
+
+    /// Adds to `sum` what the last of `ranks` would hear from the others.
+    #[inline(always)]
+    fn widen(&self, ranks: Range<usize>, mut sum: Option<T>, depth: usize) -> Option<T> {
+        for distance in doublings(ranks.len()) {
+            let end = ranks.end - distance;
+            let window = end.saturating_sub(distance).max(ranks.start)..end;
+            let left = if window.len() == 1 { (self.operand)(window.start) } else { self.window(window, depth + 1) };
+            sum = Some(match sum {
+                None => left,
+                Some(right) => {
+                    (self.combine)(left, right, (self.room)(depth));
+                    (self.room)(depth)
+                }
+            });
+        }
+        sum
+    }
+
+    fn window(&self, ranks: Range<usize>, depth: usize) -> T {
+        let last = (self.operand)(ranks.end - 1);
+        self.widen(ranks, Some(last), depth).expect("it began with an operand")
     }
 }
 

@@ -10,7 +10,7 @@ use railmpi_datatype::{Basic, Buffer, Datatype, Kernel, LongDouble, Op, common_k
 
 use crate::partition::segments;
 use crate::scratch::Line;
-use crate::{Area, order};
+use crate::{Area, Call, order};
 
 /// The stack space, in lines, for the two operands of a staged step.
 const STAGE_LINES: usize = 128;
@@ -220,6 +220,9 @@ pub(crate) struct Dense {
     elements: usize,
 }
 
+type Partial = [Line; Area::SHORT.div_ceil(Line::BYTES)];
+type Partials = MaybeUninit<[Partial; u16::BITS as usize]>;
+
 impl Dense {
     #[inline(always)]
     pub fn len(&self) -> usize {
@@ -235,28 +238,48 @@ impl Dense {
     /// Reduces operands that each fit into a post, into the output.
     #[inline(always)]
     pub fn fold(&self, operands: usize, operand: impl Fn(usize) -> Buffer) {
-        let bytes = |index| {
-            let buffer = operand(index);
-            buffer.contiguous().filter(|_| buffer.len() == self.len).expect("operands are equally long")
-        };
-        if operands != 2 {
-            return self.fold_many(operands, bytes);
+        let operand = |index| self.start_of(&operand(index));
+        if operands == 2 {
+            return self.combine(operand(0), operand(1), self.operands.recv);
         }
-        // SAFETY: all three have that many elements.
-        unsafe { self.kernel.apply(bytes(0), bytes(1), self.operands.recv, self.elements) };
+        let mut partials = Partials::uninit();
+        let combine = |left, right, out| self.combine(left, right, out);
+        order::fold(operands, operand, self.rooms(operands, &mut partials), combine);
+    }
+
+    /// The same for a scan or an exscan at `rank`.
+    #[inline(always)]
+    pub fn fold_prefix(&self, call: Call, rank: usize, operand: impl Fn(usize) -> Buffer) {
+        let mut partials = Partials::uninit();
+        let prefixes = order::Prefixes {
+            operand: |index| self.start_of(&operand(index)),
+            room: self.rooms(rank + 1, &mut partials),
+            combine: |left, right, out| self.combine(left, right, out),
+        };
+        if let Some(result) = prefixes.result(call, rank).filter(|result| *result != self.operands.recv) {
+            // SAFETY: it is an operand, which is as long as the output.
+            unsafe { self.operands.recv.copy_from(result, self.len) };
+        }
     }
 
     #[inline(always)]
-    fn fold_many(&self, operands: usize, operand: impl Fn(usize) -> *mut u8) {
-        type Partial = [Line; Area::SHORT.div_ceil(Line::BYTES)];
+    fn start_of(&self, operand: &Buffer) -> *mut u8 {
+        operand.contiguous().filter(|_| operand.len() == self.len).expect("operands are equally long")
+    }
+
+    /// The output, and then a room for each level of partial results.
+    #[inline(always)]
+    fn rooms(&self, operands: usize, partials: &mut Partials) -> impl Fn(usize) -> *mut u8 {
         assert!(self.len <= Area::SHORT && operands <= u16::MAX.into());
-        let mut partials = MaybeUninit::<[Partial; u16::BITS as usize]>::uninit();
         let first = partials.as_mut_ptr().cast::<Partial>();
-        let room = |depth| if depth == 0 { self.operands.recv } else { first.wrapping_add(depth).cast() };
+        move |depth| if depth == 0 { self.operands.recv } else { first.wrapping_add(depth).cast() }
+    }
+
+    /// Each of the three is from [`Dense::start_of`] or [`Dense::rooms`].
+    #[inline(always)]
+    fn combine(&self, left: *mut u8, right: *mut u8, out: *mut u8) {
         // SAFETY: all three have that many elements, and a room is written before it is read.
-        let combine =
-            |left: *mut u8, right: *mut u8, out| unsafe { self.kernel.apply(left, right, out, self.elements) };
-        order::fold(operands, operand, room, combine);
+        unsafe { self.kernel.apply(left, right, out, self.elements) };
     }
 }
 

@@ -2,42 +2,44 @@
 
 use railmpi_datatype::Buffer;
 
+use crate::area::reducing;
 use crate::partition::doublings;
 use crate::staging::Staging;
 use crate::table::{Algorithm, Operation};
 use crate::team::Team;
-use crate::{Channel, Error, Operands, Reduction, bcast};
+use crate::{Call, Channel, Error, Operands, Reduction, bcast};
 
 /// Combines the operands of all ranks up to and including this one.
 pub async fn scan<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction) -> Result<(), Error> {
-    let team = &mut Team::new(channel);
-    let staging = Staging::new(team, operands, reduction, operands.count());
-    let (send, recv) = staging.pack();
-    recv.copy_from(&send);
-    run(team, &recv, None, reduction).await;
-    staging.unpack();
-    team.outcome()
+    run(channel, Call::Scan, operands, reduction).await
 }
 
 /// Combines the operands of all ranks below this one. Rank 0's result is left as it is.
 pub async fn exscan<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction) -> Result<(), Error> {
-    let team = &mut Team::new(channel);
-    let received = if team.rank == 0 { 0 } else { operands.count() };
-    let staging = Staging::new(team, operands, reduction, received);
-    let (send, recv) = staging.pack();
-    let window = team.scratch(send.len());
-    window.all().copy_from(&send);
-    run(team, &window.all(), Some(&recv), reduction).await;
-    staging.unpack();
-    team.outcome()
+    run(channel, Call::Exscan, operands, reduction).await
 }
 
-/// `below` receives the window without this rank.
-async fn run<C: Channel>(team: &mut Team<'_, C>, window: &Buffer, below: Option<&Buffer>, op: &Reduction) {
-    match team.choose(Operation::Scan, window.len(), Some(op)) {
-        Algorithm::TwoLevel => Box::pin(two_level(team, window, below, op)).await,
-        _ => widen(team, window, below, op).await,
+async fn run<C: Channel>(channel: &C, call: Call, operands: &Operands, op: &Reduction) -> Result<(), Error> {
+    let (team, is_exclusive) = (&mut Team::new(channel), call == Call::Exscan);
+    let received = if is_exclusive && team.rank == 0 { 0 } else { operands.count() };
+    let staging = Staging::new(team, operands, op, received);
+    let (send, recv) = staging.pack();
+    match team.choose(Operation::Scan, send.len(), Some(op)) {
+        Algorithm::Shared => reducing::prefix(team, call, &send, &recv, op).await,
+        algorithm => {
+            let apart = team.scratch(if is_exclusive { send.len() } else { 0 });
+            // `below` receives the window without this rank.
+            let (window, below) = if is_exclusive { (apart.all(), Some(&recv)) } else { (recv.clone(), None) };
+            window.copy_from(&send);
+            if algorithm == Algorithm::TwoLevel {
+                Box::pin(two_level(team, &window, below, op)).await;
+            } else {
+                widen(team, &window, below, op).await;
+            }
+        }
     }
+    staging.unpack();
+    team.outcome()
 }
 
 /// Each host scans by itself, the leaders scan the hosts' totals, and each tells its host what lies before that.

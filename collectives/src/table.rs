@@ -151,6 +151,7 @@ struct Rule {
     bytes: usize,
     ranks: usize,
     only_oversubscribed: bool,
+    only_with_a_core_each: bool,
     only_long_blocks: bool,
     only_between_hosts: bool,
     only_within_host: bool,
@@ -162,6 +163,7 @@ const fn rule(algorithm: Algorithm) -> Rule {
         bytes: usize::MAX,
         ranks: usize::MAX,
         only_oversubscribed: false,
+        only_with_a_core_each: false,
         only_long_blocks: false,
         only_between_hosts: false,
         only_within_host: false,
@@ -179,6 +181,10 @@ impl Rule {
 
     const fn oversubscribed(self) -> Self {
         Self { only_oversubscribed: true, ..self }
+    }
+
+    const fn with_a_core_each(self) -> Self {
+        Self { only_with_a_core_each: true, ..self }
     }
 
     const fn long_blocks(self) -> Self {
@@ -199,7 +205,7 @@ impl Rule {
     fn holds(&self, facts: &Facts) -> bool {
         facts.bytes <= self.bytes
             && facts.ranks <= self.ranks
-            && (facts.oversubscribed || !self.only_oversubscribed)
+            && !(if facts.oversubscribed { self.only_with_a_core_each } else { self.only_oversubscribed })
             && (facts.long_blocks || !self.only_long_blocks)
             && !(if facts.local { self.only_between_hosts } else { self.only_within_host })
     }
@@ -287,7 +293,9 @@ const REDUCE_SCATTER: &[Rule] = &[
     rule(Ring),
     rule(Pairwise),
 ];
-const SCAN: &[Rule] = &[rule(TwoLevel), rule(RecursiveDoubling)];
+/// With messages the lower ranks can run any number of scans ahead, which saves turns on a shared core.
+const SCAN: &[Rule] =
+    &[rule(Shared).bytes(SHARED_WHOLE_BYTES).with_a_core_each(), rule(TwoLevel), rule(RecursiveDoubling)];
 
 impl Operation {
     /// In the order of their discriminants, each with its name.
@@ -361,6 +369,7 @@ pub fn table() -> impl Iterator<Item = String> {
             (rule.bytes < usize::MAX).then(|| format!("to {} bytes", rule.bytes)),
             (rule.ranks < usize::MAX).then(|| format!("to {} ranks", rule.ranks)),
             rule.only_oversubscribed.then(|| "if oversubscribed".to_owned()),
+            rule.only_with_a_core_each.then(|| "unless oversubscribed".to_owned()),
             rule.only_long_blocks.then(|| "where two copies beat messages".to_owned()),
             rule.only_between_hosts.then(|| "between hosts".to_owned()),
             rule.only_within_host.then(|| "within a host".to_owned()),

@@ -6,7 +6,7 @@ mod long_double;
 use std::pin::pin;
 use std::sync::Arc;
 
-use railmpi_collectives::{self as coll, Area, Blocks, Channel, Operands, Reduction, ShortRound, inter};
+use railmpi_collectives::{self as coll, Area, Blocks, Call, Channel, Operands, Reduction, ShortRound, inter};
 use railmpi_datatype::Buffer;
 
 pub use railmpi_collectives::Root;
@@ -170,6 +170,7 @@ impl Comm {
                 self.short_round("MPI_Allreduce", |channel| ShortRound::allreduce(channel, operands, op))
             }
             Collective::Reduce(..) | Collective::Bcast(..) => self.short_rooted_round(operation),
+            Collective::Scan(..) | Collective::Exscan(..) => self.short_prefix_round(operation),
             _ => None,
         }
         .unwrap_or_else(|| self.any_collective(operation))
@@ -186,6 +187,16 @@ impl Comm {
             }
             _ => None,
         }
+    }
+
+    #[inline(never)]
+    fn short_prefix_round(&self, operation: &Collective) -> Option<Result<()>> {
+        let (call, operands, op) = match operation {
+            Collective::Scan(operands, op) => (Call::Scan, operands, op),
+            Collective::Exscan(operands, op) => (Call::Exscan, operands, op),
+            _ => return None,
+        };
+        self.short_round(operation.call(), |channel| ShortRound::prefix(channel, call, operands, op))
     }
 
     /// The fast path of the most frequent. With `None` nothing has happened.

@@ -19,7 +19,7 @@ impl Note {
     #[inline]
     pub fn call(self) -> Call {
         use Call::*;
-        let calls = [Allreduce, Reduce, Bcast, Allgather, Alltoall, Alltoallv, ReduceScatter];
+        let calls = [Allreduce, Reduce, Bcast, Allgather, Alltoall, Alltoallv, ReduceScatter, Scan, Exscan];
         calls.into_iter().find(|call| *call as u64 == self.0 >> LEN_BITS).unwrap_or(Barrier)
     }
 

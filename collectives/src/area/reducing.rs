@@ -6,6 +6,7 @@ use railmpi_datatype::Buffer;
 
 use super::note::Note;
 use super::rounds::Rounds;
+use crate::order::Prefixes;
 use crate::partition::{Cuts, clipped, segments, whole_elements};
 use crate::table::{SHARED_CHUNK, SHARED_SPLIT_CHUNK, UNCACHED_BYTES};
 use crate::team::Team;
@@ -120,5 +121,33 @@ pub(crate) async fn scatter<C: Channel>(
             |rank| if rank == me { mine.clone() } else { posted_by(rank) },
             &clipped(out, offset, len),
         );
+    }
+}
+
+/// One round per chunk of a scan or an exscan, in which a rank waits only for the lower ones.
+pub(crate) async fn prefix<C: Channel>(
+    team: &mut Team<'_, C>,
+    call: Call,
+    send: &Buffer,
+    recv: &Buffer,
+    reduction: &Reduction,
+) {
+    let (rounds, note, me) = (Rounds::new(team), Note::new(call, send.len()), team.rank);
+    let most = whole_elements(SHARED_CHUNK, reduction.unit());
+    let partials = team.scratch((me + 1).ilog2() as usize * most.min(send.len()));
+    for (offset, len) in segments(send.len(), most) {
+        rounds.claim().await;
+        rounds.outbox(len).copy_from(&send.slice(offset, len));
+        rounds.post(note);
+        if let Err(error) = rounds.lower_ranks(note).await {
+            team.note(Err(error));
+            continue;
+        }
+        let prefixes = Prefixes {
+            operand: |rank| rounds.inbox(rank, len),
+            room: |depth| if depth == 0 { recv.slice(offset, len) } else { partials.slice((depth - 1) * len, len) },
+            combine: |left, right, out| reduction.combine(&left, &right, &out),
+        };
+        prefixes.result(call, me).into_iter().for_each(|result| recv.slice(offset, len).copy_from(&result));
     }
 }

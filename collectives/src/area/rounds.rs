@@ -168,6 +168,22 @@ impl<'a, C: Channel> Rounds<'a, C> {
         poll_fn(move |_| self.try_arrival(rank).map_or(Poll::Pending, Poll::Ready))
     }
 
+    /// Whether the lower ranks' posts of the current round are of this rank's collective, if they have all come.
+    #[inline(always)]
+    pub fn try_lower_ranks(&self, note: Note) -> Option<Result<(), Error>> {
+        let (lower, mut agree) = (0..self.area.rank, true);
+        for rank in lower.clone() {
+            agree &= self.try_arrival(rank)? == note;
+        }
+        Some(if agree { Ok(()) } else { Err(disagreement(self.area, self.channel.placement(), note, lower)) })
+    }
+
+    /// Waits for that.
+    #[inline]
+    pub fn lower_ranks(&self, note: Note) -> impl Future<Output = Result<(), Error>> {
+        poll_fn(move |_| self.try_lower_ranks(note).map_or(Poll::Pending, Poll::Ready))
+    }
+
     /// Waits for all posts of the current round.
     #[inline]
     pub fn everyone(&self) -> impl Future<Output = ()> {

@@ -22,6 +22,7 @@ enum Rest {
     Nothing,
     Meet,
     Fold(Dense, Call),
+    Prefix(Dense, Call),
 }
 
 /// The rounds of a channel's area, if the table would choose it and this rank's slot is free.
@@ -34,11 +35,11 @@ fn ready<C: Channel>(channel: &C, operation: Operation) -> Option<Rounds<'_, C>>
 
 /// Posts this rank's operands of a reduction, if they fit.
 #[inline(always)]
-fn contribute<C: Channel>(channel: &C, operation: Operation, call: Call, dense: Dense) -> Option<Rest> {
+fn contribute<C: Channel>(channel: &C, operation: Operation, call: Call, dense: Dense) -> Option<()> {
     let rounds = (dense.len() <= Area::SHORT).then(|| ready(channel, operation))??;
     rounds.outbox(dense.len()).copy_from(&dense.input());
     rounds.post(Note::new(call, dense.len()));
-    Some(Rest::Fold(dense, call))
+    Some(())
 }
 
 impl ShortRound {
@@ -52,15 +53,25 @@ impl ShortRound {
     /// The same for an allreduce.
     #[inline(always)]
     pub fn allreduce<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction) -> Option<Self> {
-        contribute(channel, Operation::Allreduce, Call::Allreduce, operands.dense(reduction)?).map(Self)
+        let dense = operands.dense(reduction)?;
+        contribute(channel, Operation::Allreduce, Call::Allreduce, dense)?;
+        Some(Self(Rest::Fold(dense, Call::Allreduce)))
     }
 
     /// The same for a reduce.
     #[inline(always)]
     pub fn reduce<C: Channel>(channel: &C, operands: &Operands, reduction: &Reduction, root: usize) -> Option<Self> {
         let dense = operands.dense(reduction).filter(|_| root < channel.size())?;
-        let fold = contribute(channel, Operation::Reduce, Call::Reduce, dense)?;
-        Some(Self(if channel.rank() == root { fold } else { Rest::Nothing }))
+        contribute(channel, Operation::Reduce, Call::Reduce, dense)?;
+        Some(Self(if channel.rank() == root { Rest::Fold(dense, Call::Reduce) } else { Rest::Nothing }))
+    }
+
+    /// The same for a scan or an exscan, as `call` says.
+    #[inline(always)]
+    pub fn prefix<C: Channel>(channel: &C, call: Call, operands: &Operands, reduction: &Reduction) -> Option<Self> {
+        let dense = operands.dense(reduction).filter(|_| !channel.placement().is_oversubscribed())?;
+        contribute(channel, Operation::Scan, call, dense)?;
+        Some(Self(Rest::Prefix(dense, call)))
     }
 
     /// The same for a broadcast. A receiver takes it only once the root has posted just what it expects.
@@ -90,6 +101,11 @@ impl ShortRound {
                 rounds.has_everyone().then_some(())?;
                 let agreement = rounds.agree(Note::new(call, dense.len()));
                 Some(agreement.map(|()| dense.fold(channel.size(), |rank| rounds.inbox(rank, dense.len()))))
+            }
+            Rest::Prefix(dense, call) => {
+                let agreement = rounds.try_lower_ranks(Note::new(call, dense.len()))?;
+                let operand = |rank| rounds.inbox(rank, dense.len());
+                Some(agreement.map(|()| dense.fold_prefix(call, channel.rank(), operand)))
             }
         }
     }

@@ -1,9 +1,11 @@
 //! The reductions, with a predefined operation and a user's non-commutative one, on dense and on scattered elements.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 
-use railmpi_collectives::{self as coll, Channel, Operands, Reduction};
+use railmpi_collectives::{self as coll, Call, Channel, Operands, Reduction, ShortRound};
 use railmpi_datatype::{Basic, Datatype, Op};
 
 use crate::data::{UNTOUCHED, Words, everywhere, values, word_type, worlds};
@@ -158,6 +160,32 @@ fn a_float_sum_has_the_same_bits_with_and_without_an_area_and_under_load() {
             assert!(results.borrow().iter().all(agree), "{count} doubles on {hosts:?}");
         }
     }
+}
+
+#[test]
+fn a_float_scan_has_the_same_bits_by_messages_in_an_area_and_on_the_fast_path() {
+    let sum = Reduction::builtin(Op::Sum, Datatype::basic(Basic::Double)).unwrap();
+    let results = [(false, false), (true, false), (true, true)].map(|(shared, is_fast)| {
+        let results = RefCell::new(vec![Vec::new(); 37]);
+        World { shared, ..World::one_host(37) }.run(async |rank| {
+            let floats = values(rank.rank(), 14).into_iter().map(|v| (v as i64 as f64 / 3.0).to_bits());
+            let (send, recv) = (Words::new(&floats.collect::<Vec<_>>(), false), Words::blank(14, false));
+            let operands = recv.operands(Some(&send), 14);
+            for call in [Call::Exscan, Call::Scan] {
+                let outcome = if is_fast {
+                    let round = ShortRound::prefix(rank, call, &operands, &sum).unwrap();
+                    poll_fn(|_| round.poll(rank).map_or(Poll::Pending, Poll::Ready)).await
+                } else if call == Call::Scan {
+                    coll::scan(rank, &operands, &sum).await
+                } else {
+                    coll::exscan(rank, &operands, &sum).await
+                };
+                results.borrow_mut()[rank.rank()].push(outcome.map(|()| recv.read()).unwrap());
+            }
+        });
+        results.into_inner()
+    });
+    assert!(results[0] == results[1] && results[0] == results[2]);
 }
 
 #[test]

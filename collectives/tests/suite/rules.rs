@@ -107,6 +107,22 @@ fn an_alltoallv_in_the_area_notices_a_long_block_and_another_collective() {
 }
 
 #[test]
+fn a_scan_in_the_area_notices_what_differs_on_a_lower_rank() {
+    let sum = Case::new(0).reduction();
+    World { shared: true, ..World::one_host(3) }.run(async |rank| {
+        let (me, words) = (rank.rank(), Words::blank(2, false));
+        let outcome = coll::scan(rank, &words.operands(None, if me == 1 { 2 } else { 1 }), &sum).await;
+        assert_eq!(outcome, if me == 0 { Ok(()) } else { Err(Error::Truncated) });
+        if me < 2 {
+            coll::exscan(rank, &words.operands(None, 1), &sum).await.unwrap();
+        } else {
+            let outcome = coll::scan(rank, &words.operands(None, 1), &sum).await;
+            assert_eq!(outcome, Err(Error::Mismatch { mine: Call::Scan, theirs: Call::Exscan, rank: 0 }));
+        }
+    });
+}
+
+#[test]
 fn a_post_wakes_the_sleepers_of_its_host_and_nobody_else() {
     World { hosts: vec![0, 1, 0, 1], shared: true, ..World::default() }.run(async |rank| {
         rank.area().unwrap().set_sleeping(rank.rank() == 3);

@@ -31,7 +31,7 @@ pub static PARAMS: &[&Param] = params! {
     "reduce_scatter": Shared TwoLevel RecursiveHalving Ring Pairwise Split;
     "gatherv": TwoLevel Linear;
     "scatterv": TwoLevel Linear;
-    "scan": TwoLevel RecursiveDoubling;
+    "scan": Shared TwoLevel RecursiveDoubling;
 };
 
 /// The user's choices, and scratch memory for reuse. One serves all communicators and threads of a process.

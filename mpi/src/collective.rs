@@ -169,15 +169,16 @@ impl Comm {
             Collective::Allreduce(operands, op) => {
                 self.short_round("MPI_Allreduce", |channel| ShortRound::allreduce(channel, operands, op))
             }
-            Collective::Reduce(..) | Collective::Bcast(..) => self.short_rooted_round(operation),
-            Collective::Scan(..) | Collective::Exscan(..) => self.short_prefix_round(operation),
+            Collective::Reduce(..) | Collective::Bcast(..) | Collective::Scan(..) | Collective::Exscan(..) => {
+                self.rarer_short_round(operation)
+            }
             _ => None,
         }
         .unwrap_or_else(|| self.any_collective(operation))
     }
 
     #[inline(never)]
-    fn short_rooted_round(&self, operation: &Collective) -> Option<Result<()>> {
+    fn rarer_short_round(&self, operation: &Collective) -> Option<Result<()>> {
         match operation {
             Collective::Reduce(operands, op, Root::Remote(root)) => {
                 self.short_round("MPI_Reduce", |channel| ShortRound::reduce(channel, operands, op, *root))
@@ -185,18 +186,12 @@ impl Comm {
             Collective::Bcast(data, Root::Remote(root)) => {
                 self.short_round("MPI_Bcast", |channel| ShortRound::bcast(channel, data, *root))
             }
+            Collective::Scan(operands, op) | Collective::Exscan(operands, op) => {
+                let call = if matches!(operation, Collective::Scan(..)) { Call::Scan } else { Call::Exscan };
+                self.short_round(operation.call(), |channel| ShortRound::prefix(channel, call, operands, op))
+            }
             _ => None,
         }
-    }
-
-    #[inline(never)]
-    fn short_prefix_round(&self, operation: &Collective) -> Option<Result<()>> {
-        let (call, operands, op) = match operation {
-            Collective::Scan(operands, op) => (Call::Scan, operands, op),
-            Collective::Exscan(operands, op) => (Call::Exscan, operands, op),
-            _ => return None,
-        };
-        self.short_round(operation.call(), |channel| ShortRound::prefix(channel, call, operands, op))
     }
 
     /// The fast path of the most frequent. With `None` nothing has happened.

@@ -133,7 +133,7 @@ pub(crate) async fn prefix<C: Channel>(
     reduction: &Reduction,
 ) {
     let (rounds, note, me) = (Rounds::new(team), Note::new(call, send.len()), team.rank);
-    let most = whole_elements(SHARED_CHUNK, reduction.unit());
+    let most = whole_elements(rounds.chunk(SHARED_CHUNK), reduction.unit());
     let partials = team.scratch((me + 1).ilog2() as usize * most.min(send.len()));
     for (offset, len) in segments(send.len(), most) {
         rounds.claim().await;
